@@ -1,0 +1,5 @@
+"""The `wardround` command."""
+
+from wardround.cli.commands import main
+
+__all__ = ["main"]

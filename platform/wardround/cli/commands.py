@@ -1,0 +1,87 @@
+"""The commands and their exit statuses. Imports are late, so that help and mistakes are quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import wardround
+from wardround.errors import InputError
+
+app = typer.Typer(
+    help="Federated, continual learning of disease progression.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Study = Annotated[str, typer.Argument(help="A study file, or a built-in study such as pbc.")]
+Out = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="A new or empty folder. Default: one in runs/.")
+]
+Seed = Annotated[int | None, typer.Option(metavar="N", help="Replaces the study's seed.")]
+Engine = Annotated[str | None, typer.Option(metavar="local|ray", help="Where the sites run.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Replaces a study key: training.rounds=20."),
+]
+
+
+@app.command()
+def run(
+    study: Study,
+    out: Out = None,
+    seed: Seed = None,
+    engine: Engine = None,
+    settings: Settings = None,
+) -> None:
+    """Train a study, and write its metrics, predictions, model and report."""
+    from wardround.cli import display
+
+    display.result(wardround.run(study, out, seed=seed, engine=engine, set=_keys(settings)))
+
+
+@app.command()
+def resume(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]) -> None:
+    """Carry a run on from its last checkpoint."""
+    from wardround.cli import display
+
+    display.result(wardround.resume(folder))
+
+
+@app.command()
+def check(study: Study, seed: Seed = None, settings: Settings = None) -> None:
+    """Validate a study, and show its examples by site and stage."""
+    from wardround.cli import display
+
+    display.scenario(wardround.check(study, seed=seed, set=_keys(settings)))
+
+
+@app.command("list")
+def list_() -> None:
+    """Show the studies, strategies and models, with their options."""
+    from wardround.cli import display
+
+    display.catalogue()
+
+
+def _keys(settings: list[str] | None) -> dict[str, Any]:
+    from wardround.study.files import parse_overrides
+
+    return parse_overrides(settings or ())
+
+
+def main() -> None:
+    """Exits with 0 when done, 2 for bad input and 1 for anything else."""
+    try:
+        app(prog_name="wardround")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except SystemExit as stop:
+        if stop.code != 130:
+            raise
+        print("Interrupted. `wardround resume DIR` carries a run on.", file=sys.stderr)
+        sys.exit(1)

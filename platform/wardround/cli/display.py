@@ -1,0 +1,96 @@
+"""What the commands print."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from wardround.catalogue import entries
+from wardround.text import figure, title
+
+if TYPE_CHECKING:
+    from wardround.results.result import Result
+    from wardround.scenario.contract import Scenario
+
+MOST_SITES = 40
+
+
+def result(run: Result) -> None:
+    summary = run.summary
+    rows = [
+        (target, title(metric), figure(model), figure(reference), f"{n:,}")
+        for target, metric, model, reference, n in summary.itertuples(index=False)
+    ]
+    if rows:
+        header = "Target", "On test patients", "Model", title(summary.columns[3]), "Examples"
+        _table(header, rows, left=2)
+    _lines([*run.notes, f"Report: {_short(run.report)}"])
+
+
+def scenario(found: Scenario) -> None:
+    columns, counts, study = found.columns, found.counts, found.study
+    counts = counts.set_index(["site", "stage"])[["train", "validation", "test"]]
+    groups = [(site, counts.loc[site]) for site in list(found.site_keys)[:MOST_SITES]]
+    groups.append(("all", counts.groupby("stage").sum()))
+    rows = [
+        (site, *("/".join(map(str, cell)) for cell in [*own.to_numpy(), own.to_numpy().sum(0)]))
+        for site, own in groups
+    ]
+    if len(found.site_keys) > MOST_SITES:
+        rows.insert(-1, (f"{len(found.site_keys) - MOST_SITES:,} more",))
+    stages = (f"{stage}\n{name}" for stage, name in enumerate(found.stage_names, 1))
+    _lines(["Examples (train/validation/test) by site and stage:"])
+    _table(("Site", *stages, "all"), rows, left=1)
+    inputs = [*columns.numbers, *columns.categories]
+    method = "+".join(strategy.name for strategy in study.strategies) or "fedavg"
+    _lines(
+        [
+            f"Predicts: {', '.join(columns.targets)} ({study.task.predict} {columns.kind})",
+            f"From: {', '.join(inputs[:40]) or 'nothing'}"
+            + f" and {len(inputs) - 40:,} more" * (len(inputs) > 40),
+            f"With: model {study.model.name}, method {method}",
+            *found.notes,
+        ]
+    )
+
+
+def catalogue() -> None:
+    for group, own in itertools.groupby(entries(), lambda entry: entry.group):
+        rows = []
+        for entry in own:
+            rows.append((entry.name, entry.summary))
+            for name, default, meaning in entry.options:
+                option = name if default is None else f"{name} = {json.dumps(default, default=str)}"
+                rows.append((f"  {option}", meaning))
+        _table((group.capitalize(), ""), rows, left=2, wrap=True)
+
+
+def _console(width: int | None = None) -> Console:
+    """Users' text is never markup."""
+    return Console(markup=False, highlight=False, emoji=False, width=width)
+
+
+def _table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], left: int, wrap: bool = False
+) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=not wrap)
+    for place, name in enumerate(header):
+        table.add_column(name, justify="left" if place < left else "right", no_wrap=not place)
+    for row in rows:
+        table.add_row(*row)
+    _console(None if wrap else 10_000).print(table)  # A figure is never cut short.
+
+
+def _lines(lines: Iterable[str]) -> None:
+    _console().print("\n".join(lines), soft_wrap=True)
+
+
+def _short(path: os.PathLike[str]) -> str:
+    return min(os.fspath(path), os.path.relpath(path), key=len)

@@ -1,0 +1,142 @@
+"""Starts a Ray that only this user on this machine can reach, and that calls nobody.
+
+A plain `ray.init()` listens on the machine's outward address, accepts any caller, and asks cloud
+metadata addresses where it is, even with usage statistics off.
+"""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import psutil
+
+from wardround.errors import InputError
+
+PRIVATE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name: loopback only, on Linux too.
+    "RAY_AUTH_MODE": "token",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
+LONGEST_FOLDER = 36
+"""Ray's sockets lie some 70 characters below its folder, and a socket's path has at most 107."""
+
+
+class Runtime:
+    """The few calls of Ray's that the engines need."""
+
+    def __init__(self, ray: Any) -> None:
+        self._ray = ray
+        self.actors: list[Any] = []
+
+    def resources(self) -> Mapping[str, float]:
+        return dict(self._ray.cluster_resources())
+
+    def start_actor(self, cls: type, cpus: float, gpus: float, *arguments: Any) -> Any:
+        remote = self._ray.remote(num_cpus=cpus, num_gpus=gpus)(cls)
+        self.actors.append(remote.remote(*arguments))
+        return self.actors[-1]
+
+    def get(self, reference: Any) -> Any:
+        """The result of an actor's call. Bad input found there is raised here as it was."""
+        try:
+            return self._ray.get(reference)
+        except self._ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, InputError):
+                raise error.cause from None
+            raise
+
+
+@contextmanager
+def ray_runtime() -> Iterator[Runtime]:
+    """The Ray that the caller has already started, or else a private one for the block."""
+    with tempfile.TemporaryDirectory(prefix="wardround", dir=_short_folder()) as home:
+        # With this file in its home Ray believes that it knows its cloud, and does not ask.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        Path(home, "token").write_text(secrets.token_hex(32))
+        private = PRIVATE | {"RAY_AUTH_TOKEN_PATH": str(Path(home, "token"))}
+        import ray
+
+        runtime = Runtime(ray)
+        if ray.is_initialized():
+            try:
+                yield runtime
+            finally:
+                for actor in runtime.actors:
+                    ray.kill(actor)
+            return
+        try:
+            with _settings(private):
+                try:
+                    _start(ray, home)
+                    yield runtime
+                finally:
+                    ours = _processes(home)
+                    ray.shutdown()
+                    _reap(ours)
+        finally:
+            _reread_settings()
+
+
+def _short_folder() -> str:
+    folder = tempfile.gettempdir()
+    return folder if len(folder) + len("/wardround12345678") <= LONGEST_FOLDER else "/tmp"
+
+
+@contextmanager
+def _settings(variables: Mapping[str, str]) -> Iterator[None]:
+    """Ray reads these as it loads, so whoever imported it earlier has left it with others."""
+    with (
+        mock.patch.dict(os.environ, variables),
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+    ):
+        os.environ.pop("RAY_AUTH_TOKEN", None)
+        _reread_settings()
+        yield
+
+
+def _reread_settings() -> None:
+    from ray._raylet import AuthenticationTokenLoader, Config
+
+    Config.initialize("")
+    AuthenticationTokenLoader.instance().reset_cache()
+
+
+def _start(ray: Any, home: str) -> None:
+    # Ray's processes inherit the private home, but must still find packages in the real one.
+    inherited = {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}
+    with mock.patch.dict(os.environ, inherited), warnings.catch_warnings(action="ignore"):
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            _node_ip_address="127.0.0.1",
+            _temp_dir=home,
+        )
+
+
+def _processes(home: str) -> list[psutil.Process]:
+    """Those that Ray started from this folder, and theirs."""
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if any(home in argument for argument in child.cmdline()):
+                found += [child, *child.children(recursive=True)]
+    return found
+
+
+def _reap(processes: list[psutil.Process]) -> None:
+    """`ray.shutdown()` returns while its workers and agents are still alive."""
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(processes, timeout=0.5)

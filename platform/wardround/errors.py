@@ -1,0 +1,20 @@
+"""The errors that users are meant to read."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Something the user can fix. The message names the place and the fix; exit status 2."""
+
+
+def suggest(word: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the valid name nearest to `word`."""
+    names = {name.casefold(): name for name in valid}
+    if not names:
+        return "There are none to choose from."
+    close = difflib.get_close_matches(word.casefold(), names, n=1, cutoff=0.6)
+    if close:
+        return f"Did you mean '{names[close[0]]}'?"
+    nearest = difflib.get_close_matches(word.casefold(), names, n=12, cutoff=0)
+    return f"Valid names, nearest first: {', '.join(names[name] for name in nearest)}."

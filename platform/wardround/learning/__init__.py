@@ -1,0 +1,1 @@
+"""Models, losses and local training. Needs only torch and NumPy."""

@@ -1,0 +1,82 @@
+"""The diagonal Fisher information, exact for each example."""
+
+import torch
+from torch import Tensor, nn
+
+from wardround.learning.layers import Dense
+from wardround.learning.network import FORWARD_VALUES, Network
+from wardround.learning.objectives import Batch
+
+
+def diagonal_fisher(network: Network, weights: Tensor, data: Batch) -> Tensor:
+    """The sum over examples of `E[(d log p(y | x) / d weight) ** 2]`, with y drawn from the model.
+
+    For a score this is the squared Jacobian of the output. It does not depend on a batch size.
+    """
+    total = torch.zeros_like(weights)
+    rows = max(2 * FORWARD_VALUES // max(data.inputs.shape[1], 512), 1)
+    for start in range(0, len(data), rows):
+        batch = data[start : start + rows]
+        if not _add_by_layer(network, weights, batch, total):
+            _add_by_example(network, weights, batch, total)
+    return total
+
+
+def layer_signals(
+    network: Network, weights: Tensor, batch: Batch
+) -> dict[str, tuple[Tensor, Tensor]] | None:
+    """Each dense layer's inputs `[examples, in]` and output gradients `[roots, examples, out]`.
+
+    An example's gradient for the layer is their outer product. That holds only when every weight
+    belongs to a dense layer that sees each example once; for other modules the answer is None.
+    """
+    leaves = network.bind(weights)
+    layers = {m: n for n, m in network.module.named_modules() if type(m) in (Dense, nn.Linear)}
+    calls: list[tuple[nn.Module, Tensor, Tensor]] = []
+
+    def record(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        calls.append((layer, inputs[0].detach(), output))
+        return output.clone()  # An in-place activation must not change what we differentiate.
+
+    hooks = [layer.register_forward_hook(record) for layer in layers]
+    try:
+        outputs = network.module.eval()(batch.inputs)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    used = sorted(id(p) for layer, _, _ in calls for p in layer.parameters())
+    if used != sorted(map(id, leaves)) or any(x.shape[:-1] != (len(batch),) for _, x, _ in calls):
+        return None
+    ends = [output for _, _, output in calls]
+    gradients = [
+        torch.autograd.grad(outputs, ends, root, retain_graph=True, materialize_grads=True)
+        for root in network.objective.roots(outputs.detach(), batch)
+    ]
+    return {
+        f"{layers[layer]}.".lstrip("."): (inputs, torch.stack([g[i] for g in gradients]))
+        for i, (layer, inputs, _) in enumerate(calls)
+    }
+
+
+def _add_by_layer(network: Network, weights: Tensor, batch: Batch, total: Tensor) -> bool:
+    signals = layer_signals(network, weights, batch)
+    parts = network.layout.split(total)
+    for prefix, (inputs, gradients) in (signals or {}).items():
+        squares = gradients.square().sum(0)
+        parts[f"{prefix}weight"].addmm_(squares.T, inputs.square())
+        if f"{prefix}bias" in parts:
+            parts[f"{prefix}bias"].add_(squares.sum(0))
+    return signals is not None
+
+
+def _add_by_example(network: Network, weights: Tensor, batch: Batch, total: Tensor) -> None:
+    leaves, parts = network.bind(weights), network.layout.split(total).values()
+    for row in range(len(batch)):
+        example = batch[row : row + 1]
+        outputs = network.module(example.inputs)
+        for root in network.objective.roots(outputs.detach(), example):
+            gradients = torch.autograd.grad(
+                outputs, leaves, root, retain_graph=True, materialize_grads=True
+            )
+            for part, gradient in zip(parts, gradients, strict=True):
+                part.addcmul_(gradient, gradient)

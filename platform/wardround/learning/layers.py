@@ -1,0 +1,55 @@
+"""Modules that accept a leading axis of sites on their parameters and inputs."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+
+class Dense(nn.Module):
+    """`nn.Linear` for one site or a stack of them, with weights of variance gain**2 / inputs."""
+
+    def __init__(self, inputs: int, outputs: int, gain: float = 1.0, bias: bool = True) -> None:
+        super().__init__()
+        weight = torch.zeros(outputs, inputs)
+        if gain:
+            weight.normal_(std=gain / max(inputs, 1) ** 0.5)
+        self.weight = nn.Parameter(weight)
+        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.weight.dim() == 2:
+            return nn.functional.linear(x, self.weight, self.bias)
+        # In this order the weights' gradient comes out in their own memory layout.
+        if self.bias is None:
+            return torch.bmm(self.weight, x.mT).mT
+        return torch.baddbmm(self.bias.unsqueeze(-1), self.weight, x.mT).mT
+
+
+class Perceptron(nn.Module):
+    """Dense layers whose output starts at zero."""
+
+    stacks = True
+
+    def __init__(
+        self,
+        inputs: int,
+        hidden: Sequence[int],
+        outputs: int,
+        activation: str = "relu",
+        skip: bool = False,
+    ) -> None:
+        super().__init__()
+        widths = [inputs, *hidden]
+        self.hidden = nn.ModuleList(Dense(*pair) for pair in itertools.pairwise(widths))
+        self.output = Dense(widths[-1], outputs, gain=0)
+        self.skip = Dense(inputs, outputs, gain=0, bias=False) if skip else None
+        self.activation = getattr(torch, activation)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        x = inputs
+        for layer in self.hidden:
+            x = self.activation(layer(x))
+        outputs: Tensor = self.output(x)
+        return outputs if self.skip is None else outputs + self.skip(inputs)

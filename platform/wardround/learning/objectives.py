@@ -1,0 +1,97 @@
+"""Losses, as negative log-likelihoods of the module's outputs, summed over measured targets."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Encoded examples along any leading axes."""
+
+    inputs: Tensor
+    truth: Tensor
+    """Per target: the scaled change from the starting forecast, or the label's position."""
+    measured: Tensor
+    """Per target: 1 where it has a value, else 0."""
+    start: Tensor
+    """Per label: the logit of the starting forecast. Scores have none."""
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Batch":
+        parts = self.inputs, self.truth, self.measured, self.start
+        if isinstance(rows, slice):
+            return Batch(*(part[rows] for part in parts))
+        flat = rows.flatten()
+        return Batch(*(p.index_select(0, flat).view(rows.shape + p.shape[1:]) for p in parts))
+
+
+class Objective(ABC):
+    """What a task asks of the outputs."""
+
+    outputs: int
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        """One loss per example."""
+
+    @abstractmethod
+    def forecast(self, outputs: Tensor, batch: Batch) -> Tensor:
+        """Scaled changes, or the probability of each label, in float64."""
+
+    @abstractmethod
+    def roots(self, outputs: Tensor, batch: Batch) -> Iterator[Tensor]:
+        """Vectors r, shaped like the outputs, with sum(r r') each example's output Fisher."""
+
+
+class Squared(Objective):
+    """Half the squared error: a Gaussian likelihood of unit variance on the scaled target."""
+
+    def __init__(self, targets: int) -> None:
+        self.outputs = targets
+
+    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        error = outputs - batch.truth
+        return (error * error * (0.5 * batch.measured)).sum(-1)
+
+    def forecast(self, outputs: Tensor, batch: Batch) -> Tensor:
+        return outputs.double()
+
+    def roots(self, outputs: Tensor, batch: Batch) -> Iterator[Tensor]:
+        for target in torch.eye(self.outputs, device=outputs.device):
+            yield batch.measured * target
+
+
+class Softmax(Objective):
+    """Cross-entropy of `start + outputs @ spread`, with one softmax per target.
+
+    `spread[output, label]` is 1 from a label's own output. A grade also has an output that feeds
+    every label in proportion to its rank, which makes this an adjacent-category ordinal model.
+    """
+
+    def __init__(self, spread: Tensor, labels: Sequence[int]) -> None:
+        self.spread, self.labels, self.outputs = spread, list(labels), len(spread)
+
+    def _log_probabilities(self, outputs: Tensor, batch: Batch) -> list[Tensor]:
+        logits = batch.start + outputs @ self.spread.to(outputs.dtype)
+        return [part.log_softmax(-1) for part in logits.split_with_sizes(self.labels, -1)]
+
+    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        picked = torch.cat(self._log_probabilities(outputs, batch), -1).gather(-1, batch.truth)
+        return -(picked * batch.measured).sum(-1)
+
+    def forecast(self, outputs: Tensor, batch: Batch) -> Tensor:
+        return torch.cat(self._log_probabilities(outputs.double(), batch), -1).exp()
+
+    def roots(self, outputs: Tensor, batch: Batch) -> Iterator[Tensor]:
+        spreads = self.spread.split_with_sizes(self.labels, -1)
+        for target, log_p in enumerate(self._log_probabilities(outputs, batch)):
+            p, spread = log_p.exp(), spreads[target]
+            mean, weight = p @ spread.T, p.sqrt() * batch.measured[..., target, None]
+            for label in range(p.shape[-1]):
+                yield weight[..., label, None] * (spread[:, label] - mean)

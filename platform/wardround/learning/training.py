@@ -1,0 +1,124 @@
+"""The one training loop: a round of local steps for a stack of sites.
+
+With `Shrink` terms it is dual averaging, restarted each round. A site adds its steps to a dual
+point, reads its weights off that point by a proximal step, and returns the dual point. The server
+merges those and thresholds once, so the shared model is sparse and is not shrunk twice.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from wardround.learning.batches import Timetable
+from wardround.learning.network import Network
+from wardround.learning.objectives import Batch
+from wardround.learning.optimisers import Optimiser, Settings
+from wardround.learning.proximal import Regulariser
+
+SITE_NEWTON_STEPS = 2
+"""A site's weights only say where the next gradient is taken; the server's step is exact."""
+
+Correction = Callable[[Tensor, Tensor], None]
+"""Changes the gradients `[sites, size]` in place, given the weights."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A round's outcome, with one row per site."""
+
+    weights: Tensor
+    """The weights; with `Shrink` terms, the dual points."""
+    reach: Tensor | None
+    """With `Shrink` terms: the sum of the steps' reaches, per site or per weight."""
+    losses: Tensor
+    """`[steps, sites]`: each batch's mean loss before its step, and 0 after a site's last."""
+
+
+class Gradients:
+    """The loss and its gradient for the leading sites of a stack."""
+
+    def __init__(self, network: Network, weights: Tensor) -> None:
+        self.network, self.sites = network, len(weights)
+        # A single site runs the module in its ordinary form, so any module can be trained.
+        self._lead: int | slice = 0 if self.sites == 1 else slice(self.sites)
+        self.leaves = network.bind(weights[self._lead])
+
+    def parts(self, flat: Tensor) -> list[Tensor]:
+        """Views of `[sites, size]` that match the leaves."""
+        return list(self.network.layout.split(flat[self._lead]).values())
+
+    def losses(self, data: Batch, timetable: Timetable, step: int) -> Tensor:
+        rows, shares = timetable.rows[step, self._lead], timetable.shares[step, self._lead]
+        if not self.network.stacks:  # Padding would enter batch statistics.
+            rows, shares = rows[shares > 0], shares[shares > 0]
+        batch = data[rows]
+        each = self.network.objective.loss(self.network.module(batch.inputs), batch)
+        return (each * shares).sum(-1)
+
+    def of(self, value: Tensor, again: bool = False) -> Sequence[Tensor]:
+        return torch.autograd.grad(value, self.leaves, create_graph=again, materialize_grads=True)
+
+
+def train(
+    network: Network,
+    start: Tensor,
+    data: Batch,
+    timetable: Timetable,
+    settings: Settings,
+    regulariser: Regulariser,
+    correct: Correction | None = None,
+) -> Trained:
+    """Trains each site of the timetable from the same `start`."""
+    network.module.train()
+    sites, averaging = len(timetable.steps), regulariser.shrinks and settings.rate > 0
+    weights = start.expand(sites, -1).clone()
+    dual = weights.clone() if averaging else weights
+    flat = None if settings.plain and not correct else torch.empty_like(weights)
+    reach = start.new_zeros(sites, 1 if settings.name == "sgd" or not averaging else len(start))
+    losses = start.new_zeros(len(timetable.rows), sites)
+    optimiser, gone, active = Optimiser(settings), 0.0, 0
+    for step in range(len(timetable.rows)):
+        if not active or timetable.steps[active - 1] <= step:
+            active = sum(steps > step for steps in timetable.steps)
+            now, moved = weights[:active], dual[:active]
+            gradients = Gradients(network, now)
+            parts = gradients.parts(moved if flat is None else flat[:active])
+        loss = gradients.losses(data, timetable, step)
+        losses[step, :active] = loss.detach()
+        length: Tensor | float = settings.rate
+        if flat is None:
+            torch._foreach_add_(parts, tuple(gradients.of(loss.sum())), alpha=-settings.rate)
+        else:
+            torch._foreach_copy_(parts, tuple(gradients.of(loss.sum())))
+            if correct:
+                correct(now, flat[:active])
+            length = optimiser.step(moved, now, flat[:active])
+        if averaging:
+            reach[:active] += length
+            far = (gone := gone + length) if isinstance(length, float) else reach[:active]
+            if step + 1 < len(timetable.rows):
+                regulariser.step(moved, far, now, SITE_NEWTON_STEPS)
+        elif regulariser.pulls and settings.rate:
+            regulariser.step(now, length, now, SITE_NEWTON_STEPS)
+    return Trained(dual, reach if averaging else None, losses)
+
+
+def sharpness(network: Network, start: Tensor, data: Batch, timetable: Timetable) -> Tensor:
+    """Per site, the largest curvature of its first batch's loss, by power iteration."""
+    network.module.train()
+    weights = start.expand(len(timetable.steps), -1).clone()
+    gradients = Gradients(network, weights)
+    slope = gradients.of(gradients.losses(data, timetable, 0).sum(), again=True)
+    direction = torch.arange(len(start), device=start.device).cos().expand_as(weights).clone()
+    parts, norm = gradients.parts(direction), direction.norm(dim=1, keepdim=True)
+    for _ in range(6):
+        direction /= norm.clamp(min=1e-30)
+        along = torch.stack([(g * part).sum() for g, part in zip(slope, parts, strict=True)]).sum()
+        product = torch.autograd.grad(
+            along, gradients.leaves, retain_graph=True, materialize_grads=True
+        )
+        torch._foreach_copy_(parts, product)
+        norm = direction.norm(dim=1, keepdim=True)
+    return norm[:, 0]

@@ -1,0 +1,69 @@
+"""Finds strategies, models, scenarios and studies by name, and validates their options."""
+
+import dataclasses
+import functools
+import pkgutil
+import typing
+from collections.abc import Mapping
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any, Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from wardround.errors import InputError, suggest
+
+Group = Literal["strategies", "models", "scenarios", "studies"]
+
+
+@functools.cache
+def installed(group: Group) -> dict[str, EntryPoint]:
+    """Every entry point of `wardround.<group>`, ours among them, by name."""
+    found = entry_points(group=f"wardround.{group}")
+    return {entry.name: entry for entry in sorted(found, key=lambda entry: entry.name)}
+
+
+def find(group: Group, name: str) -> Any:
+    """The object with this entry-point name, or at this `module:Class` address."""
+    if name in installed(group):
+        return installed(group)[name].load()
+    if ":" not in name:
+        raise InputError(f"'{name}' is not among the {group}. {suggest(name, installed(group))}")
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"Cannot load '{name}': {error}. Is it on the Python path?") from error
+
+
+def create(group: Group, name: str, options: Mapping[str, Any]) -> Any:
+    """An instance of the named dataclass of options."""
+    cls = find(group, name)
+    if not (isinstance(cls, type) and dataclasses.is_dataclass(cls)):
+        raise InputError(f"'{name}' must be a dataclass whose fields are its options.")
+    valid = [field.name for field in dataclasses.fields(cls)]
+    for option in options:
+        if option not in valid:
+            raise InputError(f"'{name}' has no option '{option}'. {suggest(option, valid)}")
+    try:
+        return _adapter(cls).validate_python(options)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        option = "".join(f", option '{part}'" for part in problem["loc"][:1])
+        raise InputError(f"'{name}'{option}: {problem['msg']}, not {problem['input']!r}.") from None
+
+
+def describe(cls: type) -> list[tuple[str, Any, str]]:
+    """Each option's name, default and meaning: the text in its `Annotated` type."""
+    hints = typing.get_type_hints(cls, include_extras=True)
+    return [
+        (
+            field.name,
+            None if field.default is dataclasses.MISSING else field.default,
+            " ".join(x for x in typing.get_args(hints[field.name])[1:] if isinstance(x, str)),
+        )
+        for field in dataclasses.fields(cls)
+    ]
+
+
+@functools.cache
+def _adapter(cls: type) -> TypeAdapter[Any]:
+    return TypeAdapter(cls)

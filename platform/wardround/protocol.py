@@ -1,0 +1,97 @@
+"""What the server and the sites say to each other, as Flower records."""
+
+import json
+import os
+from enum import StrEnum
+from typing import Any
+
+# Flower reads these as it loads, and every module of ours reaches Flower through this one first.
+os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
+os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
+
+import torch
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, Metadata, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.common.constant import SType
+from flwr.serverapp import Grid, ServerApp
+from flwr.supercore.run import Run
+from torch import Tensor
+
+from wardround.parcels import Parcel
+
+__all__ = [
+    "Ask",
+    "ClientApp",
+    "Context",
+    "Grid",
+    "Message",
+    "Metadata",
+    "RecordDict",
+    "Run",
+    "ServerApp",
+    "get",
+    "put",
+]
+
+BODY = "body"
+"""The parcel in a message that holds the request or the reply."""
+BRIEFING = "briefing"
+"""The parcel with the model, the encoding and the shared stores. It is sent only when it has
+changed, and a site keeps it in its `Context.state`."""
+LOCAL = "local"
+"""The parcel in a site's state that holds its strategies' stores."""
+FORECASTS = "forecasts"
+"""The parcel in a site's state that holds its own patients' final forecasts. It is never sent."""
+
+
+class Ask(StrEnum):
+    """The types of message, in the order of a stage."""
+
+    SURVEY = "query.survey"
+    PROBE = "query.probe"
+    TRAIN = "train"
+    SUMMARISE = "query.summarise"
+    CALIBRATE = "evaluate.calibrate"
+    SCORE = "evaluate"
+
+
+class _TensorArray(Array):
+    """An ordinary Flower array that is turned into bytes only if something asks for them."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        vars(self).update(tensor=tensor, dtype=dtype, shape=tuple(tensor.shape), stype=SType.NUMPY)
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "data":
+            raise AttributeError(name)
+        return vars(self).setdefault("data", Array(vars(self)["tensor"].numpy()).data)
+
+
+def put(records: RecordDict, name: str, parcel: Parcel) -> RecordDict:
+    """Adds the parcel to the records, and returns them."""
+    arrays = ArrayRecord()
+    for key, tensor in parcel.tensors.items():
+        arrays[key] = _TensorArray(tensor.cpu())
+    records[name] = ConfigRecord({"json": json.dumps(parcel.facts)})
+    records[f"{name}.tensors"] = arrays
+    return records
+
+
+def get(records: RecordDict, name: str) -> Parcel:
+    """The parcel of this name; an empty one if there is none."""
+    if name not in records:
+        return Parcel()
+    text: Any = records[name]["json"]
+    arrays: Any = records[f"{name}.tensors"]
+    return Parcel(json.loads(text), {key: _tensor(array) for key, array in arrays.items()})
+
+
+def names(records: RecordDict) -> list[str]:
+    """The parcels that the records hold."""
+    return [name for name in records if not name.endswith(".tensors")]
+
+
+def _tensor(array: Array) -> Tensor:
+    tensor: Tensor | None = vars(array).get("tensor")
+    return torch.from_numpy(array.numpy()) if tensor is None else tensor

@@ -1,0 +1,1 @@
+"""The run folder: checkpoints, tables, the model and the report."""

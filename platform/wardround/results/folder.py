@@ -1,0 +1,109 @@
+"""A run's folder: claiming it, locking it, and writing files so that none is ever half there."""
+
+import itertools
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from wardround.errors import InputError
+
+FORMAT = 1
+"""The version of the folder, its checkpoint and its model file."""
+LOCK, PARTIAL = ".lock", ".partial"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path to write to, which then takes the place of `path` in one step."""
+    partial = path.with_name(f".{path.name}{PARTIAL}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
+
+
+def check_format(found: Any, path: Path) -> None:
+    if found != FORMAT:
+        raise InputError(
+            f"{path} has format {found}, and this release reads {FORMAT}. Upgrade Wardround."
+        )
+
+
+def fresh_folder(name: str) -> Path:
+    """Creates `runs/NAME`, or `runs/NAME-2` and so on if that is taken."""
+    for number in itertools.count(1):
+        path = Path("runs", name if number == 1 else f"{name}-{number}")
+        if not os.path.lexists(path) and _make(path, exist_ok=False):
+            break
+    return path
+
+
+def require_free(path: Path) -> None:
+    """Refuses a path that holds anything but the leftovers of a run that never began."""
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file. Choose another --out.")
+    if (path / "run.json").exists():
+        raise InputError(
+            f"{path} already holds a run. Choose another --out, or continue that run with: "
+            f"wardround resume {path}"
+        )
+    names = (entry.name for entry in path.iterdir()) if path.exists() else ()
+    if any(name != LOCK and not name.endswith(PARTIAL) for name in names):
+        raise InputError(f"{path} is not empty. Choose another --out.")
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Holds the folder for this process. The system frees it if the process dies."""
+    _make(path, exist_ok=True)
+    try:
+        lock = FileLock(path / LOCK, blocking=False).acquire()
+    except Timeout:
+        raise InputError(
+            f"Another process is working in {path}. Wait for it, or stop it."
+        ) from None
+    with lock:
+        yield
+
+
+def write_record(path: Path, **facts: Any) -> None:
+    write_text(path / "run.json", json.dumps({"format": FORMAT} | facts, indent=2) + "\n")
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """What `run.json` says of the run in this folder."""
+    try:
+        record: dict[str, Any] = json.loads((path / "run.json").read_text(encoding="utf-8"))
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(
+            f"{path} holds no run. Start one with: wardround run STUDY --out {path}"
+        ) from None
+    except ValueError:
+        raise InputError(
+            f"{path / 'run.json'} is damaged. Run the study again elsewhere."
+        ) from None
+    check_format(record.get("format"), path)
+    return record
+
+
+def _make(path: Path, exist_ok: bool) -> bool:
+    try:
+        path.mkdir(parents=True, exist_ok=exist_ok)
+    except OSError as error:
+        if isinstance(error, FileExistsError) and not exist_ok and path.exists():
+            return False
+        raise InputError(f"Cannot create {path}: {error.strerror}. Choose another --out.") from None
+    return True

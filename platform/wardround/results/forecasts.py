@@ -1,0 +1,91 @@
+"""The final model's forecasts, which a simulation gathers from the sites once training is over."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from wardround.protocol import FORECASTS
+from wardround.scenario.contract import Scenario
+from wardround.scenario.examples import SCORED, Examples, Floats, Integers
+from wardround.scoring.metrics import Scores, measure
+from wardround.scoring.tallies import Scorer
+from wardround.server.state import State
+from wardround.site.host import SiteState
+from wardround.text import natural
+
+NAMES = ["site", "patient", "series", "from_time", "time"]
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    """For all validation and test examples."""
+
+    scenario: Scenario
+    scorer: Scorer
+    examples: Examples
+    values: Floats
+    cells: Integers
+
+    @classmethod
+    def gather(
+        cls, scenario: Scenario, state: State, sites: Mapping[int, SiteState]
+    ) -> "Forecasts":
+        parts, values = [], []
+        for node, site in enumerate(scenario.sites, 1):
+            for split in SCORED:
+                for stage, examples in enumerate(site.streams[split], 1):
+                    parts.append(examples.outcomes())
+                    values.append(sites[node][FORECASTS].tensors[f"{split}/{stage}"].numpy())
+        widths = None if state.half_widths is None else state.half_widths.numpy()
+        scorer = Scorer(
+            scenario.columns, scenario.codebook, state.encoding, scenario.stages, widths, exact=True
+        )
+        cells = np.repeat(np.arange(len(parts)), [*map(len, parts)])
+        return cls(scenario, scorer, Examples.join(parts), np.concatenate(values), cells)
+
+    def scores(self) -> Scores:
+        """The metrics, with exact AUCs."""
+        scorer, sites = self.scorer, len(self.scenario.site_keys)
+        tallies = scorer.tally(self.examples, self.values, self.cells, sites)
+        return measure(tallies, [scorer.labels] * sites, scorer.columns, scorer.encoding)
+
+    def table(self, split: str = "test") -> pd.DataFrame:
+        """The columns of predictions.csv, then `reference, has_last, person, start, end`."""
+        chosen = self.cells // self.scenario.stages % len(SCORED) == SCORED.index(split)
+        examples, values = self.examples[chosen], self.values[chosen]
+        index = self.scenario.index.iloc[examples.rows].reset_index(drop=True)
+        names, parts = [name for name in NAMES if name in index], []
+        for t, target in enumerate(self.scenario.columns.targets):
+            columns = self._columns(examples, values, t) | {
+                "has_last": ~np.isnan(examples.last[:, t])
+            }
+            part = index[names].assign(target=target, **columns).join(index.drop(columns=names))
+            parts.append(part[~np.isnan(examples.targets[:, t])])
+        table = pd.concat(parts, ignore_index=True)
+        order = {name: i for i, name in enumerate(sorted(set(table["patient"]), key=natural))}
+        return table.sort_values(
+            [name for name in names if name != "from_time"],
+            key=lambda column: column.map(order) if column.name == "patient" else column,
+            kind="stable",
+            ignore_index=True,
+        )
+
+    def _columns(self, examples: Examples, values: Floats, t: int) -> dict[str, np.ndarray]:
+        scorer, observed = self.scorer, examples.targets[:, t]
+        reference = scorer.reference(examples)[:, t]
+        if scorer.half_widths is not None:
+            mean, width = values[:, t], scorer.half_widths[t]
+            bounds = {"lower": mean - width, "upper": mean + width, "reference": reference}
+            return {"observed": observed, "predicted": mean} | bounds
+        labels, known = scorer.labels, scorer.encoding.labels[t]
+        spelled = np.array([self.scenario.spelling.get(label, label) for label in labels], object)
+        p = np.zeros((len(examples), len(labels)))
+        p[:, [*map(labels.index, known)]] = scorer.probabilities(values)[t]
+        return {
+            "observed": spelled[np.nan_to_num(scorer.places(observed)).astype(int)],
+            "predicted": spelled[p.argmax(1)],
+            **{f"p_{label}": column for label, column in zip(spelled, p.T, strict=True)},
+            "reference": spelled[reference.astype(int)],
+        }

@@ -1,0 +1,47 @@
+"""Charts of a few test patients: what was observed, and what was forecast for each visit."""
+
+import numpy as np
+import pandas as pd
+
+from wardround.results.report.charts import Chart, Series, Ticks
+from wardround.scenario.contract import Scenario
+
+PATIENTS = 6
+
+
+def sample_trajectories(scenario: Scenario, predictions: pd.DataFrame) -> list[Chart]:
+    """From one target's rows. Patients are spread evenly from fewer visits to most, never by fit."""
+    keys = [name for name in ("person", "series") if name in predictions]
+    visits = predictions.groupby(keys)["end"].transform("size")
+    histories = predictions[visits >= visits.median()].groupby(keys)
+    ranked = histories.size().sort_values(kind="stable").index
+    picks = np.unique(
+        np.linspace(0, len(ranked) - 1, min(PATIENTS, len(ranked))).round().astype(int)
+    )
+    chosen = (key if isinstance(key, tuple) else (key,) for key in ranked[picks])
+    return [_chart(scenario, histories.get_group(key)) for key in chosen]
+
+
+def _chart(scenario: Scenario, rows: pd.DataFrame) -> Chart:
+    first, ticks = rows.iloc[0], None
+    values = rows[["reference", "observed", "predicted"]]
+    if scenario.columns.kind != "score":
+        places = {scenario.spelling[label]: i for i, label in enumerate(scenario.codebook.labels)}
+        ticks = _thinned([(float(i), label[:8]) for label, i in places.items()])
+        values = values.map(places.__getitem__)
+    dated = rows["time"].dtype.kind == "M"
+    origin = first["start"] if dated else 0
+    start = values["reference"].iloc[0] if first["has_last"] else np.nan
+    times = np.append(first["start"], rows["end"]) - origin
+    observed = Series("Observed", times, np.append(start, values["observed"]), 7, "marked")
+    forecast = Series(
+        "Forecast", times[1:], values["predicted"], 0, "dots", rows.get("lower"), rows.get("upper")
+    )
+    name = ", ".join(str(first[key]) for key in ("patient", "series") if key in first)
+    label = f"days from {first['from_time']:%Y-%m-%d}" if dated else str(scenario.study.data.time)
+    title = f"Patient {name} at {first['site']}"
+    return Chart(title, label, [observed, forecast], y_ticks=ticks, size=(300, 190))
+
+
+def _thinned(ticks: Ticks) -> Ticks:
+    return ticks[:: -(-len(ticks) // 8)]

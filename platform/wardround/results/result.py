@@ -1,0 +1,61 @@
+"""What `wardround.run` returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from wardround.results.tables import TEXT, read_table
+from wardround.study import Study
+
+SHOWN = ("rmse", "mae", "pcc", "wcc", "accuracy", "kappa", "auc", "brier", "coverage")
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """A finished run. Its tables are read from the folder when first asked for."""
+
+    folder: Path
+    study: Study
+    """With every default filled in."""
+    notes: tuple[str, ...]
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        """metrics.csv. `eval_stage` and `site` are text, since either may be `all`."""
+        return read_table(self.folder / "metrics.csv")
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        """predictions.csv, with ids and labels as text."""
+        labels = () if self.study.data.kind == "score" else ("observed", "predicted")
+        return read_table(self.folder / "predictions.csv", (*TEXT, *labels))
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """The final model on all test examples, beside the forecast that needs no model."""
+        return summarise(self.metrics, self.study)
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    def __repr__(self) -> str:
+        return f"Result in {self.folder}\n{self.summary.to_string(index=False)}"
+
+
+def summarise(metrics: pd.DataFrame, study: Study) -> pd.DataFrame:
+    """`target, metric, model, last_value, n`; a same-visit task has `constant` for `last_value`."""
+    reference = "last_value" if study.task.predict == "next-visit" else "constant"
+    final = metrics[metrics["stage"] == metrics["stage"].max()]
+    final = final.query("eval_stage == 'all' and site == 'all' and split == 'test'")
+    found = {(row.target, row.metric): row for row in final.itertuples()}
+    rows = [
+        (target, metric, own.value, naive.value if naive else float("nan"), own.n)
+        for target in study.data.targets
+        for metric in SHOWN
+        if (own := found.get((target, metric)))
+        for naive in [found.get((target, f"{reference}_{metric}"))]
+    ]
+    return pd.DataFrame(rows, columns=["target", "metric", "model", reference, "n"])

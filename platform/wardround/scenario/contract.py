@@ -1,0 +1,71 @@
+"""A scenario: one Avalanche benchmark per site, and what a simulation knows about them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import pandas as pd
+
+from wardround import plugins
+from wardround.scenario.examples import SPLITS, Codebook, Columns, Examples, SiteData
+from wardround.study import Study
+
+
+class Experience(Protocol):
+    """A stage of one split. `examples` is its dataset in bulk."""
+
+    examples: Examples
+
+
+class Benchmark(Protocol):
+    """An Avalanche benchmark with a `train`, a `validation` and a `test` stream."""
+
+    streams: Mapping[str, Iterable[Experience]]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A study's data, ready to be spread over sites."""
+
+    study: Study
+    """With the defaults that depend on the table filled in."""
+    columns: Columns
+    codebook: Codebook
+    site_keys: Mapping[str, str]
+    """Each site's name as users see it, in order, and its key."""
+    stage_names: tuple[str, ...]
+    benchmark: Callable[[str], Benchmark]
+    """Builds a site's benchmark. Only this imports Avalanche."""
+    index: pd.DataFrame
+    """Per example: `site, patient, [series], from_time, time` as in the table; `person`, which
+    numbers the patients; and `start, end`, the two times as numbers."""
+    spelling: Mapping[str, str]
+    """Each label as the table writes it."""
+    counts: pd.DataFrame
+    """`site, stage, train, validation, test` (examples), `enrolled, returned` (patients)."""
+    notes: tuple[str, ...]
+    """What was left out or merged, in sentences."""
+    fingerprint: str
+    """Changes with anything in the table that could change a result."""
+
+    @property
+    def stages(self) -> int:
+        return len(self.stage_names)
+
+    @cached_property
+    def sites(self) -> list[SiteData]:
+        """The benchmarks' experiences as plain arrays, so that workers need no Avalanche."""
+        sites = []
+        for name, key in self.site_keys.items():
+            streams = self.benchmark(name).streams
+            stages = {split: [stage.examples for stage in streams[split]] for split in SPLITS}
+            sites.append(SiteData(name, key, stages))
+        return sites
+
+
+def build_scenario(study: Study) -> Scenario:
+    """Reads and checks the study's data."""
+    study = study.model_copy(update={"training": study.training.filled()})
+    scenario: Scenario = plugins.find("scenarios", "table")(study)
+    return scenario

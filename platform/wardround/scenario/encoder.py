@@ -1,0 +1,109 @@
+"""Applies an encoding: examples become a batch, and a network's outputs become forecasts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wardround.learning.objectives import Batch, Objective, Softmax, Squared
+from wardround.scenario.encoding import Encoding
+from wardround.scenario.examples import Codebook, Columns, Examples, Floats
+
+KNEE = 5.0
+"""Inputs further than this many scales from their centre grow only logarithmically."""
+STAY = 2.0
+"""The logit by which the starting forecast prefers the last class, or each grade nearer to it."""
+DURATION_GAIN = 2.0
+"""Makes the slope of a duration's logarithm 1 at the duration's typical size."""
+
+
+def objective_for(encoding: Encoding, columns: Columns, device: torch.device) -> Objective:
+    """The loss that fits the task and the labels seen so far."""
+    if columns.kind == "score":
+        return Squared(len(columns.targets))
+    labels = [(t, label) for t, known in enumerate(encoding.labels) for label in known]
+    spread = np.zeros((len(encoding.outputs), len(labels)), np.float32)
+    for row, output in enumerate(encoding.outputs):
+        for column, (t, label) in enumerate(labels):
+            if output == (t, label):
+                spread[row, column] = 1
+            elif output == (t, None):
+                spread[row, column] = (float(label) - encoding.target_centre[t]) / encoding.units[t]
+    return Softmax(torch.from_numpy(spread).to(device), [*map(len, encoding.labels)])
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """An encoding, matched to the codes of some sites' examples."""
+
+    encoding: Encoding
+    columns: Columns
+    codebook: Codebook
+    from_last_value: bool
+    device: torch.device
+
+    def batch(self, examples: Examples) -> Batch:
+        parts = self._scores(examples) if self.columns.kind == "score" else self._labels(examples)
+        truth, measured, start = (torch.from_numpy(part) for part in parts)
+        truth = truth.float() if truth.is_floating_point() else truth
+        tensors = self.inputs(examples), truth, measured.float(), start.float()
+        return Batch(*(tensor.to(self.device) for tensor in tensors))
+
+    def inputs(self, examples: Examples) -> Tensor:
+        inputs = torch.empty(len(examples), len(self.encoding.inputs))
+        rows = max(2**21 // max(len(self.encoding.centre), 1), 1)
+        for start in range(0, len(examples), rows):
+            inputs[start : start + rows] = self._scaled(examples[start : start + rows])
+        return inputs
+
+    def forecasts(self, examples: Examples, forecast: Tensor) -> Floats:
+        """From `Objective.forecast`: means in the table's units, or probabilities of labels."""
+        values = forecast.cpu().numpy()
+        if self.columns.kind != "score":
+            return values
+        return self._start(examples) + values * self.encoding.units
+
+    def _scaled(self, examples: Examples) -> Tensor:
+        encoding, numbers = self.encoding, len(self.columns.numbers)
+        chosen = encoding.inputs
+        raw = np.empty((len(examples), len(encoding.centre)), np.float32)
+        raw[:, :numbers] = examples.numbers
+        raw[:, numbers : 2 * numbers] = np.isnan(examples.numbers)
+        for place, (column, level) in enumerate(encoding.levels, 2 * numbers):
+            known = self.codebook.levels[column]
+            raw[:, place] = level in known and examples.categories[:, column] == known.index(level)
+        centre, scale = (torch.tensor(x[chosen]).float() for x in (encoding.centre, encoding.scale))
+        x = torch.from_numpy(raw.take(chosen, axis=1)).sub_(centre).div_(scale)
+        for i in np.flatnonzero(np.isin(chosen, self.columns.durations)).tolist():
+            x[:, i] = DURATION_GAIN * (x[:, i] / (1 + centre[i] / scale[i])).log1p()
+        x.nan_to_num_(nan=0.0)
+        if x.numel() and (x.max() > KNEE or x.min() < -KNEE):
+            far = x.abs() > KNEE
+            x[far] = x[far].sign() * (KNEE + (x[far].abs() - KNEE).log1p())
+        return x
+
+    def _start(self, examples: Examples) -> Floats:
+        centre = np.nan_to_num(self.encoding.target_centre)
+        return np.where(np.isnan(examples.last) | (not self.from_last_value), centre, examples.last)
+
+    def _scores(self, examples: Examples) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        change = (examples.targets - self._start(examples)) / self.encoding.units
+        return np.nan_to_num(change), ~np.isnan(change), np.zeros((len(examples), 0))
+
+    def _labels(self, examples: Examples) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A label that training has not seen counts as not measured."""
+        truth, starts, offset = np.full(examples.targets.shape, -1), [], 0
+        for t, known in enumerate(self.encoding.labels):
+            places = {label: place for place, label in enumerate(known)}
+            place_of = np.array([places.get(label, -1) for label in self.codebook.labels] + [-1])
+            now, last = (
+                place_of[np.nan_to_num(codes[:, t], nan=-1).astype(int)]
+                for codes in (examples.targets, examples.last)
+            )
+            truth[:, t] = np.where(now < 0, -1, now + offset)
+            distance = abs(np.arange(len(known)) - last[:, None])
+            distance = distance if self.columns.kind == "grade" else np.minimum(distance, 1)
+            starts.append(-STAY * distance * (self.from_last_value & (last >= 0))[:, None])
+            offset += len(known)
+        return np.maximum(truth, 0), truth >= 0, np.concatenate(starts, axis=1)

@@ -1,0 +1,85 @@
+"""Examples before any scaling, and the description of their columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+SPLITS = ("train", "validation", "test")
+SCORED = SPLITS[1:]
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The names and roles of the examples' columns. It holds nothing learned from rows."""
+
+    numbers: tuple[str, ...]
+    categories: tuple[str, ...]
+    targets: tuple[str, ...]
+    kind: Literal["score", "grade", "class"]
+    forecasts: bool
+    """Whether the task is next-visit."""
+    durations: tuple[int, ...] = ()
+    """Numbers that start at zero and grow without bound; the first is the gap to the forecast."""
+    clock: int | None = None
+    """The number that is the time of the visit."""
+    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+    @property
+    def reference(self) -> str:
+        """The name of the forecast that needs no model."""
+        return "last_value" if self.forecasts else "constant"
+
+
+@dataclass(frozen=True)
+class Codebook:
+    """What the codes in a site's examples stand for. It stays at the site."""
+
+    levels: tuple[tuple[str, ...], ...]
+    """Per categorical column; the empty level means missing."""
+    labels: tuple[str, ...]
+    """Of all targets, in natural order. A grade's label is its number."""
+
+
+@dataclass(frozen=True)
+class Examples:
+    """One row per example. Missing is NaN; for grades and classes, targets are label codes."""
+
+    numbers: NDArray[np.float32]
+    categories: NDArray[np.int32]
+    targets: Floats
+    last: Floats
+    """The targets' latest earlier values."""
+    rows: Integers
+    """Positions in the scenario's index, which names patients and times."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: slice | Integers | NDArray[np.bool_]) -> "Examples":
+        return Examples(*(getattr(self, part.name)[which] for part in fields(self)))
+
+    def outcomes(self) -> "Examples":
+        """The examples without their inputs, which scoring does not need."""
+        return replace(self, numbers=self.numbers[:, :0].copy(), categories=self.categories[:, :0])
+
+    @classmethod
+    def join(cls, parts: Sequence["Examples"]) -> "Examples":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+
+
+@dataclass(frozen=True)
+class SiteData:
+    """All that one site owns."""
+
+    name: str
+    key: str
+    """Names the site's random streams, however its name is spelled."""
+    streams: Mapping[str, Sequence[Examples]]
+    """Per split, the examples of each stage."""

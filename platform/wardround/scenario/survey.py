@@ -1,0 +1,62 @@
+"""The sums over a stage's training examples from which the server fixes the encoding."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardround.scenario.examples import Codebook, Columns, Examples, Floats
+
+
+@dataclass(frozen=True)
+class Survey:
+    """One site's sums, or those of several added up."""
+
+    examples: int
+    numbers: Floats
+    """`[3, columns]`: the count, sum and sum of squares of measured values."""
+    targets: Floats
+    """The same, for scores and grades."""
+    levels: list[dict[str, int]]
+    labels: list[dict[str, int]]
+
+    @classmethod
+    def of(cls, examples: Examples, columns: Columns, codebook: Codebook) -> "Survey":
+        values, labels = examples.targets, []
+        if columns.kind != "score":
+            labels = [_count(codes[codes >= 0], codebook.labels) for codes in values.T]
+        if columns.kind == "grade":
+            grades = np.array([*map(float, codebook.labels), np.nan])
+            values = grades[np.nan_to_num(values, nan=-1).astype(int)]
+        levels = map(_count, examples.categories.T, codebook.levels)
+        return cls(len(examples), _sums(examples.numbers), _sums(values), list(levels), labels)
+
+    def __add__(self, other: "Survey") -> "Survey":
+        def add(ours: list[dict[str, int]], theirs: list[dict[str, int]]) -> list[dict[str, int]]:
+            return [Counter(a) + Counter(b) for a, b in zip(ours, theirs, strict=True)]
+
+        return Survey(
+            self.examples + other.examples,
+            self.numbers + other.numbers,
+            self.targets + other.targets,
+            add(self.levels, other.levels),
+            add(self.labels, other.labels),
+        )
+
+
+def _count(codes: NDArray[Any], names: tuple[str, ...]) -> dict[str, int]:
+    counts = np.bincount(codes.astype(int))
+    return {names[code]: int(counts[code]) for code in np.flatnonzero(counts)}
+
+
+def _sums(values: NDArray[np.floating]) -> Floats:
+    sums = np.zeros((3, values.shape[1]))
+    rows = max(2**20 // max(values.shape[1], 1), 1)
+    for start in range(0, len(values), rows):
+        part = values[start : start + rows].astype(np.float64)
+        missing = np.isnan(part)
+        part[missing] = 0
+        sums += len(part) - missing.sum(0), part.sum(0), np.einsum("ij,ij->j", part, part)
+    return sums

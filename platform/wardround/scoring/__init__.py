@@ -1,0 +1,1 @@
+"""Metrics from what sites may send: sums, confusion matrices and histograms."""

@@ -1,0 +1,51 @@
+"""Forgetting and transfer, from the stage-by-stage matrix. Signs mean the same for every metric."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from wardround.scenario.examples import Floats
+from wardround.scoring.metrics import ERRORS, Scores
+
+TRACKED = ("rmse", "mae", "accuracy", "kappa", "auc")
+
+
+def continual(scores: Mapping[int, Scores], stage: int, reference: str) -> dict[str, Scores]:
+    """Measures of the model after `stage`, each a `value` and its `n` over `[site, split, target]`.
+
+    With R[i, j] the metric of the model after stage i on stage j, and means over j:
+
+    - `forgetting`: how much worse R[stage, j] is than the best R[i, j] with j <= i < stage.
+    - `backward_transfer`: how much better R[stage, j] is than R[j, j].
+    - `next_stage`: R[j - 1, j], the metric on a stage before training on it.
+    - `forward_transfer`: how much better that is than the reference forecast.
+
+    The first two are over j < stage and the others over 1 < j <= stage, so none sees a later stage.
+    """
+    earlier = [i for i in sorted(scores) if i < stage]
+    measures: dict[str, Scores] = {}
+    for metric in (name for name in TRACKED if earlier and name in scores[stage]):
+        sign = -1 if metric in ERRORS else 1
+        gain = {i: sign * scores[i][metric] for i in (*earlier, stage)}
+        now = np.stack([gain[stage][:, :, j - 1] for j in earlier])
+        then = np.stack([gain[j][:, :, j - 1] for j in earlier])
+        best = np.stack(
+            [np.fmax.reduce([gain[i][:, :, j - 1] for i in earlier if i >= j]) for j in earlier]
+        )
+        ahead = np.stack([gain[i][:, :, i] for i in earlier])
+        naive = sign * np.stack([scores[i][f"{reference}_{metric}"][:, :, i] for i in earlier])
+        n = np.moveaxis(scores[stage]["n"], 2, 0)
+        behind, next_n = n[[j - 1 for j in earlier]], n[earlier]
+        measures |= {
+            f"forgetting_{metric}": _mean(best - now, behind),
+            f"backward_transfer_{metric}": _mean(now - then, behind),
+            f"next_stage_{metric}": _mean(sign * ahead, next_n),
+            f"forward_transfer_{metric}": _mean(ahead - naive, next_n),
+        }
+    return measures
+
+
+def _mean(values: Floats, n: Floats) -> Scores:
+    defined = ~np.isnan(values)
+    with np.errstate(invalid="ignore"):
+        return {"value": np.nansum(values, 0) / defined.sum(0), "n": (n * defined).sum(0)}

@@ -1,0 +1,57 @@
+"""Merges the sites' replies as they arrive, so that memory does not grow with their number."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from wardround.parcels import Parcel, within
+from wardround.strategy import Store
+
+
+def add(total: Store, part: Mapping[str, Tensor], weight: float = 1) -> None:
+    """Adds `weight * part` to `total`, name by name."""
+    for name, tensor in part.items():
+        if name in total:
+            total[name].add_(tensor, alpha=weight)
+        else:
+            total[name] = tensor * weight
+
+
+class Merge:
+    """The mean of the sites' weights, by their share of the examples.
+
+    Dual points z with reaches t merge so as to minimise `sum(share * |w - z|^2 / t)`. With equal
+    reaches that is the same mean. With unequal ones it undoes the extra say of a site that took
+    more steps, so that the thresholded model aims at the pooled optimum.
+    """
+
+    def __init__(self, keep_all: bool) -> None:
+        self.reports: Store = {}
+        self.buffers: Store = {}
+        self.all: list[Tensor] | None = [] if keep_all else None
+        self._sums: Store = {}
+
+    def take(self, reply: Parcel, share: float) -> None:
+        weights, reach = reply.tensors["weights"], reply.tensors.get("reach")
+        if self.all is not None:
+            self.all.append(weights)
+        if reach is None:
+            add(self._sums, {"weights": weights}, share)
+        else:
+            precision = share / reach
+            self._sums.setdefault("weights", torch.zeros_like(weights)).addcmul_(weights, precision)
+            add(self._sums, {"precision": precision})
+        add(self.reports, within("reports", reply.tensors))
+        for name, buffer in within("buffers", reply.tensors).items():
+            if buffer.is_floating_point():
+                add(self.buffers, {name: buffer}, share)
+            else:  # A counter stays an integer.
+                self.buffers[name] = torch.maximum(self.buffers.get(name, buffer), buffer)
+
+    def result(self) -> tuple[Tensor, Tensor | None]:
+        """The merged point, and its reach if it is a dual one."""
+        if "precision" not in self._sums:
+            return self._sums["weights"], None
+        reach = self._sums["precision"].reciprocal_()
+        return self._sums["weights"].mul_(reach), reach.squeeze(0) if len(reach) == 1 else reach

@@ -1,0 +1,78 @@
+"""Everything that the server needs to carry on from any round."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from wardround.learning.layout import Layout
+from wardround.parcels import Parcel, under, within
+from wardround.scenario.encoding import Encoding
+from wardround.scenario.examples import Columns
+from wardround.scoring.metrics import Scores
+from wardround.strategy import Store
+
+_FACTS = ("stage", "round", "counts", "sharpness", "first_loss", "curve", "sent", "received")
+
+
+@dataclass
+class State:
+    """The server's state. `stage` is the one in hand, and `round` counts its finished rounds."""
+
+    encoding: Encoding
+    shared: list[Store]
+    private: list[Store]
+    stage: int = 1
+    round: int = 0
+    layout: Layout | None = None
+    """None until a stage has had training examples."""
+    weights: Tensor = field(default_factory=lambda: torch.zeros(0))
+    buffers: Store = field(default_factory=dict)
+    half_widths: Tensor | None = None
+    """Of the prediction intervals, per score, in the table's units."""
+    counts: list[int] = field(default_factory=list)
+    """Each site's training examples in this stage."""
+    sharpness: float = 0.0
+    first_loss: float = 0.0
+    """The largest loss of this stage's first batches, against which divergence is judged."""
+    curve: list[dict[str, Any]] = field(default_factory=list)
+    scores: dict[int, Scores] = field(default_factory=dict)
+    sent: int = 0
+    received: int = 0
+
+    @classmethod
+    def blank(cls, columns: Columns, strategies: int) -> "State":
+        shared, private = ([dict[str, Tensor]() for _ in range(strategies)] for _ in range(2))
+        return cls(Encoding.blank(columns), shared, private)
+
+    def parcel(self) -> Parcel:
+        facts = {name: getattr(self, name) for name in _FACTS}
+        facts |= {"layout": self.layout and self.layout.shapes, "strategies": len(self.shared)}
+        facts["scores"] = [(stage, list(scores)) for stage, scores in self.scores.items()]
+        tensors = {"weights": self.weights} | under("buffers", self.buffers)
+        tensors |= {} if self.half_widths is None else {"half_widths": self.half_widths}
+        for part, (shared, private) in enumerate(zip(self.shared, self.private, strict=True)):
+            tensors |= under(f"shared/{part}", shared) | under(f"private/{part}", private)
+        for stage, scores in self.scores.items():
+            tensors |= under(f"scores/{stage}", Parcel.of(scores).tensors)
+        return Parcel(facts, tensors).including("encoding", Parcel.of(vars(self.encoding)))
+
+    @classmethod
+    def restore(cls, parcel: Parcel) -> "State":
+        facts, tensors = parcel.facts, parcel.tensors
+        parts = range(facts["strategies"])
+        return cls(
+            **{name: facts[name] for name in _FACTS},
+            encoding=Encoding.restore(parcel["encoding"].parts()),
+            shared=[within(f"shared/{part}", tensors) for part in parts],
+            private=[within(f"private/{part}", tensors) for part in parts],
+            layout=facts["layout"] and Layout(facts["layout"]),
+            weights=tensors["weights"],
+            buffers=within("buffers", tensors),
+            half_widths=tensors.get("half_widths"),
+            scores={
+                stage: {name: tensors[f"scores/{stage}/{name}"].numpy() for name in metrics}
+                for stage, metrics in facts["scores"]
+            },
+        )

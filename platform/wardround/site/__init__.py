@@ -1,0 +1,1 @@
+"""A hospital's side: a Flower ClientApp that owns its rows."""

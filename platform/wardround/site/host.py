@@ -1,0 +1,108 @@
+"""The Flower ClientApp of a site, and the process that hosts one site or many."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import torch
+
+from wardround import protocol
+from wardround.errors import InputError
+from wardround.parcels import Parcel
+from wardround.protocol import BODY, BRIEFING, Ask, ClientApp, Context, Message, RecordDict
+from wardround.scenario.survey import Survey
+from wardround.site import evaluation, learning
+from wardround.site.workspace import Holding, Workspace
+
+Handler = Callable[[Workspace, Sequence[Context], Parcel], Iterator[Parcel]]
+HANDLERS: dict[str, Handler] = {
+    Ask.PROBE: learning.probe,
+    Ask.TRAIN: learning.train,
+    Ask.SUMMARISE: learning.summarise,
+    Ask.CALIBRATE: evaluation.calibrate,
+    Ask.SCORE: evaluation.score,
+}
+SiteState = dict[str, Parcel]
+
+
+def choose_device(wish: str) -> torch.device:
+    """The GPU when there is one, unless the study says otherwise."""
+    if wish == "cpu" or (wish == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise InputError('engine.device is "cuda", but torch finds no GPU. Set it to "auto".')
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+class Host:
+    """Runs `app` for each message. Told of several at once, it computes their replies together."""
+
+    def __init__(self, holding: Holding, states: Mapping[int, SiteState]) -> None:
+        self.holding, self.device = holding, choose_device(holding.study.engine.device)
+        self.contexts = {node: Context(0, node, {}, RecordDict(), {}) for node in holding.sites}
+        for node, state in states.items():
+            for name, parcel in state.items():
+                protocol.put(self.contexts[node].state, name, parcel)
+        self.app = ClientApp()
+        for ask in Ask:
+            category, _, action = ask.partition(".")
+            getattr(self.app, category)(action or "default")(self._reply)
+        self._space: Workspace | None = None
+        self._announced: Iterator[Parcel] | None = None
+
+    def deliver(self, messages: Sequence[Message]) -> Iterator[Message]:
+        """The replies, in order, each computed no sooner than its stack."""
+        for _, alike in itertools.groupby(messages, key=_request):
+            group = list(alike)
+            contexts = [self.contexts[message.metadata.dst_node_id] for message in group]
+            self._announced = self._answer(group, contexts)
+            try:
+                yield from map(self.app, group, contexts)
+            finally:
+                self._announced = None
+
+    def states(self) -> dict[int, SiteState]:
+        """What a simulation must checkpoint. The briefing is left out: the server has it."""
+        return {
+            node: {name: protocol.get(c.state, name) for name in kept}
+            for node, c in self.contexts.items()
+            if (kept := [name for name in protocol.names(c.state) if name != BRIEFING])
+        }
+
+    def _reply(self, message: Message, context: Context) -> Message:
+        try:
+            answer = next(self._announced or self._answer([message], [context]))
+        except Exception as error:
+            name, meta = self.holding.sites[context.node_id].name, message.metadata
+            error.add_note(f"At site '{name}' or its stack, {meta.group_id}: {meta.message_type}.")
+            raise
+        return Message(protocol.put(RecordDict(), BODY, answer), reply_to=message)
+
+    def _answer(self, messages: Sequence[Message], contexts: Sequence[Context]) -> Iterator[Parcel]:
+        for message, context in zip(messages, contexts, strict=True):
+            if BRIEFING in message.content:
+                for name in BRIEFING, f"{BRIEFING}.tensors":
+                    context.state[name] = message.content[name]
+        ask, request = messages[0].metadata.message_type, protocol.get(messages[0].content, BODY)
+        if ask == Ask.SURVEY:
+            return (self._survey(context.node_id, request.facts["stage"]) for context in contexts)
+        return HANDLERS[ask](self._workspace(contexts[0], request), contexts, request)
+
+    def _survey(self, node: int, stage: int) -> Parcel:
+        holding = self.holding
+        examples = holding.sites[node].streams["train"][stage - 1]
+        return Parcel.of(vars(Survey.of(examples, holding.columns, holding.codebook)))
+
+    def _workspace(self, context: Context, request: Parcel) -> Workspace:
+        if self._space is None or self._space.stage != request.facts["stage"]:
+            self._space = None  # Frees the last stage's examples before the next are encoded.
+            self._space = Workspace(
+                self.holding, protocol.get(context.state, BRIEFING), self.device
+            )
+        elif self._space.version != request.facts["briefing"]:
+            self._space.update(protocol.get(context.state, BRIEFING))
+        return self._space
+
+
+def _request(message: Message) -> tuple[str, int]:
+    """The server puts the very same record into every message of one request."""
+    return message.metadata.message_type, id(message.content[BODY])

@@ -1,0 +1,128 @@
+"""What the sites in one process keep resident during a stage: the network and encoded examples."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wardround import protocol, seeds
+from wardround.learning.layout import Layout
+from wardround.learning.network import Network
+from wardround.learning.objectives import Batch
+from wardround.models import Model
+from wardround.parcels import Parcel, under, within
+from wardround.scenario.encoder import Encoder, objective_for
+from wardround.scenario.encoding import Encoding
+from wardround.scenario.examples import Codebook, Columns, Examples, Floats, SiteData
+from wardround.strategy import Moment, Site
+from wardround.study.schema import Choice, Study
+
+
+@dataclass(frozen=True)
+class Holding:
+    """The sites that one process hosts, by Flower node id, and the study that they take part in."""
+
+    study: Study
+    columns: Columns
+    codebook: Codebook
+    sites: Mapping[int, SiteData]
+
+
+@dataclass(frozen=True)
+class Pack:
+    """The hosted sites' encoded examples of one split and stage, end to end."""
+
+    data: Batch
+    rows: dict[int, range]
+
+    def of(self, node: int) -> Batch:
+        return self.data[self.rows[node].start : self.rows[node].stop]
+
+
+class Workspace:
+    """A cache: all of it is rebuilt from the holding and the server's briefing."""
+
+    def __init__(self, holding: Holding, briefing: Parcel, device: torch.device) -> None:
+        study = holding.study
+        self.holding, self.stage, self.method = holding, briefing.facts["stage"], study.method()
+        encoding = Encoding.restore(briefing["encoding"].parts())
+        self.encoder = Encoder(
+            encoding, holding.columns, holding.codebook, study.task.from_last_value, device
+        )
+        model = Choice(**briefing.facts["model"]).create("models", Model)
+        objective = objective_for(encoding, holding.columns, device)
+        self.network = Network(model, len(encoding.inputs), objective, study.seed, device)
+        self._packs: dict[str, Pack] = {}
+        self.update(briefing)
+
+    def update(self, briefing: Parcel) -> None:
+        """Takes the shared stores of a later briefing within the stage."""
+        self.version, self._examples = briefing.facts["version"], briefing.facts["examples"]
+        shared = self.on_device(within("shared", briefing.tensors))
+        self._shared = [within(part, shared) for part in range(len(self.method))]
+
+    def on_device(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {name: tensor.to(self.network.device) for name, tensor in tensors.items()}
+
+    def load(self, request: Parcel) -> Tensor:
+        """The request's weights. Its buffers go into the network."""
+        self.network.set_buffers(within("buffers", request.tensors))
+        return request.tensors["weights"].to(self.network.device)
+
+    def examples(self, split: str, stage: int, nodes: Sequence[int]) -> list[Examples]:
+        return [self.holding.sites[node].streams[split][stage - 1] for node in nodes]
+
+    def pack(self, split: str) -> Pack:
+        """Of the current stage."""
+        if split not in self._packs:
+            nodes = list(self.holding.sites)
+            parts = self.examples(split, self.stage, nodes)
+            ends = np.cumsum([0, *map(len, parts)]).tolist()
+            rows = {node: range(ends[i], ends[i + 1]) for i, node in enumerate(nodes)}
+            self._packs[split] = Pack(self.encoder.batch(Examples.join(parts)), rows)
+        return self._packs[split]
+
+    def forecast(self, weights: Tensor, examples: Examples) -> Floats:
+        batch = self.encoder.batch(examples)
+        outputs = self.network.outputs(weights, batch.inputs)
+        return self.encoder.forecasts(examples, self.network.objective.forecast(outputs, batch))
+
+    def random(self, node: int, *moment: Any) -> np.random.Generator:
+        study, site = self.holding.study, self.holding.sites[node]
+        return seeds.generator(study.seed, site.key, self.stage, *moment)
+
+    def moments(self, round_: int, weights: Tensor) -> list[Moment]:
+        """What each strategy knows on both sides."""
+        stages, layout = self.holding.study.stream.stages or 1, self.network.layout
+        return [
+            Moment(self.stage, stages, round_, self._examples, layout, weights, shared)
+            for shared in self._shared
+        ]
+
+    def views(self, context: protocol.Context, moments: Sequence[Moment], ask: str) -> list[Site]:
+        """What each strategy sees at one site. `keep` saves what the hooks did to the stores."""
+        node, kept = context.node_id, protocol.get(context.state, protocol.LOCAL)
+        local = {name: tensor.clone() for name, tensor in self.on_device(kept.tensors).items()}
+        if local and Layout(kept.facts).shapes != self.network.layout.shapes:
+            local = self.network.layout.follow(local, Layout(kept.facts))
+        return [
+            Site(
+                **vars(moment),
+                name=self.holding.sites[node].name,
+                local=within(part, local),
+                network=self.network,
+                data=self.pack("train").of(node),
+                random=self.random(node, moment.round, ask, part),
+            )
+            for part, moment in enumerate(moments)
+        ]
+
+    def keep(self, context: protocol.Context, views: Sequence[Site]) -> None:
+        local = {
+            k: v for part, view in enumerate(views) for k, v in under(part, view.local).items()
+        }
+        if local or protocol.LOCAL in context.state:
+            protocol.put(context.state, protocol.LOCAL, Parcel(self.network.layout.shapes, local))

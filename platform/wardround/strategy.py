@@ -1,0 +1,125 @@
+"""The strategy contract: a frozen dataclass of options with optional hooks.
+
+A strategy keeps nothing on `self`. Its state is three stores of tensors, which the engine
+checkpoints: `shared` (written by the server, sent to the sites), `private` (server only) and
+`local` (one per site). Weights are one flat vector; `layout` names its parts. When the model
+grows, a stored tensor whose last axis has that vector's length follows it, filled with zeros.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+    from torch import Tensor
+
+    from wardround.learning.layout import Layout
+    from wardround.learning.network import Network
+    from wardround.learning.objectives import Batch
+
+Store: TypeAlias = dict[str, "Tensor"]
+
+
+@dataclass(frozen=True)
+class Pull:
+    """The term `sum(strength * (weights - centre) ** 2) / 2`, taken by proximal steps."""
+
+    strength: Tensor | float
+    centre: Tensor
+
+
+@dataclass(frozen=True)
+class Shrink:
+    """The terms `l1 * |W|_1 + l21 * |W|_2,1` on every weight matrix, thresholded by the server."""
+
+    l1: float = 0.0
+    l21: float = 0.0
+
+
+@dataclass
+class Moment:
+    """What both sides know. Stages and rounds count from 1."""
+
+    stage: int
+    stages: int
+    """The most stages that the study declares."""
+    round: int
+    examples: int
+    """Training examples in this stage, over all sites."""
+    layout: Layout
+    weights: Tensor
+    """The aggregated weights. Do not change them in place."""
+    shared: Store
+
+
+@dataclass
+class Site(Moment):
+    """What a hook sees at one site."""
+
+    name: str
+    local: Store
+    network: Network
+    data: Batch
+    """The site's training examples of this stage, encoded."""
+    random: Generator
+
+
+@dataclass
+class Server(Moment):
+    """What a hook sees at the server."""
+
+    private: Store
+    sites: Mapping[str, int]
+    """The sites that have training examples in this stage, and how many."""
+    random: Generator
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """Override the hooks that you need. With none, it is FedAvg."""
+
+    def parts(self) -> Sequence[Strategy]:
+        """A recipe returns the strategies that it is made of."""
+        return [self]
+
+    def regularise(self, moment: Moment) -> Iterable[Pull | Shrink]:
+        """Both sides, each round: terms added to the mean loss, which are stable at any size."""
+        return ()
+
+    def penalty(self, site: Site, weights: Tensor) -> Tensor | float:
+        """Site, each step: any other term added to the mean loss, differentiated by autograd."""
+        return 0.0
+
+    def correct(self, site: Site, weights: Tensor, gradient: Tensor) -> None:
+        """Site, each step: change the flat gradient in place."""
+
+    def report(self, site: Site, weights: Tensor) -> Store:
+        """Site, after each round's steps: tensors that `update` gets, summed over sites."""
+        return {}
+
+    def summarise(self, site: Site) -> Store:
+        """Site, after a stage's last round: tensors that `consolidate` gets, summed over sites."""
+        return {}
+
+    def select(self, server: Server, sites: Sequence[str]) -> Sequence[str]:
+        """Server, each round: which of these sites train."""
+        return sites
+
+    def combine(self, server: Server, weights: Tensor, examples: Tensor) -> Tensor | None:
+        """Server, each round: merge `[sites, weights]` otherwise than by their weighted mean."""
+        return None
+
+    def update(self, server: Server, merged: Tensor, reports: Store) -> Tensor:
+        """Server, each round: the next weights, given the merged ones and `server.weights`."""
+        return merged
+
+    def consolidate(self, server: Server, summaries: Store) -> None:
+        """Server, at a stage's end: keep what later stages need."""
+
+
+def overrides(strategy: Strategy, hook: str) -> bool:
+    """Whether the strategy has its own version of a hook; unused hooks cost nothing."""
+    return getattr(type(strategy), hook) is not getattr(Strategy, hook)

@@ -1,0 +1,280 @@
+"""The keys of a study file. The descriptions are the study reference in docs/."""
+
+import dataclasses
+import itertools
+import os
+from datetime import date, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from wardround import plugins
+from wardround.errors import InputError, suggest
+from wardround.models import Model
+from wardround.strategy import Strategy
+
+Count = Annotated[int, Field(ge=1)]
+Names = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)]
+DEFAULT_STAGES = 5
+
+
+class Section(BaseModel):
+    """A table of a study file. It refuses an unknown key with the nearest valid one."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for name in given if isinstance(given, dict) else ():
+            if name not in cls.model_fields:
+                raise InputError(f"unknown key '{name}'. {suggest(name, cls.model_fields)}")
+        return given
+
+
+class Data(Section):
+    """The table, and what its columns mean."""
+
+    table: Any = None
+    """A delimited text file, relative to the study file. In Python, also a DataFrame."""
+    patient: str | None = None
+    """The patient's id, unique within a site. Omitted: each row is one patient."""
+    site: str | None = None
+    """The hospital. Omitted: `[sites]` simulates them."""
+    series: str | None = None
+    """Tells apart several histories of one patient, such as two eyes. They are split together."""
+    time: str | None = None
+    """When the visit was: numbers in any unit, or dates."""
+    targets: Names = Field(min_length=1)
+    """The columns to predict."""
+    kind: Literal["score", "grade", "class"] = "score"
+    """What the targets are: numbers, ordered grades or unordered classes."""
+    features: Names = []
+    """Names or globs. A glob never takes a target, id, site, time, split or batch column."""
+    categorical: Names = []
+    """Features whose numbers are codes. Text columns are categorical anyway."""
+    split: str | None = None
+    """A column of `train`, `validation` and `test`. Omitted: `[split]` draws them."""
+    item: str | None = None
+    """Names a row. Without `patient`, it is the id in predictions.csv."""
+    levels: list[str] | None = None
+    """Grades that are words, from lowest to highest."""
+    bounds: dict[str, tuple[float, float]] = {}
+    """`column = [low, high]`: scale this feature or target by its bounds instead of its rows."""
+    missing: list[str | float] = []
+    """Marks of a missing value besides the usual ones, such as `999`."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, where the file leaves it ambiguous."""
+    date_format: str | None = None
+    """A `strftime` pattern such as `%d/%m/%Y`, where the dates are ambiguous."""
+
+    @field_validator("table")
+    @classmethod
+    def _path_or_frame(cls, table: Any) -> Any:
+        if isinstance(table, str | os.PathLike):
+            return Path(table).expanduser().resolve()
+        if table is not None and not hasattr(table, "columns"):
+            raise InputError(f"should be a file name or a DataFrame, not {table!r}.")
+        return table
+
+    @field_validator("bounds")
+    @classmethod
+    def _ordered(cls, bounds: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+        for name, (low, high) in bounds.items():
+            if low >= high:
+                raise InputError(f"'{name}' should be [low, high], not [{low}, {high}].")
+        return bounds
+
+
+class Task(Section):
+    """What is predicted from what."""
+
+    predict: Literal["next-visit", "same-visit"] | None = None
+    """Default: `next-visit` when `data.patient` and `data.time` are given."""
+    from_last_value: bool = True
+    """Let a next-visit model start from the last value, and learn the change."""
+
+
+class Split(Section):
+    """Shares of patients, drawn by a stable hash of (seed, real site, patient)."""
+
+    test: float = Field(0.2, ge=0, lt=1)
+    """Ignored with `data.split`."""
+    validation: float | None = Field(None, ge=0, lt=1)
+    """Default: 0.1; but 0 for grades and classes with `data.split`, whose own rows always win."""
+
+    @model_validator(mode="after")
+    def _leaves_training(self) -> Self:
+        if self.test + (self.validation or 0) >= 1:
+            raise InputError("test and validation leave no patients to train on. Lower them.")
+        return self
+
+
+class Sites(Section):
+    """Simulated sites, for a table without `data.site`."""
+
+    count: int = Field(4, ge=1, le=100_000)
+    """How many."""
+    partition: Literal["even", "size-skewed", "label-skewed", "feature-shifted"] = "even"
+    """How the sites differ."""
+    skew: float = Field(1.0, gt=0, le=100)
+    """How much they differ; see the page on data."""
+
+
+class Stream(Section):
+    """How examples arrive in stages."""
+
+    by: Literal["visit", "time", "batch", "none"] | None = None
+    """Default: `time` for dates, `visit` for other times, `none` without a time."""
+    stages: int | None = Field(None, ge=1, le=1000)
+    """At most this many; later visits fall into the last. Default: 5, or what `edges` gives."""
+    edges: list[float] | list[date] | list[datetime] | None = Field(None, max_length=999)
+    """By time: where the second, third, ... stage starts. Default: calendar or equal periods."""
+    batch: str | None = None
+    """By batch: a column that names each row's batch. Default: patients arrive at random."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name, by in ("edges", "time"), ("batch", "batch"):
+            if getattr(self, name) is not None and self.by != by:
+                raise InputError(f"'{name}' needs by = \"{by}\".")
+        edges: list[Any] = self.edges or []
+        if any(a >= b for a, b in itertools.pairwise(edges)):
+            raise InputError("'edges' should rise from first to last.")
+        return self
+
+
+class Training(Section):
+    """Local training. Optimiser state starts afresh in each round."""
+
+    rounds: Count = 10
+    """Rounds per stage."""
+    local_epochs: Count | None = None
+    """Passes over a site's rows per round, instead of `local_steps`."""
+    local_steps: Count | Literal["auto"] | None = None
+    """Steps per round. Default: `auto`, one pass at an average site, within 5 to 500."""
+    batch_size: Count = 32
+    """Examples per step; a smaller site uses all it has."""
+    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
+    """As in PyTorch."""
+    learning_rate: Annotated[float, Field(ge=0)] | Literal["auto"] = "auto"
+    """`auto`: for SGD, from the curvature of each stage's loss, with clipping; else 0.003."""
+    schedule: Literal["constant", "cosine"] | None = None
+    """The rate over a stage's rounds. Default: `cosine` for an `auto` rate, else `constant`."""
+    momentum: float = Field(0.0, ge=0, lt=1)
+    """For SGD."""
+    weight_decay: float = Field(0.0, ge=0)
+    """As in PyTorch: added to the gradient, but decoupled in AdamW."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.local_epochs and self.local_steps not in (None, "auto"):
+            raise InputError("give local_epochs or local_steps, not both.")
+        if self.momentum and self.optimizer != "sgd":
+            raise InputError('momentum needs optimizer = "sgd".')
+        return self
+
+    def filled(self) -> Self:
+        """With the defaults that depend on other keys."""
+        steps = None if self.local_epochs else self.local_steps or "auto"
+        schedule = self.schedule or ("cosine" if self.learning_rate == "auto" else "constant")
+        return self.model_copy(update={"local_steps": steps, "schedule": schedule})
+
+
+class Engine(Section):
+    """Where the sites run. It changes results by rounding only."""
+
+    name: Literal["local", "ray"] = "local"
+    """`local` runs in this process; `ray` starts a private Ray on this machine."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes a GPU when there is one."""
+    workers: Count | None = None
+    """Ray actors, each hosting many sites. Default: one per core, at most 8."""
+    gpu_share: float | None = Field(None, gt=0, le=1)
+    """The share of a GPU per Ray actor. Default: the GPUs, divided evenly."""
+    checkpoint_seconds: float = Field(5.0, ge=0)
+    """Work between checkpoints, besides the one at each stage's end."""
+
+
+class Choice(BaseModel):
+    """A plug-in's name, with its options as further keys."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+    name: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
+
+    def create(self, group: plugins.Group, base: type) -> Any:
+        plugin = plugins.create(group, self.name, self.model_extra or {})
+        if not isinstance(plugin, base):
+            raise InputError(f"'{self.name}' must be a subclass of wardround.{base.__name__}.")
+        return plugin
+
+    def filled(self, group: plugins.Group, base: type) -> "Choice":
+        return Choice(name=self.name, **dataclasses.asdict(self.create(group, base)))
+
+
+class Study(Section):
+    """Everything that determines a run, apart from the table's contents."""
+
+    seed: int = 0
+    """Names every random choice: splits, sites, first weights and batches."""
+    data: Data
+    task: Task = Task()
+    split: Split = Split()
+    sites: Sites | None = None
+    stream: Stream = Stream()
+    model: Choice = Field(Choice(name="mlp"), validate_default=True)
+    """`name`, then that model's options."""
+    training: Training = Training()
+    strategies: list[Choice] = Field([Choice(name="dmopwc")], validate_default=True)
+    """Each a `name` and that strategy's options. They compose in order; `[]` is plain FedAvg."""
+    engine: Engine = Engine()
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _options_alone_mean_an_mlp(cls, given: Any) -> Any:
+        return {"name": "mlp"} | given if isinstance(given, dict) and given else given
+
+    @field_validator("model")
+    @classmethod
+    def _fill_model(cls, model: Choice) -> Choice:
+        return model.filled("models", Model)
+
+    @field_validator("strategies")
+    @classmethod
+    def _fill_strategies(cls, strategies: list[Choice]) -> list[Choice]:
+        return [strategy.filled("strategies", Strategy) for strategy in strategies]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        data = self.data
+        if data.site and self.sites:
+            raise InputError("[sites] simulates sites, but data.site names real ones. Remove one.")
+        if self.task.predict == "next-visit" and not (data.patient and data.time):
+            raise InputError("a next-visit task needs data.patient and data.time.")
+        if self.stream.by == "time" and not data.time:
+            raise InputError("a stream by time needs data.time.")
+        if self.stream.by == "visit" and data.patient and not data.time:
+            raise InputError("a stream by visit needs data.time, to order the visits.")
+        if data.levels and data.kind != "grade":
+            raise InputError('data.levels needs kind = "grade".')
+        return self
+
+    def architecture(self) -> Model:
+        """The model's validated options."""
+        model: Model = self.model.create("models", Model)
+        return model
+
+    def method(self) -> list[Strategy]:
+        """The strategies in order, with recipes replaced by their parts."""
+        chosen = [choice.create("strategies", Strategy) for choice in self.strategies]
+        return [part for strategy in chosen for part in strategy.parts()]
+
+    def with_data(self, **changes: Any) -> Self:
+        """A copy with other `[data]` values, such as another table."""
+        return self.model_copy(update={"data": Data(**dict(self.data) | changes)})
