@@ -1,0 +1,181 @@
+"""Turns a column's cells into numbers, words or times, or says which cell will not go."""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import DTypeLike, NDArray
+from pandas.api.types import is_datetime64_any_dtype, is_timedelta64_dtype
+from pandas.tseries.api import guess_datetime_format
+
+from wardround.scenario.examples import Floats, Integers
+from wardround.text import natural
+from wardround_scenarios.reading import Table, fold
+
+EPOCH = pd.Timestamp("1970-01-01")
+DAY = pd.Timedelta(days=1)
+_WHOLE = re.compile(r"([-+]?\d+)[.,]0+")
+
+
+@dataclass(frozen=True)
+class Words:
+    """A column of text, as codes."""
+
+    codes: Integers
+    keys: list[str]
+    """What each code means, however it was spelled. The empty key is a missing value."""
+    spellings: list[str]
+
+    @property
+    def missing(self) -> NDArray[np.bool_]:
+        return np.array([not key for key in self.keys])[self.codes]
+
+
+def words(table: Table, column: str, *, name: bool = False, exact: bool = False) -> Words:
+    """`1` and `1.0` are one word, as are `Yes` and `yes ` unless `exact`.
+
+    In a column of names only an empty cell is missing: there are sites called NA.
+    """
+    codes, cells = _distinct(table.frame[column])
+    keys = []
+    for cell in cells:
+        key = unicodedata.normalize("NFC", cell if exact else fold(cell))
+        key = whole[1] if (whole := _WHOLE.fullmatch(key)) else key
+        keys.append("" if not name and key in table.marks else key)
+    spelling = dict(sorted(zip(keys, cells, strict=True), reverse=True))
+    ordered = sorted(spelling, key=None if exact else natural)
+    place = {key: code for code, key in enumerate(ordered)}
+    recoded = np.array([place[key] for key in keys])[codes]
+    return Words(recoded, ordered, [spelling[key] for key in ordered])
+
+
+def holds_numbers(table: Table, column: str) -> bool:
+    """Whether at least half of a column's filled cells are, or begin with, numbers.
+
+    Such a column is not silently taken for categories because of a typing slip or a unit.
+    """
+    codes, cells = _distinct(table.frame[column])
+    filled = np.array([fold(cell) not in table.marks for cell in cells])[codes]
+    pattern = r"[-+\u2212<>$€£]?\s?[\d.,'\s]*\d(e[-+]?\d+)?\s?%?"
+    numeric = np.array([bool(re.fullmatch(pattern, fold(cell))) for cell in cells])[codes]
+    return bool(2 * numeric.sum() >= filled.sum())
+
+
+def numbers(
+    table: Table, columns: Sequence[str], fix: str, dtype: DTypeLike = np.float64
+) -> NDArray[np.floating]:
+    """`[rows, columns]`, with NaN for missing. `fix` is the advice for a cell that is no number."""
+    part = table.frame[list(columns)]
+    kinds = [dtype.kind for dtype in part.dtypes]
+    text = {
+        c: _parse(table, c, fix) for c, k in zip(columns, kinds, strict=True) if k not in "iufb"
+    }
+    with np.errstate(over="ignore"):
+        values = np.array(part.assign(**text).to_numpy(dtype, na_value=np.nan), order="C")
+    declared = pd.to_numeric(pd.Series(list(table.marks)), errors="coerce").dropna()
+    for mark in declared:
+        values[values == mark] = np.nan
+    if np.isinf(values).any():
+        row, column = np.argwhere(np.isinf(values))[0]
+        problem = 'the value is infinite or too large. Correct it, or add "inf" to data.missing.'
+        raise table.fault(row, columns[column], problem)
+    return values
+
+
+def times(table: Table, column: str) -> tuple[Floats, bool]:
+    """The times, and whether they are dates: then in days since 1970."""
+    cells = table.frame[column]
+    if is_timedelta64_dtype(cells):
+        return (cells / DAY).to_numpy(np.float64), False
+    if is_datetime64_any_dtype(cells):
+        return days(cells), True
+    if not table.data.date_format and (cells.dtype.kind in "iuf" or not _dated(table, column)):
+        values = numbers(table, [column], "A time is a number or a date.")[:, 0].astype(np.float64)
+        known = values[~np.isnan(values)]
+        if not (len(known) and known.min() >= 1900_01_01 and known.max() <= 2100_12_31):
+            return values, False
+        compact = pd.to_datetime(pd.Series(values), format="%Y%m%d", errors="coerce")
+        return (days(compact), True) if compact.count() == len(known) else (values, False)
+    return _dates(table, column), True
+
+
+def days(dates: pd.Series) -> Floats:
+    """Days since 1970, in UTC where the dates have a zone."""
+    naive = pd.to_datetime(dates, utc=True).dt.tz_localize(None)
+    return ((naive - EPOCH) / DAY).to_numpy(np.float64)
+
+
+def _distinct(column: pd.Series) -> tuple[Integers, list[str]]:
+    codes, cells = pd.factorize(column, use_na_sentinel=False)
+    blank = pd.isna(cells)
+    return codes, [
+        "" if no else str(x).strip() for x, no in zip(cells.tolist(), blank, strict=True)
+    ]
+
+
+def _parse(table: Table, column: str, fix: str) -> Floats:
+    codes, cells = _distinct(table.frame[column])
+    swap = str.maketrans(",.\u2212", ".,-") if table.decimal == "," else {0x2212: "-"}
+    filled = np.array([fold(cell) not in table.marks for cell in cells])
+    spelled = pd.Series([cell.translate(swap) for cell in cells]).where(filled)
+    values = pd.to_numeric(spelled, errors="coerce").to_numpy(np.float64)
+    if (wrong := (filled & np.isnan(values))[codes]).any():
+        row = int(wrong.argmax())
+        problem = (
+            f"'{cells[codes[row]][:60]}' is not a number. Correct it, or add it to data.missing."
+        )
+        raise table.fault(row, column, f"{problem} {fix}")
+    return values[codes]
+
+
+def _dated(table: Table, column: str) -> bool:
+    codes, cells = _distinct(table.frame[column])
+    plain = [
+        fold(c) in table.marks or bool(re.fullmatch(r"[-+\u2212]?\d*[.,]?\d*", c)) for c in cells
+    ]
+    return bool(np.array(plain)[codes].mean() < 0.5) or not holds_numbers(table, column)
+
+
+def _dates(table: Table, column: str) -> Floats:
+    codes, cells = _distinct(table.frame[column])
+    text = pd.Series([None if fold(cell) in table.marks else cell for cell in cells], dtype=object)
+    text = text.str.replace(r"^(\d{6,8})\.0$", r"\1", regex=True)
+    formats = [table.data.date_format] if table.data.date_format else _formats(text.dropna())
+    readings = [days(pd.to_datetime(text, format=f, errors="coerce", utc=True)) for f in formats]
+    failures = [np.isnan(reading) & text.notna().to_numpy() for reading in readings]
+    whole = [i for i, failed in enumerate(failures) if not failed.any()]
+    if not whole:
+        row = int(min(failures, key=np.sum)[codes].argmax())
+        raise table.fault(
+            row,
+            column,
+            f"'{cells[codes[row]][:60]}' is neither a number nor a date like the others. "
+            "Correct it, or give data.date_format.",
+        )
+    for other in whole[1:]:
+        if (differs := abs(readings[whole[0]] - readings[other])[codes] > 0).any():
+            row = int(differs.argmax())
+            options = " or ".join(f'"{formats[i]}"' for i in (whole[0], other))
+            problem = (
+                f"'{cells[codes[row]]}' can be read in two ways. Set data.date_format = {options}."
+            )
+            raise table.fault(row, column, problem)
+    return readings[whole[0]][codes]
+
+
+def _formats(text: pd.Series) -> list[str]:
+    """ISO 8601, and what the first cells look like with the day or the month in front."""
+    formats = {"ISO8601": None}
+    for cell in text.head(20):
+        if short := re.fullmatch(r"\d\d?([./-])(\d\d?|[A-Za-z]{3})\1\d\d", cell):
+            month = "%m" if short[2].isdigit() else "%b"
+            orders = ("%d", month, "%y"), (month, "%d", "%y")
+            formats |= dict.fromkeys(short[1].join(order) for order in orders)
+        for dayfirst in (False, True) if not cell[:4].isdigit() else (False,):
+            with warnings.catch_warnings(action="ignore"):
+                formats[guess_datetime_format(cell, dayfirst=dayfirst) or "ISO8601"] = None
+    return list(formats)

@@ -1,0 +1,196 @@
+"""A table as patients and their visits, in an order that does not depend on the table's."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from wardround import seeds
+from wardround.errors import InputError
+from wardround.scenario.examples import Floats, Integers
+from wardround.study import Study
+from wardround_scenarios import cells
+from wardround_scenarios.cells import Words
+from wardround_scenarios.reading import Table
+from wardround_scenarios.variables import Features, Targets, read_features, read_targets
+
+Keys = NDArray[np.uint64]
+MOST_SITES = 100_000
+SPLIT_WORDS = {"train": 0, "training": 0, "test": 2, "testing": 2}
+SPLIT_WORDS |= dict.fromkeys(("validation", "valid", "validate", "val", "dev"), 1)
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Visits sorted by patient, series and time."""
+
+    visits: pd.DataFrame
+    """`person, series, time, batch`; persons and series count from 0."""
+    features: Features
+    targets: Targets
+    people: pd.DataFrame
+    """Per person: `id`, `key` (a hash of real site and id), and the codes `site` and `split`."""
+    sites: Words | None
+    series: Words | None
+    dated: bool
+    notes: list[str]
+
+    @property
+    def firsts(self) -> Integers:
+        """Each person's earliest visit."""
+        return self.visits.groupby("person")["time"].idxmin().to_numpy(np.int64)
+
+
+def read_cohort(table: Table, study: Study) -> Cohort:
+    data, notes = study.data, []
+    time, dated = np.zeros(len(table.frame)), False
+    if data.time:
+        time, dated = cells.times(table, table.column(data.time, "data.time"))
+        if (untimed := np.isnan(time)).all():
+            raise InputError(f"{table.name}: the column '{data.time}' (data.time) is empty.")
+        if untimed.any():
+            notes.append(f"Rows left out for want of a time: {untimed.sum():,}.")
+            table, time = replace(table, frame=table.frame[~untimed]), time[~untimed]
+    features, targets = read_features(table, study), read_targets(table, study)
+    sites = _names(table, data.site, "data.site")
+    if sites and (len(sites.keys) > MOST_SITES or "all" in sites.keys):
+        raise InputError(
+            f"{table.name}: '{data.site}' may hold up to {MOST_SITES:,} sites, and none named "
+            "'all', which stands for the pooled ones in results."
+        )
+    series = _names(table, data.series, "data.series")
+    batches = _names(table, study.stream.batch, "stream.batch")
+    rows = pd.DataFrame({"time": time, "split": _splits(table)})
+    for name, column in ("site", sites), ("series", series), ("batch", batches):
+        rows[name] = column.codes if column else 0
+    rows, people = _identify(table, rows, sites, features, targets)
+    order = rows.index.to_numpy()
+    features = replace(
+        features, numbers=features.numbers[order], categories=features.categories[order]
+    )
+    visits = rows[["person", "series", "time", "batch"]].reset_index(drop=True)
+    targets = replace(targets, values=targets.values[order])
+    cohort = Cohort(visits, features, targets, people, sites, series, dated, notes)
+    return _merge_repeats(cohort) if study.task.predict == "next-visit" else cohort
+
+
+def _names(table: Table, column: str | None, key: str, exact: bool = False) -> Words | None:
+    if not column:
+        return None
+    header = table.column(column, key)
+    names = cells.words(table, header, name=True, exact=exact)
+    if (missing := names.missing).any():
+        raise table.fault(
+            int(missing.argmax()), header, "it is empty. Fill it in or remove the row."
+        )
+    return names
+
+
+def _splits(table: Table) -> Integers | int:
+    given = _names(table, table.data.split, "data.split")
+    if not given:
+        return -1
+    splits = np.array([SPLIT_WORDS.get(key, -1) for key in given.keys])[given.codes]
+    if splits.min() < 0:
+        row = int(splits.argmin())
+        problem = f"'{given.spellings[given.codes[row]]}' should be train, validation or test."
+        raise table.fault(row, str(table.data.split), problem)
+    return splits
+
+
+def _identify(
+    table: Table, rows: pd.DataFrame, sites: Words | None, features: Features, targets: Targets
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The rows in order, each with its `person`, and the people."""
+    data = table.data
+    ids = _names(table, data.patient or data.item, "data.patient or data.item", exact=True)
+    site_keys = np.array([seeds.key(key) for key in (sites.keys if sites else [""])], np.uint64)
+    rows["key"], rows["inputs"], rows["outcomes"] = site_keys[rows["site"]], 0, 0
+    if ids:
+        # Without its leading zeros, which spreadsheets drop, a patient stays in the same split.
+        keys = np.array([seeds.key(key.lstrip("0")) for key in ids.keys], np.uint64)
+        rows["key"], rows["id"] = seeds.mix(rows["key"].to_numpy(), keys[ids.codes]), ids.codes
+    if not ids or rows.duplicated(["key", "series", "time"]).any():
+        rows["inputs"] = _digest(features.numbers, features.categories, features.levels)
+        rows["outcomes"] = _outcome_digest(targets)
+    if not ids:
+        rows = _name_by_content(rows)
+    rows = rows.sort_values(["key", "site", "id", "series", "time", "inputs", "outcomes", "batch"])
+    new = rows["site"].diff().ne(0) | rows["id"].ne(rows["id"].shift(fill_value=0))
+    rows["person"] = new.cumsum() - 1
+    if (torn := ~new & rows["split"].diff().ne(0)).any():
+        problem = "this patient's other rows are in another split. Keep each patient in one."
+        raise table.fault(int(torn.idxmax()), str(data.split), problem)
+    people = rows.loc[new, ["id", "key", "site", "split"]].reset_index(drop=True)
+    if ids:
+        people["id"] = np.array(ids.spellings, object)[people["id"]]
+    else:
+        people["id"] = [f"row-{key:016x}" for key in people["key"]]
+    return rows, people
+
+
+def _name_by_content(rows: pd.DataFrame) -> pd.DataFrame:
+    """Rows without an id are known by their inputs, since their position must not matter."""
+    content = seeds.mix(rows["inputs"].to_numpy(), rows["time"].to_numpy().view(np.uint64))
+    content = seeds.mix(content, (rows["split"] + 1).to_numpy(np.uint64))
+    rows = rows.assign(key=seeds.mix(rows["key"].to_numpy(), content))
+    twin = rows.sort_values(["outcomes", "batch"]).groupby("key").cumcount().sort_index()
+    keys = seeds.mix(rows["key"].to_numpy(), twin.to_numpy(np.uint64))
+    return rows.assign(key=keys, id=keys)
+
+
+def _outcome_digest(targets: Targets) -> Keys:
+    values = targets.values
+    if not targets.labels:
+        return _digest(values.astype(np.float32), values[:, :0].astype(np.int32), [])
+    codes = np.nan_to_num(values, nan=-1).astype(np.int32)
+    return _digest(values[:, :0].astype(np.float32), codes, [[*targets.labels, ""]] * len(codes.T))
+
+
+def _digest(
+    numbers: NDArray[np.float32], codes: NDArray[np.int32], levels: list[list[str]]
+) -> Keys:
+    """A hash of each row's values. Codes go in as their words, which no other row can move."""
+    factors = seeds.mix(np.arange(numbers.shape[1], dtype=np.uint64), np.uint64(1)) | np.uint64(1)
+    digest = np.zeros(len(numbers), np.uint64)
+    rows = max(2**20 // max(numbers.shape[1], 1), 1)
+    for start in range(0, len(numbers), rows):
+        values = np.nan_to_num(numbers[start : start + rows], nan=np.inf, posinf=np.inf) + 0
+        digest[start : start + rows] = (values.view(np.uint32) * factors).sum(1)
+    for column, words in zip(codes.T, levels, strict=True):
+        digest = seeds.mix(digest, np.array([*map(seeds.key, words)], np.uint64)[column])
+    return digest
+
+
+def _merge_repeats(cohort: Cohort) -> Cohort:
+    """Rows of one series at one time are one visit: the mean of numbers, the last of words."""
+    new = ~cohort.visits.duplicated(["person", "series", "time"]).to_numpy()
+    if new.all():
+        return cohort
+    starts, features, targets = np.flatnonzero(new), cohort.features, cohort.targets
+
+    def mean(values: NDArray[np.floating]) -> Floats:
+        total = np.add.reduceat(np.nan_to_num(values), starts, dtype=np.float64)
+        with np.errstate(invalid="ignore"):
+            return np.asarray(total / np.add.reduceat(~np.isnan(values), starts, dtype=np.int64))
+
+    categories = features.categories.astype(np.float64)
+    blank = [levels.index("") if "" in levels else -1 for levels in features.levels]
+    categories = np.fmax.reduceat(np.where(categories == blank, np.nan, categories), starts)
+    features = replace(
+        features,
+        numbers=mean(features.numbers).astype(np.float32),
+        categories=np.where(np.isnan(categories), blank, categories).astype(np.int32),
+    )
+    values = np.fmax.reduceat(targets.values, starts) if targets.labels else mean(targets.values)
+    visits = cohort.visits[new].reset_index(drop=True)
+    visits["batch"] = np.maximum.reduceat(cohort.visits["batch"].to_numpy(), starts)
+    note = f"Rows merged with another of the same patient and time: {(~new).sum():,}."
+    return replace(
+        cohort,
+        visits=visits,
+        features=features,
+        targets=replace(targets, values=values),
+        notes=[*cohort.notes, note],
+    )

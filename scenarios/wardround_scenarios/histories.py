@@ -1,0 +1,137 @@
+"""Makes examples of visits. Every input comes from the visit forecast from, or from before it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from wardround.scenario.examples import Codebook, Columns, Examples, Floats, Integers
+from wardround.study import Study
+from wardround_scenarios.cohort import Cohort
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Per example, the visit that it is forecast from and the visit whose targets it has."""
+
+    origin: Integers
+    outcome: Integers
+
+    def __getitem__(self, which: Integers) -> "Pairs":
+        return Pairs(self.origin[which], self.outcome[which])
+
+
+def series_starts(cohort: Cohort) -> Integers:
+    """Per visit, the first visit of its series."""
+    new = cohort.visits[["person", "series"]].diff().ne(0).any(axis=1).to_numpy()
+    return np.maximum.accumulate(np.where(new, np.arange(len(new)), 0))
+
+
+def pair_visits(cohort: Cohort, forecasts: bool) -> Pairs:
+    """Each visit with a measured target is one example.
+
+    It is forecast from the latest earlier visit with one or, failing that, the visit before.
+    """
+    measured = ~np.isnan(cohort.targets.values).all(axis=1)
+    outcome = np.flatnonzero(measured)
+    if not forecasts:
+        return Pairs(outcome, outcome)
+    starts = series_starts(cohort)
+    outcome = outcome[outcome > starts[outcome]]
+    earlier = _latest(measured[:, None], starts)[outcome - 1, 0]
+    return Pairs(np.where(earlier >= 0, earlier, outcome - 1), outcome)
+
+
+def make_examples(cohort: Cohort, pairs: Pairs, study: Study) -> tuple[Examples, Columns, Codebook]:
+    features, targets, data = cohort.features, cohort.targets, study.data
+    names, category_names = list(features.number_names), list(features.category_names)
+    levels, forecasts = list(features.levels), study.task.predict == "next-visit"
+    categories = features.categories[pairs.origin]
+    last = np.full((len(pairs.origin), len(data.targets)), np.nan)
+    history: dict[str, Floats] = {}
+    if forecasts:
+        starts = series_starts(cohort)
+        last = _carried(targets.values, starts)[pairs.origin]
+        history = _time_inputs(cohort, pairs, starts) | _target_inputs(cohort, pairs, starts, study)
+        for column, known in enumerate(features.levels):
+            if "" in known:
+                codes = features.categories[:, [column]]
+                filled = _carried(np.where(codes == known.index(""), np.nan, codes), starts)
+                categories[:, column] = np.nan_to_num(filled, nan=known.index(""))[pairs.origin, 0]
+        if targets.labels:
+            last_codes = np.nan_to_num(last, nan=len(targets.labels)).astype(np.int32)
+            categories = np.column_stack([categories, last_codes])
+            category_names += [f"last {target}" for target in data.targets]
+            levels += [[*targets.labels, ""]] * len(data.targets)
+    numbers = np.empty((len(pairs.origin), len(history) + len(names)), np.float32)
+    for place, values in enumerate(history.values()):
+        numbers[:, place] = values
+    width = max(2**22 // max(len(cohort.visits), 1), 1)
+    for start in range(0, len(names), width):
+        block = features.numbers[:, start : start + width]
+        block = _carried(block, starts) if forecasts else block
+        numbers[:, len(history) + start :][:, :width] = block[pairs.origin]
+    columns = Columns(
+        (*history, *names),
+        tuple(category_names),
+        tuple(data.targets),
+        data.kind,
+        forecasts,
+        durations=(0, 1, 2) if forecasts else (),
+        clock=3 if forecasts and not cohort.dated else None,
+    )
+    rows = np.arange(len(numbers))
+    examples = Examples(numbers, categories, targets.values[pairs.outcome], last, rows)
+    return examples, columns, Codebook(tuple(map(tuple, levels)), tuple(targets.labels))
+
+
+def _time_inputs(cohort: Cohort, pairs: Pairs, starts: Integers) -> dict[str, Floats]:
+    time, origin = cohort.visits["time"].to_numpy(), pairs.origin
+    inputs = {
+        "time ahead": time[pairs.outcome] - time[origin],
+        "time since the first visit": time[origin] - time[starts[origin]],
+        "earlier visits": (origin - starts[origin]).astype(np.float64),
+    }
+    # A calendar date says nothing of the patient, and always lies beyond those trained on.
+    return inputs if cohort.dated else inputs | {"time of the visit": time[origin]}
+
+
+def _target_inputs(
+    cohort: Cohort, pairs: Pairs, starts: Integers, study: Study
+) -> dict[str, Floats]:
+    values = cohort.targets.values
+    if study.data.kind == "class":
+        return {}
+    if study.data.kind == "grade":
+        grades = np.array([*map(float, cohort.targets.labels), np.nan])
+        values = grades[np.nan_to_num(values, nan=-1).astype(int)]
+    inputs = {}
+    for target, column in zip(study.data.targets, values.T, strict=True):
+        measured = pd.Series(column).dropna()
+        series = measured.groupby(starts[measured.index])
+        summaries = {
+            "last": measured,
+            "first": series.transform("first"),
+            "mean": series.cumsum() / (series.cumcount() + 1),
+            "last change in": series.diff().fillna(0),
+        }
+        table = pd.DataFrame(summaries).reindex(range(len(column))).to_numpy(np.float64)
+        so_far = _carried(table, starts)[pairs.origin]
+        inputs |= {f"{name} {target}": so_far[:, i] for i, name in enumerate(summaries)}
+    return inputs
+
+
+def _latest(present: NDArray[np.bool_], starts: Integers) -> Integers:
+    """Per cell, the latest visit of the series up to this one where it is present; else -1."""
+    latest = np.maximum.accumulate(np.where(present, np.arange(len(present))[:, None], -1))
+    return np.where(latest >= starts[:, None], latest, -1)
+
+
+def _carried(values: NDArray[np.floating], starts: Integers) -> np.ndarray:
+    """The values with each gap filled from earlier in its series."""
+    missing = np.isnan(values)
+    if not missing.any():
+        return values
+    latest = _latest(~missing, starts)
+    return np.where(latest >= 0, np.take_along_axis(values, latest, 0), np.nan)

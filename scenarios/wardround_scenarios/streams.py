@@ -1,0 +1,97 @@
+"""Gives each visit its stage: the one in which its targets come to exist."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wardround import seeds
+from wardround.errors import InputError
+from wardround.scenario.examples import Floats, Integers
+from wardround.study import Study
+from wardround.study.schema import DEFAULT_STAGES, Stream
+from wardround_scenarios import cells
+from wardround_scenarios.cohort import Cohort
+from wardround_scenarios.histories import series_starts
+
+FIRST_STAGE_EXAMPLES = 20
+"""Scales come from the first stage, so a period that we choose is widened until it has these."""
+
+
+@dataclass(frozen=True)
+class Staging:
+    stream: Stream
+    """With its defaults filled in."""
+    of_visit: Integers
+    """From 1."""
+    names: list[str]
+
+
+def assign_stages(cohort: Cohort, study: Study, trained: Integers) -> Staging:
+    """`trained` lists the visits whose targets are training examples."""
+    stream, visits = study.stream, cohort.visits
+    by = stream.by or ("none" if not study.data.time else "time" if cohort.dated else "visit")
+    declared = len(stream.edges) + 1 if stream.edges is not None else DEFAULT_STAGES
+    most = 1 if by == "none" else stream.stages or declared
+    edges = stream.edges
+    if by == "visit":
+        skipped = int(study.task.predict == "next-visit")
+        stage = np.arange(len(visits)) - series_starts(cohort) + 1 - skipped
+        names = [f"visit {number + skipped}" for number in range(1, most + 1)]
+        names[-1] += " on" * bool(stage.max() > most)
+    elif by == "time":
+        time = visits["time"].to_numpy()
+        edges = _choose_edges(time[trained], most, cohort.dated) if edges is None else edges
+        stage = np.searchsorted(_as_times(edges, cohort.dated), time, side="right") + 1
+        shown = [f"{edge:.6g}" if isinstance(edge, float) else str(edge) for edge in edges]
+        names = [f"before {shown[0]}" if shown else "all times", *(f"from {x}" for x in shown)]
+    elif by == "batch":
+        if stream.batch:
+            batch = visits["batch"].to_numpy()
+            stage = np.searchsorted(np.unique(batch[trained]), batch) + 1
+            stage = stage.clip(max=len(np.unique(batch[trained])))
+        else:
+            draw = seeds.uniform(cohort.people["key"].to_numpy(), study.seed, "batch")
+            stage = (draw * most).astype(np.int64)[visits["person"].to_numpy()] + 1
+        names = [f"batch {number}" for number in range(1, most + 1)]
+        names[-1] += " on" * bool(stage.max() > most)
+    else:
+        stage, names = np.ones(len(visits), np.int64), ["everything"]
+    filled = stream.model_copy(update={"by": by, "stages": most, "edges": edges})
+    return Staging(filled, stage.clip(1, most), names)
+
+
+def _as_times(edges: list[Any], dated: bool) -> Floats:
+    if edges and isinstance(edges[0], date) != dated:
+        wanted = "dates, such as 2020-01-01" if dated else "numbers"
+        raise InputError(f"stream.edges should be {wanted}, as data.time is.")
+    return cells.days(pd.Series(edges)) if dated else np.array(edges, np.float64)
+
+
+def _choose_edges(times: Floats, stages: int, dated: bool) -> list[Any]:
+    """Equal spans; for dates, the shortest calendar period of which `stages` cover them all."""
+    times = np.sort(times)
+    edges: list[Any] = np.unique(np.linspace(times[0], times[-1], stages + 1)[1:-1]).tolist()
+    if dated:
+        first, last = ((cells.EPOCH + time * cells.DAY).date() for time in times[[0, -1]])
+        options = (
+            list(itertools.islice(itertools.takewhile(last.__ge__, starts), stages))
+            for starts in _periods(first)
+        )
+        edges = next((option for option in options if len(option) < stages), [])
+    enough = times[min(FIRST_STAGE_EXAMPLES, len(times)) - 1]
+    return [edge for edge, at in zip(edges, _as_times(edges, dated), strict=True) if at > enough]
+
+
+def _periods(first: date) -> Iterator[Iterator[date]]:
+    """For days, weeks, months, quarters, half-years and years: the starts that follow `first`."""
+    for length in 1, 7, 14:
+        monday = first.toordinal() - first.weekday() * (length > 1)
+        yield map(date.fromordinal, itertools.count(monday + length, length))
+    for length in 1, 2, 3, 6, *range(12, 2400, 12):
+        month = 12 * first.year + (first.month - 1) // min(length, 12) * min(length, 12)
+        yield (date(m // 12, m % 12 + 1, 1) for m in itertools.count(month + length, length))

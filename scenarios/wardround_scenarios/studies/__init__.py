@@ -1,0 +1,6 @@
+"""The built-in studies: ordinary study files, beside their data. CREDITS.md says whose it is."""
+
+from pathlib import Path
+
+PBC = Path(__file__).with_name("pbc.toml")
+OPT = Path(__file__).with_name("opt.toml")

@@ -1,0 +1,181 @@
+"""The scenario of a long table with one row per visit."""
+
+import hashlib
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from wardround.errors import InputError, suggest
+from wardround.scenario.contract import Benchmark, Scenario
+from wardround.scenario.examples import SPLITS, Codebook, Columns, Examples, Floats, Integers
+from wardround.study.schema import Sites, Study
+from wardround_scenarios import cells, partitions
+from wardround_scenarios.cohort import Cohort, read_cohort
+from wardround_scenarios.histories import Pairs, make_examples, pair_visits
+from wardround_scenarios.reading import fold, read_table
+from wardround_scenarios.streams import Staging, assign_stages
+
+
+def build(study: Study) -> Scenario:
+    """Reads the study's table, and spreads its examples over splits, sites and stages."""
+    data = study.data
+    predict = study.task.predict or ("next-visit" if data.patient and data.time else "same-visit")
+    task = study.task.model_copy(update={"predict": predict})
+    study = study.model_copy(
+        update={"task": task, "sites": None if data.site else study.sites or Sites()}
+    )
+    table = read_table(data)
+    cohort, name = read_cohort(table, study), table.name
+    del table
+    share = {"validation": partitions.validation_share(cohort, study)}
+    study = study.model_copy(update={"split": study.split.model_copy(update=share)})
+    person, split = cohort.visits["person"].to_numpy(), partitions.draw_splits(cohort, study)
+    pairs = pair_visits(cohort, predict == "next-visit")
+    trained = pairs.outcome[split[person[pairs.outcome]] == 0]
+    _require_examples(cohort, pairs, trained, study, name)
+    staging = assign_stages(cohort, study, trained)
+    study = study.model_copy(update={"stream": staging.stream})
+    cohort, site, site_keys = _place(cohort, study, staging, trained)
+
+    stages = int(staging.of_visit[pairs.outcome].max())
+    shape, who = (len(site_keys), len(SPLITS), stages), person[pairs.outcome]
+    cell = np.ravel_multi_index((site[who], split[who], staging.of_visit[pairs.outcome] - 1), shape)
+    pairs, sizes = (
+        pairs[np.argsort(cell, kind="stable")],
+        np.bincount(cell, minlength=np.prod(shape)),
+    )
+    examples, columns, codebook = make_examples(cohort, pairs, study)
+    ends, number = sizes.cumsum().reshape(shape), {name: i for i, name in enumerate(site_keys)}
+    starts = ends - sizes.reshape(shape)
+
+    def benchmark(site_name: str) -> Benchmark:
+        from wardround_scenarios.avalanche_streams import benchmark_of
+
+        bounds = zip(SPLITS, starts[number[site_name]], ends[number[site_name]], strict=True)
+        return benchmark_of({s: [examples[x] for x in map(slice, a, b)] for s, a, b in bounds})
+
+    index = _index(cohort, pairs, site, list(site_keys), bool(data.time))
+    counts = pd.DataFrame(
+        sizes.reshape(shape).transpose(0, 2, 1).reshape(-1, len(SPLITS)),
+        pd.MultiIndex.from_product(
+            [list(site_keys), range(1, stages + 1)], names=["site", "stage"]
+        ),
+        list(SPLITS),
+    ).assign(**_attrition(cohort, pairs, site, staging, (len(site_keys), stages)))
+    return Scenario(
+        study,
+        replace(columns, bounds=_bounds(study, columns)),
+        codebook,
+        site_keys,
+        tuple(staging.names[:stages]),
+        benchmark,
+        index,
+        cohort.targets.spelling,
+        counts.reset_index(),
+        (*cohort.notes, *_notes(cohort, pairs, sizes.reshape(shape))),
+        _fingerprint(examples, codebook, sizes, index),
+    )
+
+
+def _require_examples(
+    cohort: Cohort, pairs: Pairs, trained: Integers, study: Study, name: str
+) -> None:
+    for t, target in enumerate(study.data.targets):
+        measured = ~np.isnan(cohort.targets.values[:, t])
+        if not measured.any():
+            why = "the column is empty. Check data.targets and data.missing"
+        elif not measured[pairs.outcome].any():
+            why = (
+                "no patient has it at a later visit than their first. Check data.patient and "
+                'data.time, or set task.predict = "same-visit"'
+            )
+        elif not measured[trained].any():
+            why = "all patients who have it are held out. Add patients, or change the split"
+        else:
+            continue
+        raise InputError(f"{name} has no usable examples of '{target}': {why}.")
+
+
+def _place(
+    cohort: Cohort, study: Study, staging: Staging, trained: Integers
+) -> tuple[Cohort, Integers, dict[str, str]]:
+    """Each person's site, and the sites' names and keys."""
+    if cohort.sites:
+        keys = dict(zip(cohort.sites.spellings, cohort.sites.keys, strict=True))
+        return cohort, cohort.people["site"].to_numpy(), keys
+    assert study.sites
+    earliest = trained[staging.of_visit[trained] == staging.of_visit[trained].min()]
+    yardstick = cohort.firsts[np.unique(cohort.visits["person"].to_numpy()[earliest])]
+    site = partitions.draw_sites(cohort, study.sites, study.seed, yardstick)
+    if study.sites.partition == "feature-shifted":
+        cohort = partitions.shift_features(cohort, site, study, yardstick)
+    return cohort, site, {f"site-{n}": f"site-{n}" for n in range(1, study.sites.count + 1)}
+
+
+def _bounds(study: Study, columns: Columns) -> dict[str, tuple[float, float]]:
+    names = {fold(name): name for name in (*columns.numbers, *columns.targets)}
+    for name in study.data.bounds:
+        if fold(name) not in names:
+            hint = suggest(name, names.values())
+            raise InputError(f"data.bounds: '{name}' is not a numeric feature or a target. {hint}")
+    return {names[fold(name)]: bounds for name, bounds in study.data.bounds.items()}
+
+
+def _index(
+    cohort: Cohort, pairs: Pairs, site: Integers, sites: list[str], timed: bool
+) -> pd.DataFrame:
+    visits = cohort.visits.iloc[pairs.outcome]
+    person, time = visits["person"].to_numpy(), cohort.visits["time"].to_numpy()
+    start, end = time[pairs.origin], time[pairs.outcome]
+    index = {
+        "site": pd.Categorical.from_codes(site[person], pd.Index(sites)),
+        "patient": cohort.people["id"].to_numpy(object)[person],
+    }
+    if cohort.series:
+        index["series"] = np.array(cohort.series.spellings, object)[visits["series"]]
+    shown = {"from_time": _shown(start, cohort, timed), "time": _shown(end, cohort, timed)}
+    return pd.DataFrame(index | shown | {"person": person, "start": start, "end": end})
+
+
+def _shown(times: Floats, cohort: Cohort, timed: bool) -> np.ndarray:
+    if cohort.dated:
+        return (cells.EPOCH + pd.to_timedelta(np.round(times * 86_400), "s")).to_numpy()
+    return times if timed else np.full(len(times), np.nan)
+
+
+def _attrition(
+    cohort: Cohort, pairs: Pairs, site: Integers, staging: Staging, shape: tuple[int, int]
+) -> dict[str, Integers]:
+    """Per site and stage, the patients who could have had an example, and those who have."""
+    person, stage = cohort.visits["person"].to_numpy(), staging.of_visit.clip(max=shape[1]) - 1
+
+    def count(visits: Integers) -> Integers:
+        people, stages = np.divmod(np.unique(person[visits] * shape[1] + stage[visits]), shape[1])
+        return np.bincount(site[people] * shape[1] + stages, minlength=shape[0] * shape[1])
+
+    if staging.stream.by == "batch":
+        enrolled = count(np.arange(len(person)))
+    else:
+        enrolled = count(cohort.firsts).reshape(shape).cumsum(1).ravel()
+    return {"enrolled": enrolled, "returned": count(pairs.outcome)}
+
+
+def _notes(cohort: Cohort, pairs: Pairs, sizes: Integers) -> list[str]:
+    unmeasured = np.isnan(cohort.targets.values).all(axis=1).sum()
+    unused = len(cohort.people) - cohort.visits["person"].iloc[pairs.outcome].nunique()
+    notes = {
+        f"Visits without a measured target: {unmeasured:,}.": unmeasured,
+        f"Patients who give no example: {unused:,} of {len(cohort.people):,}.": unused,
+        "There are no test examples.": not sizes[:, 2].any(),
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def _fingerprint(
+    examples: Examples, codebook: Codebook, sizes: Integers, index: pd.DataFrame
+) -> str:
+    digest = hashlib.sha256(repr((codebook, list(index["site"].cat.categories))).encode())
+    for array in (*vars(examples).values(), sizes):
+        digest.update(np.ascontiguousarray(array))
+    return digest.hexdigest()
