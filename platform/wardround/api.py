@@ -70,13 +70,11 @@ def resume(
                 f"new run with: wardround run {path / 'study.toml'}"
             )
         if study.data.table is None:
-            raise InputError(
-                f"{path} began from a DataFrame. Use wardround.resume(folder, table=...)."
-            )
+            raise InputError(f"{path} began from a DataFrame. In Python, resume it with table=...")
         scenario = _scenario(study)
         if scenario.fingerprint != record["data"]:
             raise InputError(
-                f"The table of {path} has changed since the run began. Restore it, or start a new run."
+                f"The table of {path} has changed since the run began. Restore it, or run anew."
             )
         return _finish(scenario, path, record["name"], progress)
 

@@ -41,7 +41,7 @@ changed, and a site keeps it in its `Context.state`."""
 LOCAL = "local"
 """The parcel in a site's state that holds its strategies' stores."""
 FORECASTS = "forecasts"
-"""The parcel in a site's state that holds its own patients' final forecasts. It is never sent."""
+"""The parcel in a site's state that holds its own patients' latest forecasts. It is never sent."""
 
 
 class Ask(StrEnum):
@@ -58,9 +58,14 @@ class Ask(StrEnum):
 class _TensorArray(Array):
     """An ordinary Flower array that is turned into bytes only if something asks for them."""
 
+    __qualname__ = "Array"  # Flower writes this name on the wire.
+
     def __init__(self, tensor: Tensor) -> None:
         dtype = str(tensor.dtype).removeprefix("torch.")
         vars(self).update(tensor=tensor, dtype=dtype, shape=tuple(tensor.shape), stype=SType.NUMPY)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Array, (self.dtype, self.shape, self.stype, self.data)
 
     def __getattr__(self, name: str) -> Any:
         if name != "data":

@@ -22,7 +22,7 @@ def mix(keys: NDArray[np.uint64], salt: NDArray[np.uint64] | np.uint64) -> NDArr
     x = keys * np.uint64(0x9E3779B97F4A7C15) + salt
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))
+    return np.asarray(x ^ (x >> np.uint64(31)))
 
 
 def uniform(keys: NDArray[np.uint64], *purpose: object) -> NDArray[np.float64]:

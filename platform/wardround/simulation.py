@@ -28,14 +28,8 @@ def simulate(scenario: Scenario, folder: Path, title: str, progress: OnProgress)
         state, sites = storage.load_checkpoint(folder)
     if state.stage <= scenario.stages:
         sites = _train(scenario, folder, state, sites, progress)
-    forecasts = Forecasts.gather(scenario, state, sites)
-    scores = state.scores
-    if scenario.columns.kind != "score":
-        scores = scores | {scenario.stages: forecasts.scores()}
-    metrics, predictions = (
-        metrics_table(scores, list(scenario.site_keys), scenario.columns),
-        forecasts.table(),
-    )
+    metrics = metrics_table(state.scores, list(scenario.site_keys), scenario.columns)
+    predictions = Forecasts.gather(scenario, state, sites).table()
     write_table(folder / "metrics.csv", metrics)
     write_table(folder / "predictions.csv", predictions.loc[:, :"reference"].iloc[:, :-1])
     storage.save_model(folder, scenario, state)
@@ -62,6 +56,9 @@ def _train(
             progress(state.stage, state.round, state.curve[-1]["loss"] if state.curve else None)
             if not state.round or time.monotonic() - saved >= study.engine.checkpoint_seconds:
                 sites = grid.site_states()
+                if not state.round and state.layout and scenario.columns.kind != "score":
+                    exact = Forecasts.gather(scenario, state, sites).scores()
+                    state.scores[state.stage - 1] = exact
                 storage.save_checkpoint(folder, state, sites)
                 saved = time.monotonic()
 

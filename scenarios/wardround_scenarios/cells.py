@@ -19,6 +19,8 @@ from wardround_scenarios.reading import Table, fold
 EPOCH = pd.Timestamp("1970-01-01")
 DAY = pd.Timedelta(days=1)
 _WHOLE = re.compile(r"([-+]?\d+)[.,]0+")
+_STOP = re.compile(r"(?<=\w)\.$")
+FEW_WORDS = 20
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,14 @@ class Words:
 
 
 def words(table: Table, column: str, *, name: bool = False, exact: bool = False) -> Words:
-    """`1` and `1.0` are one word, as are `Yes` and `yes ` unless `exact`.
+    """`1` and `1.0` are one word, as are `Yes` and `yes.` unless `exact`.
 
     In a column of names only an empty cell is missing: there are sites called NA.
     """
     codes, cells = _distinct(table.frame[column])
     keys = []
     for cell in cells:
-        key = unicodedata.normalize("NFC", cell if exact else fold(cell))
+        key = unicodedata.normalize("NFC", cell) if exact else _STOP.sub("", fold(cell))
         key = whole[1] if (whole := _WHOLE.fullmatch(key)) else key
         keys.append("" if not name and key in table.marks else key)
     spelling = dict(sorted(zip(keys, cells, strict=True), reverse=True))
@@ -54,13 +56,14 @@ def words(table: Table, column: str, *, name: bool = False, exact: bool = False)
 
 
 def holds_numbers(table: Table, column: str) -> bool:
-    """Whether at least half of a column's filled cells are, or begin with, numbers.
+    """Whether at least half of a column's filled cells are numbers, however written.
 
     Such a column is not silently taken for categories because of a typing slip or a unit.
     """
     codes, cells = _distinct(table.frame[column])
     filled = np.array([fold(cell) not in table.marks for cell in cells])[codes]
     pattern = r"[-+\u2212<>$€£]?\s?[\d.,'\s]*\d(e[-+]?\d+)?\s?%?"
+    pattern += r"[a-z\u03bc/ ]*" * (len(cells) > FEW_WORDS)  # A few, such as `10 mg`, are doses.
     numeric = np.array([bool(re.fullmatch(pattern, fold(cell))) for cell in cells])[codes]
     return bool(2 * numeric.sum() >= filled.sum())
 
@@ -90,7 +93,7 @@ def times(table: Table, column: str) -> tuple[Floats, bool]:
     """The times, and whether they are dates: then in days since 1970."""
     cells = table.frame[column]
     if is_timedelta64_dtype(cells):
-        return (cells / DAY).to_numpy(np.float64), False
+        return np.asarray(pd.to_timedelta(cells) / DAY, np.float64), False
     if is_datetime64_any_dtype(cells):
         return days(cells), True
     if not table.data.date_format and (cells.dtype.kind in "iuf" or not _dated(table, column)):
@@ -98,7 +101,9 @@ def times(table: Table, column: str) -> tuple[Floats, bool]:
         known = values[~np.isnan(values)]
         if not (len(known) and known.min() >= 1900_01_01 and known.max() <= 2100_12_31):
             return values, False
-        compact = pd.to_datetime(pd.Series(values), format="%Y%m%d", errors="coerce")
+        compact = pd.to_datetime(
+            pd.Series(values).map("{:.15g}".format), format="%Y%m%d", errors="coerce"
+        )
         return (days(compact), True) if compact.count() == len(known) else (values, False)
     return _dates(table, column), True
 
@@ -106,7 +111,7 @@ def times(table: Table, column: str) -> tuple[Floats, bool]:
 def days(dates: pd.Series) -> Floats:
     """Days since 1970, in UTC where the dates have a zone."""
     naive = pd.to_datetime(dates, utc=True).dt.tz_localize(None)
-    return ((naive - EPOCH) / DAY).to_numpy(np.float64)
+    return np.asarray((naive - EPOCH) / DAY, np.float64)
 
 
 def _distinct(column: pd.Series) -> tuple[Integers, list[str]]:

@@ -121,7 +121,7 @@ def _identify(
     rows["person"] = new.cumsum() - 1
     if (torn := ~new & rows["split"].diff().ne(0)).any():
         problem = "this patient's other rows are in another split. Keep each patient in one."
-        raise table.fault(int(torn.idxmax()), str(data.split), problem)
+        raise table.fault(torn.index[torn][0], str(data.split), problem)
     people = rows.loc[new, ["id", "key", "site", "split"]].reset_index(drop=True)
     if ids:
         people["id"] = np.array(ids.spellings, object)[people["id"]]
@@ -136,7 +136,7 @@ def _name_by_content(rows: pd.DataFrame) -> pd.DataFrame:
     content = seeds.mix(content, (rows["split"] + 1).to_numpy(np.uint64))
     rows = rows.assign(key=seeds.mix(rows["key"].to_numpy(), content))
     twin = rows.sort_values(["outcomes", "batch"]).groupby("key").cumcount().sort_index()
-    keys = seeds.mix(rows["key"].to_numpy(), twin.to_numpy(np.uint64))
+    keys = seeds.mix(rows["key"].to_numpy(), np.asarray(twin, np.uint64))
     return rows.assign(key=keys, id=keys)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from wardround.scenario.examples import Codebook, Columns, Examples, Floats, Integers
+from wardround.scenario.examples import Codebook, Columns, Examples, Floats, Integers, looked_up
 from wardround.study import Study
 from wardround_scenarios.cohort import Cohort
 
@@ -33,7 +33,7 @@ def pair_visits(cohort: Cohort, forecasts: bool) -> Pairs:
 
     It is forecast from the latest earlier visit with one or, failing that, the visit before.
     """
-    measured = ~np.isnan(cohort.targets.values).all(axis=1)
+    measured = np.asarray(~np.isnan(cohort.targets.values).all(axis=1))
     outcome = np.flatnonzero(measured)
     if not forecasts:
         return Pairs(outcome, outcome)
@@ -104,9 +104,8 @@ def _target_inputs(
     if study.data.kind == "class":
         return {}
     if study.data.kind == "grade":
-        grades = np.array([*map(float, cohort.targets.labels), np.nan])
-        values = grades[np.nan_to_num(values, nan=-1).astype(int)]
-    inputs = {}
+        values = looked_up(map(float, cohort.targets.labels), values)
+    inputs: dict[str, Floats] = {}
     for target, column in zip(study.data.targets, values.T, strict=True):
         measured = pd.Series(column).dropna()
         series = measured.groupby(starts[measured.index])

@@ -4,12 +4,14 @@ import csv
 import io
 import itertools
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -65,7 +67,7 @@ class Table:
 
 def fold(text: str) -> str:
     """The text without its letter case and stray spaces."""
-    return " ".join(text.split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
 def read_table(data: Data) -> Table:
@@ -98,6 +100,7 @@ def _read_file(path: Path, data: Data) -> Table:
     verbatim = {*map(fold, ids)}
     textual = verbatim | {*map(fold, [*data.categorical, *labels])}
     usual = [form for mark in MISSING for form in {mark, mark.upper()}]
+    marks: Any = {i: [""] if fold(name) in verbatim else usual for i, name in enumerate(header)}
     try:
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
             frame = pd.read_csv(
@@ -106,7 +109,7 @@ def _read_file(path: Path, data: Data) -> Table:
                 decimal=decimal,
                 names=range(len(header)),
                 dtype={i: str for i, name in enumerate(header) if fold(name) in textual},
-                na_values={i: [""] if fold(n) in verbatim else usual for i, n in enumerate(header)},
+                na_values=marks,
                 keep_default_na=False,
                 index_col=False,
                 skip_blank_lines=False,

@@ -177,5 +177,5 @@ def _fingerprint(
 ) -> str:
     digest = hashlib.sha256(repr((codebook, list(index["site"].cat.categories))).encode())
     for array in (*vars(examples).values(), sizes):
-        digest.update(np.ascontiguousarray(array))
+        digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -38,6 +39,9 @@ def _parcel(plain: Plain) -> Parcel:
 
 class Worker:
     """The actor. It keeps its sites' rows and model for the whole run."""
+
+    def __init__(self, path: Sequence[str]) -> None:
+        sys.path += [folder for folder in path if folder not in sys.path]  # For plug-ins.
 
     def load(
         self, holding: Holding, states: Mapping[int, Mapping[str, Plain]], threads: int
@@ -86,7 +90,7 @@ class RayGrid(SimulatedGrid):
         resources = runtime.resources()
         count, cpus, gpus = pool_shape(holding.study.engine, len(holding.sites), resources)
         self._runtime = runtime
-        self._workers = [runtime.start_actor(Worker, cpus, gpus) for _ in range(count)]
+        self._workers = [runtime.start_actor(Worker, cpus, gpus, sys.path) for _ in range(count)]
         self._place = place_sites(holding, count)
         # A DataFrame's rows must not reach a worker by way of the study.
         holding = replace(holding, study=holding.study.with_data(table=None))
@@ -125,7 +129,8 @@ class RayGrid(SimulatedGrid):
     def _send(self, worker: Any, messages: Sequence[Message]) -> Iterator[Parcel]:
         """Sends each distinct parcel once, however many of the worker's sites it is for."""
         places: dict[int, int] = {}
-        parcels, envelopes = [], []
+        parcels: list[tuple[str, Plain]] = []
+        envelopes = []
         for message in messages:
             content, meta, held = message.content, message.metadata, []
             for name in protocol.names(content):

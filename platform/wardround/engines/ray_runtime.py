@@ -4,6 +4,7 @@ A plain `ray.init()` listens on the machine's outward address, accepts any calle
 metadata addresses where it is, even with usage statistics off.
 """
 
+import importlib
 import logging
 import os
 import secrets
@@ -104,10 +105,9 @@ def _settings(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 def _reread_settings() -> None:
-    from ray._raylet import AuthenticationTokenLoader, Config
-
-    Config.initialize("")
-    AuthenticationTokenLoader.instance().reset_cache()
+    core = importlib.import_module("ray._raylet")
+    core.Config.initialize("")
+    core.AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _start(ray: Any, home: str) -> None:

@@ -17,14 +17,21 @@ class Dense(nn.Module):
             weight.normal_(std=gain / max(inputs, 1) ** 0.5)
         self.weight = nn.Parameter(weight)
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
+        self.tape: list[tuple[Tensor, Tensor]] | None = None
+        """While it is a list, calls leave their inputs and outputs here, and autograd does not
+        see the weight. The trainer then adds the weight's gradient in place, never storing it."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.weight.dim() == 2:
-            return nn.functional.linear(x, self.weight, self.bias)
-        # In this order the weights' gradient comes out in their own memory layout.
-        if self.bias is None:
-            return torch.bmm(self.weight, x.mT).mT
-        return torch.baddbmm(self.bias.unsqueeze(-1), self.weight, x.mT).mT
+        weight = self.weight if self.tape is None else self.weight.detach()
+        if weight.dim() == 2:
+            y = nn.functional.linear(x, weight, self.bias)
+        elif self.bias is None:
+            y = torch.bmm(x, weight.mT)
+        else:
+            y = torch.baddbmm(self.bias.unsqueeze(1), x, weight.mT)
+        if self.tape is not None:
+            self.tape.append((x.detach(), y.requires_grad_()))
+        return y
 
 
 class Perceptron(nn.Module):

@@ -29,7 +29,7 @@ class Layout:
         carried = flat.new_zeros(*flat.shape[:-1], self.size)
         parts = self.split(carried)
         for name, part in old.split(flat).items():
-            parts[name][(..., *map(slice, old.shapes[name]))] = part
+            parts[name][tuple(map(slice, part.shape))] = part
         return carried
 
     def follow(self, store: Mapping[str, Tensor], old: "Layout") -> dict[str, Tensor]:

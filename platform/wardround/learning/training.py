@@ -5,13 +5,14 @@ point, reads its weights off that point by a proximal step, and returns the dual
 merges those and thresholds once, so the shared model is sparse and is not shrunk twice.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from wardround.learning.batches import Timetable
+from wardround.learning.gradients import Gradients
 from wardround.learning.network import Network
 from wardround.learning.objectives import Batch
 from wardround.learning.optimisers import Optimiser, Settings
@@ -34,31 +35,6 @@ class Trained:
     """With `Shrink` terms: the sum of the steps' reaches, per site or per weight."""
     losses: Tensor
     """`[steps, sites]`: each batch's mean loss before its step, and 0 after a site's last."""
-
-
-class Gradients:
-    """The loss and its gradient for the leading sites of a stack."""
-
-    def __init__(self, network: Network, weights: Tensor) -> None:
-        self.network, self.sites = network, len(weights)
-        # A single site runs the module in its ordinary form, so any module can be trained.
-        self._lead: int | slice = 0 if self.sites == 1 else slice(self.sites)
-        self.leaves = network.bind(weights[self._lead])
-
-    def parts(self, flat: Tensor) -> list[Tensor]:
-        """Views of `[sites, size]` that match the leaves."""
-        return list(self.network.layout.split(flat[self._lead]).values())
-
-    def losses(self, data: Batch, timetable: Timetable, step: int) -> Tensor:
-        rows, shares = timetable.rows[step, self._lead], timetable.shares[step, self._lead]
-        if not self.network.stacks:  # Padding would enter batch statistics.
-            rows, shares = rows[shares > 0], shares[shares > 0]
-        batch = data[rows]
-        each = self.network.objective.loss(self.network.module(batch.inputs), batch)
-        return (each * shares).sum(-1)
-
-    def of(self, value: Tensor, again: bool = False) -> Sequence[Tensor]:
-        return torch.autograd.grad(value, self.leaves, create_graph=again, materialize_grads=True)
 
 
 def train(
@@ -85,13 +61,12 @@ def train(
             now, moved = weights[:active], dual[:active]
             gradients = Gradients(network, now)
             parts = gradients.parts(moved if flat is None else flat[:active])
-        loss = gradients.losses(data, timetable, step)
-        losses[step, :active] = loss.detach()
         length: Tensor | float = settings.rate
         if flat is None:
-            torch._foreach_add_(parts, tuple(gradients.of(loss.sum())), alpha=-settings.rate)
+            losses[step, :active] = gradients.add(parts, -settings.rate, data, timetable, step)
         else:
-            torch._foreach_copy_(parts, tuple(gradients.of(loss.sum())))
+            flat[:active].zero_()
+            losses[step, :active] = gradients.add(parts, 1.0, data, timetable, step)
             if correct:
                 correct(now, flat[:active])
             length = optimiser.step(moved, now, flat[:active])
@@ -110,7 +85,12 @@ def sharpness(network: Network, start: Tensor, data: Batch, timetable: Timetable
     network.module.train()
     weights = start.expand(len(timetable.steps), -1).clone()
     gradients = Gradients(network, weights)
-    slope = gradients.of(gradients.losses(data, timetable, 0).sum(), again=True)
+    slope = torch.autograd.grad(
+        gradients.losses(data, timetable, 0).sum(),
+        gradients.leaves,
+        create_graph=True,
+        materialize_grads=True,
+    )
     direction = torch.arange(len(start), device=start.device).cos().expand_as(weights).clone()
     parts, norm = gradients.parts(direction), direction.norm(dim=1, keepdim=True)
     for _ in range(6):
@@ -121,4 +101,4 @@ def sharpness(network: Network, start: Tensor, data: Batch, timetable: Timetable
         )
         torch._foreach_copy_(parts, product)
         norm = direction.norm(dim=1, keepdim=True)
-    return norm[:, 0]
+    return torch.flatten(norm)

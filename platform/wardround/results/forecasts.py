@@ -1,4 +1,4 @@
-"""The final model's forecasts, which a simulation gathers from the sites once training is over."""
+"""Per-patient forecasts, which a simulation gathers from the sites. Training never reads them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,12 +32,9 @@ class Forecasts:
     def gather(
         cls, scenario: Scenario, state: State, sites: Mapping[int, SiteState]
     ) -> "Forecasts":
-        parts, values = [], []
-        for node, site in enumerate(scenario.sites, 1):
-            for split in SCORED:
-                for stage, examples in enumerate(site.streams[split], 1):
-                    parts.append(examples.outcomes())
-                    values.append(sites[node][FORECASTS].tensors[f"{split}/{stage}"].numpy())
+        streams = (site.streams[split] for site in scenario.sites for split in SCORED)
+        parts = [examples.outcomes() for stream in streams for examples in stream]
+        values = [sites[node][FORECASTS].tensors["values"].numpy() for node in sorted(sites)]
         widths = None if state.half_widths is None else state.half_widths.numpy()
         scorer = Scorer(
             scenario.columns, scenario.codebook, state.encoding, scenario.stages, widths, exact=True

@@ -1,6 +1,7 @@
 """Checkpoints and models, as safetensors files with one JSON note. Nothing is pickled."""
 
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -75,6 +76,7 @@ def save_model(folder: Path, scenario: Scenario, state: State) -> None:
 
 
 def _listed(value: Any) -> Any:
-    return (
-        np.where(np.isnan(value), None, value).tolist() if isinstance(value, np.ndarray) else value
-    )  # type: ignore[call-overload]
+    """JSON has no NaN."""
+    if not isinstance(value, np.ndarray):
+        return value
+    return [None if math.isnan(x) else x for x in value.tolist()]

@@ -62,7 +62,7 @@ class Encoder:
         values = forecast.cpu().numpy()
         if self.columns.kind != "score":
             return values
-        return self._start(examples) + values * self.encoding.units
+        return np.asarray(self._start(examples) + values * self.encoding.units)
 
     def _scaled(self, examples: Examples) -> Tensor:
         encoding, numbers = self.encoding, len(self.columns.numbers)

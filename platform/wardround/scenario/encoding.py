@@ -77,7 +77,7 @@ class Encoding:
     @classmethod
     def restore(cls, parts: dict[str, Any]) -> "Encoding":
         """From its fields after a trip through JSON, which turns tuples into lists."""
-        pairs = {name: [tuple(pair) for pair in parts[name]] for name in ("levels", "outputs")}
+        pairs: dict[str, Any] = {name: [*map(tuple, parts[name])] for name in ("levels", "outputs")}
         return cls(**parts | pairs)
 
     def _with_inputs(self, survey: Survey, columns: Columns, first: bool) -> "Encoding":

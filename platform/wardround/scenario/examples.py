@@ -1,6 +1,6 @@
 """Examples before any scaling, and the description of their columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Literal
 
@@ -43,6 +43,11 @@ class Codebook:
     """Per categorical column; the empty level means missing."""
     labels: tuple[str, ...]
     """Of all targets, in natural order. A grade's label is its number."""
+
+
+def looked_up(values: Iterable[float], codes: Floats) -> Floats:
+    """The value that each code stands for; a missing code stays NaN."""
+    return np.asarray(np.array([*values, np.nan])[np.nan_to_num(codes, nan=-1).astype(int)])
 
 
 @dataclass(frozen=True)

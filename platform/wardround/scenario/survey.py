@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wardround.scenario.examples import Codebook, Columns, Examples, Floats
+from wardround.scenario.examples import Codebook, Columns, Examples, Floats, looked_up
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,7 @@ class Survey:
         if columns.kind != "score":
             labels = [_count(codes[codes >= 0], codebook.labels) for codes in values.T]
         if columns.kind == "grade":
-            grades = np.array([*map(float, codebook.labels), np.nan])
-            values = grades[np.nan_to_num(values, nan=-1).astype(int)]
+            values = looked_up(map(float, codebook.labels), values)
         levels = map(_count, examples.categories.T, codebook.levels)
         return cls(len(examples), _sums(examples.numbers), _sums(values), list(levels), labels)
 

@@ -89,14 +89,13 @@ def _mean_auc(ranks: Integers, shape: tuple[int, ...], labels: int) -> Floats:
         pooled[:, axis] = shape[axis] - 1
         ranks = np.concatenate([ranks, pooled])
     curve = np.ravel_multi_index(tuple(ranks[:, :6].T), (*shape, labels))
-    aucs = _auc(curve, *ranks[:, 6:].T, size=int(np.prod(shape)) * labels).reshape(*shape, labels)
+    aucs = _auc(curve, ranks[:, 6:], int(np.prod(shape)) * labels).reshape(*shape, labels)
     return np.asarray(np.nansum(aucs, -1) / (~np.isnan(aucs)).sum(-1))
 
 
-def _auc(
-    curve: Integers, bins: Integers, positives: Integers, negatives: Integers, size: int
-) -> Floats:
+def _auc(curve: Integers, histograms: Integers, size: int) -> Floats:
     """Per curve, the chance that a positive outranks a negative; a shared bin counts half."""
+    bins, positives, negatives = histograms.T
     span = np.ptp(bins) + 1 if len(bins) else 1
     keys, inverse = np.unique(curve * span + bins - bins.min(initial=2**62), return_inverse=True)
     curves = keys // span

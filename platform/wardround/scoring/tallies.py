@@ -6,7 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from wardround.scenario.encoding import Encoding
-from wardround.scenario.examples import SCORED, Codebook, Columns, Examples, Floats, Integers
+from wardround.scenario.examples import (
+    SCORED,
+    Codebook,
+    Columns,
+    Examples,
+    Floats,
+    Integers,
+    looked_up,
+)
 from wardround.text import natural
 
 BINS_PER_LOGIT = 64
@@ -44,8 +52,8 @@ class Scorer:
 
     def places(self, codes: Floats) -> Floats:
         """Label codes as positions in `labels`."""
-        places = np.array([*map(self.labels.index, self.codebook.labels), np.nan])
-        return places[np.nan_to_num(codes, nan=-1).astype(int)]
+        places = [*map(self.labels.index, self.codebook.labels)]
+        return looked_up(places, codes)
 
     def probabilities(self, forecasts: Floats) -> list[Floats]:
         """Each target's columns of the forecasts."""
@@ -100,7 +108,7 @@ class Scorer:
             cell, p = cells[kept], p[kept]
             truth, reference = truths[kept, t].astype(int), references[kept, t].astype(int)
             for who, predicted in enumerate((known[p.argmax(1)], reference)):
-                np.add.at(confusion, (cell, t, who, truth, predicted), 1)
+                np.add.at(confusion[:, t, who], (cell, truth, predicted), 1)
             hit = truth[:, None] == known
             brier[:, t] = np.bincount(cell, ((p - hit) ** 2).sum(1) + ~hit.any(1), size) / 2
             for column, label in enumerate(known):

@@ -61,7 +61,7 @@ class Federation:
 
     def _refresh_briefing(self) -> None:
         """Makes a new briefing if the stage has changed, or a strategy has touched its store."""
-        state, shared = self.state, {}
+        state, shared = self.state, dict[str, Tensor]()
         for part, store in enumerate(state.shared):
             shared |= under(f"shared/{part}", store)
         marks = state.stage, [(name, id(x), x._version) for name, x in shared.items()]

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
 
 from wardround import protocol
 from wardround.parcels import Parcel
@@ -41,27 +40,22 @@ def score(
     weights, nodes = space.load(request), [context.node_id for context in contexts]
     stages = len(space.holding.sites[nodes[0]].streams["test"])
     outcomes, forecasts, cells = [], [], []
-    kept: list[dict[str, torch.Tensor]] = [{} for _ in nodes]
+    first_cells = np.arange(len(nodes)) * len(SCORED) * stages
     for place, (split, stage) in enumerate((s, t) for s in SCORED for t in range(1, stages + 1)):
         parts = space.examples(split, stage, nodes)
         examples = Examples.join(parts)
         forecasts.append(space.forecast(weights, examples))
         outcomes.append(examples.outcomes())
-        first_cells = np.arange(len(nodes)) * len(SCORED) * stages
         cells.append(np.repeat(first_cells + place, [len(part) for part in parts]))
-        if space.stage == stages:
-            for own, part in zip(kept, _by_site(forecasts[-1], parts), strict=True):
-                own[f"{split}/{stage}"] = torch.from_numpy(part)
     widths = request.tensors["half_widths"].numpy() if "half_widths" in request.tensors else None
     holding = space.holding
     scorer = Scorer(holding.columns, holding.codebook, space.encoder.encoding, stages, widths)
-    tallies = scorer.tally(
-        Examples.join(outcomes), np.concatenate(forecasts), np.concatenate(cells), len(nodes)
-    )
-    labels = scorer.labels
-    for context, tally, own in zip(contexts, tallies, kept, strict=True):
-        if own:
-            protocol.put(context.state, protocol.FORECASTS, Parcel({}, own))
+    values, cell = np.concatenate(forecasts), np.concatenate(cells)
+    tallies, labels = scorer.tally(Examples.join(outcomes), values, cell, len(nodes)), scorer.labels
+    order = np.argsort(cell, kind="stable")
+    by_site = np.split(values[order], np.searchsorted(cell[order], first_cells[1:]))
+    for context, tally, own in zip(contexts, tallies, by_site, strict=True):
+        protocol.put(context.state, protocol.FORECASTS, Parcel.of({"values": own}))
         yield Parcel.of(tally | {"labels": labels})
 
 

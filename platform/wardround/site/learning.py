@@ -28,7 +28,7 @@ def probe(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator[Par
     """How sharply the loss curves, from which the server sets an `auto` learning rate."""
     weights, data = space.load(request), space.pack("train").data
     for window in _windows(space, contexts):
-        found = {}
+        found: dict[int, float] = {}
         for stack, timetable in _stacks(space, window, 0, None, 1):
             with seeded(weights.device, space.random(stack[0].node_id).integers(2**62)):
                 sharpness = training.sharpness(space.network, weights, data, timetable)
@@ -81,7 +81,7 @@ def summarise(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator
     """What the strategies need from a site before the stage's rows go out of reach."""
     moments = space.moments(request.facts["round"], space.load(request))
     for context in contexts:
-        views, tensors = space.views(context, moments, "summarise"), {}
+        views, tensors = space.views(context, moments, "summarise"), dict[str, Tensor]()
         for part, (strategy, view) in enumerate(zip(space.method, views, strict=True)):
             tensors |= under(part, strategy.summarise(view))
         space.keep(context, views)
@@ -141,7 +141,7 @@ def _reports(
     regulariser: Regulariser,
     trained: dict[str, Tensor],
 ) -> dict[str, Tensor]:
-    weights, reports = trained["weights"], {}
+    weights, reports = trained["weights"], dict[str, Tensor]()
     if "reach" in trained:
         dual, weights = weights, torch.empty_like(weights)
         regulariser.step(dual, trained["reach"], weights, training.SITE_NEWTON_STEPS)

@@ -5,9 +5,11 @@ import itertools
 import os
 from datetime import date, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from types import NoneType
+from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic.fields import FieldInfo
 
 from wardround import plugins
 from wardround.errors import InputError, suggest
@@ -19,6 +21,15 @@ Names = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str)
 DEFAULT_STAGES = 5
 
 
+def choices(field: FieldInfo) -> tuple[str, ...]:
+    """The words that a key may be, if it is a choice among words."""
+    kind = field.annotation
+    kinds = (
+        [k for k in get_args(kind) if k is not NoneType] if get_origin(kind) is Union else [kind]
+    )
+    return get_args(kinds[0]) if len(kinds) == 1 and get_origin(kinds[0]) is Literal else ()
+
+
 class Section(BaseModel):
     """A table of a study file. It refuses an unknown key with the nearest valid one."""
 
@@ -27,9 +38,12 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: Any) -> Any:
-        for name in given if isinstance(given, dict) else ():
+        for name, value in given.items() if isinstance(given, dict) else ():
             if name not in cls.model_fields:
                 raise InputError(f"unknown key '{name}'. {suggest(name, cls.model_fields)}")
+            valid = choices(cls.model_fields[name])
+            if valid and isinstance(value, str) and value not in valid:
+                raise InputError(f"{name} cannot be '{value}'. {suggest(value, valid)}")
         return given
 
 
@@ -99,9 +113,9 @@ class Task(Section):
 class Split(Section):
     """Shares of patients, drawn by a stable hash of (seed, real site, patient)."""
 
-    test: float = Field(0.2, ge=0, lt=1)
+    test: float = Field(default=0.2, ge=0, lt=1)
     """Ignored with `data.split`."""
-    validation: float | None = Field(None, ge=0, lt=1)
+    validation: float | None = Field(default=None, ge=0, lt=1)
     """Default: 0.1; but 0 for grades and classes with `data.split`, whose own rows always win."""
 
     @model_validator(mode="after")
@@ -114,11 +128,11 @@ class Split(Section):
 class Sites(Section):
     """Simulated sites, for a table without `data.site`."""
 
-    count: int = Field(4, ge=1, le=100_000)
+    count: int = Field(default=4, ge=1, le=100_000)
     """How many."""
     partition: Literal["even", "size-skewed", "label-skewed", "feature-shifted"] = "even"
     """How the sites differ."""
-    skew: float = Field(1.0, gt=0, le=100)
+    skew: float = Field(default=1.0, gt=0, le=100)
     """How much they differ; see the page on data."""
 
 
@@ -127,9 +141,9 @@ class Stream(Section):
 
     by: Literal["visit", "time", "batch", "none"] | None = None
     """Default: `time` for dates, `visit` for other times, `none` without a time."""
-    stages: int | None = Field(None, ge=1, le=1000)
+    stages: int | None = Field(default=None, ge=1, le=1000)
     """At most this many; later visits fall into the last. Default: 5, or what `edges` gives."""
-    edges: list[float] | list[date] | list[datetime] | None = Field(None, max_length=999)
+    edges: list[float] | list[date] | list[datetime] | None = Field(default=None, max_length=999)
     """By time: where the second, third, ... stage starts. Default: calendar or equal periods."""
     batch: str | None = None
     """By batch: a column that names each row's batch. Default: patients arrive at random."""
@@ -162,9 +176,9 @@ class Training(Section):
     """`auto`: for SGD, from the curvature of each stage's loss, with clipping; else 0.003."""
     schedule: Literal["constant", "cosine"] | None = None
     """The rate over a stage's rounds. Default: `cosine` for an `auto` rate, else `constant`."""
-    momentum: float = Field(0.0, ge=0, lt=1)
+    momentum: float = Field(default=0.0, ge=0, lt=1)
     """For SGD."""
-    weight_decay: float = Field(0.0, ge=0)
+    weight_decay: float = Field(default=0.0, ge=0)
     """As in PyTorch: added to the gradient, but decoupled in AdamW."""
 
     @model_validator(mode="after")
@@ -191,9 +205,9 @@ class Engine(Section):
     """`auto` takes a GPU when there is one."""
     workers: Count | None = None
     """Ray actors, each hosting many sites. Default: one per core, at most 8."""
-    gpu_share: float | None = Field(None, gt=0, le=1)
+    gpu_share: float | None = Field(default=None, gt=0, le=1)
     """The share of a GPU per Ray actor. Default: the GPUs, divided evenly."""
-    checkpoint_seconds: float = Field(5.0, ge=0)
+    checkpoint_seconds: float = Field(default=5.0, ge=0)
     """Work between checkpoints, besides the one at each stage's end."""
 
 
@@ -228,10 +242,10 @@ class Study(Section):
     split: Split = Split()
     sites: Sites | None = None
     stream: Stream = Stream()
-    model: Choice = Field(Choice(name="mlp"), validate_default=True)
+    model: Choice = Field(default=Choice(name="mlp"), validate_default=True)
     """`name`, then that model's options."""
     training: Training = Training()
-    strategies: list[Choice] = Field([Choice(name="dmopwc")], validate_default=True)
+    strategies: list[Choice] = Field(default=[Choice(name="dmopwc")], validate_default=True)
     """Each a `name` and that strategy's options. They compose in order; `[]` is plain FedAvg."""
     engine: Engine = Engine()
 

@@ -34,7 +34,7 @@ class Chart:
     series: Sequence[Series]
     x_ticks: Ticks | None = None
     y_ticks: Ticks | None = None
-    rules: Sequence[float] = ()
+    rules: ArrayLike = ()
     """Where vertical lines go."""
     zero: bool = False
     """Whether the vertical axis must reach zero."""
@@ -79,7 +79,7 @@ class _Axis:
         self._ticks = [tick for tick in ticks if self._domain[0] <= tick[0] <= self._domain[1]]
 
     def __call__(self, values: ArrayLike) -> Floats:
-        return np.interp(np.asarray(values, float), self._domain, self._range).round(1)
+        return np.asarray(np.interp(np.asarray(values, float), self._domain, self._range).round(1))
 
     def ticks(self) -> list[tuple[float, str]]:
         return [(float(self(place)), label) for place, label in self._ticks]

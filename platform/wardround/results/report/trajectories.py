@@ -10,7 +10,7 @@ PATIENTS = 6
 
 
 def sample_trajectories(scenario: Scenario, predictions: pd.DataFrame) -> list[Chart]:
-    """From one target's rows. Patients are spread evenly from fewer visits to most, never by fit."""
+    """From one target's rows. Patients are chosen by their number of visits, never by fit."""
     keys = [name for name in ("person", "series") if name in predictions]
     visits = predictions.groupby(keys)["end"].transform("size")
     histories = predictions[visits >= visits.median()].groupby(keys)

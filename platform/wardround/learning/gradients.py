@@ -1,0 +1,71 @@
+"""The loss of a stack of sites, and its gradient."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from wardround.learning.batches import Timetable
+from wardround.learning.layers import Dense
+from wardround.learning.network import Network
+from wardround.learning.objectives import Batch
+
+
+class Gradients:
+    """For `weights[sites, size]`, which belong to a timetable's leading sites."""
+
+    def __init__(self, network: Network, weights: Tensor) -> None:
+        self.network = network
+        # A single site runs the module in its ordinary form, so any module can be trained.
+        self._lead: int | slice = 0 if len(weights) == 1 else slice(len(weights))
+        self.leaves = network.bind(weights[self._lead])
+        place = {id(leaf): i for i, leaf in enumerate(self.leaves)}
+        self._taped = [
+            (layer, place[id(layer.weight)])
+            for layer in network.module.modules()
+            if isinstance(layer, Dense) and id(layer.weight) in place
+        ]
+        self._others = sorted(set(place.values()) - {i for _, i in self._taped})
+
+    def parts(self, flat: Tensor) -> list[Tensor]:
+        """Views of `[sites, size]` that match the leaves."""
+        return list(self.network.layout.split(flat[self._lead]).values())
+
+    def losses(self, data: Batch, timetable: Timetable, step: int) -> Tensor:
+        """Each site's mean loss on its batch."""
+        rows, shares = timetable.rows[step, self._lead], timetable.shares[step, self._lead]
+        if not self.network.stacks:  # Padding would enter batch statistics.
+            rows, shares = rows[shares > 0], shares[shares > 0]
+        batch = data[rows]
+        each = self.network.objective.loss(self.network.module(batch.inputs), batch)
+        return (each * shares).sum(-1)
+
+    def add(
+        self, parts: Sequence[Tensor], factor: float, data: Batch, timetable: Timetable, step: int
+    ) -> Tensor:
+        """Adds `factor` times the gradient to `parts`, even the weights; returns the losses.
+
+        A dense layer's gradient is the product of two thin matrices, and goes straight in. For a
+        wide layer that takes a third of the time of making it first.
+        """
+        tapes: list[list[tuple[Tensor, Tensor]]] = [[] for _ in self._taped]
+        try:
+            for (layer, _), tape in zip(self._taped, tapes, strict=True):
+                layer.tape = tape
+            losses = self.losses(data, timetable, step)
+        finally:
+            for layer, _ in self._taped:
+                layer.tape = None
+        calls = [
+            (i, *call) for (_, i), tape in zip(self._taped, tapes, strict=True) for call in tape
+        ]
+        ends = [self.leaves[i] for i in self._others] + [output for _, _, output in calls]
+        found = torch.autograd.grad(losses.sum(), ends, materialize_grads=True)
+        for i, gradient in zip(self._others, found, strict=False):
+            parts[i].add_(gradient, alpha=factor)
+        for (i, inputs, _), gradient in zip(calls, found[len(self._others) :], strict=True):
+            if parts[i].dim() == 3:
+                parts[i].baddbmm_(gradient.mT, inputs, alpha=factor)
+            else:
+                parts[i].addmm_(gradient.flatten(0, -2).T, inputs.flatten(0, -2), alpha=factor)
+        return losses.detach()
