@@ -1,0 +1,203 @@
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import wardround
+from helpers import COLUMNS, SEEN, final, spy, visits
+from wardround.scenario.examples import Examples
+
+
+def check(table, data=None, **sections):
+    return wardround.check(
+        wardround.Study(data=COLUMNS | {"table": table} | (data or {}), **sections)
+    )
+
+
+def listed(scenario):
+    """Every example with its split, stage, names and numeric inputs."""
+    parts = [
+        scenario.index.iloc[examples.rows]
+        .assign(split=split, stage=stage, y=examples.targets[:, 0], last=examples.last[:, 0])
+        .assign(**dict(zip(scenario.columns.numbers, examples.numbers.T, strict=True)))
+        for site in scenario.sites
+        for split, stream in site.streams.items()
+        for stage, examples in enumerate(stream, 1)
+    ]
+    return pd.concat(parts).sort_values(["patient", "time"], ignore_index=True)
+
+
+def one_patient(weeks, scores, **more):
+    table = pd.DataFrame({"id": 1, "clinic": "a", "week": weeks, "score": scores, **more})
+    return listed(check(table, {"features": list(more)}, split={"test": 0, "validation": 0}))
+
+
+def test_an_example_belongs_to_the_stage_of_its_later_visit():
+    rows = one_patient([8, 0, 2], [30, 10, 14], lab=[9, 1, np.nan])
+    assert rows[["stage", "from_time", "time", "y", "last"]].to_numpy().tolist() == [
+        [1, 0, 2, 14, 10],
+        [2, 2, 8, 30, 14],
+    ]
+    second = rows.iloc[1][
+        ["time ahead", "first score", "mean score", "last change in score", "lab"]
+    ]
+    assert second.tolist() == [6, 10, 12, 4, 1]
+
+
+def test_a_visit_without_a_target_is_forecast_across():
+    rows = one_patient([0, 2, 8], [10, np.nan, 30])
+    assert rows[["stage", "from_time", "time", "last"]].to_numpy().tolist() == [[2, 0, 8, 10]]
+
+
+def test_rows_at_one_time_are_one_visit():
+    assert one_patient([0, 2, 2], [10, 12, 16])["y"].tolist() == [14]
+
+
+def test_series_have_their_own_histories_and_share_a_split():
+    table = pd.concat(
+        [visits().assign(eye="L"), visits().assign(eye="R", score=lambda t: -t["score"])]
+    )
+    rows = listed(check(table, {"series": "eye"}))
+    assert len(rows) == 2 * (len(visits()) - 90)
+    assert (np.sign(rows["last"]) == np.sign(rows["y"])).all()
+    assert rows.groupby("patient")["split"].nunique().max() == 1
+
+
+def test_the_same_id_at_two_sites_is_two_patients():
+    table = visits().assign(id=lambda t: t["id"].str[1:].astype(int) // 3)
+    assert check(table).index["person"].nunique() == 90
+
+
+@given(st.integers(0, 50), st.integers(1, 9), st.integers(20, 89))
+def test_neither_other_patients_nor_the_number_of_sites_moves_anybody(seed, count, patients):
+    whole = listed(check(visits(), {"site": None}, seed=seed))
+    part = listed(check(visits(patients), {"site": None}, seed=seed, sites={"count": count}))
+    splits = [rows.groupby("patient")["split"].first() for rows in (whole, part)]
+    assert splits[0][splits[1].index].equals(splits[1])
+
+
+def test_simulated_sites_differ_as_asked():
+    table, found = visits(1500), {}
+    for partition in "even", "size-skewed", "label-skewed", "feature-shifted":
+        rows = listed(check(table, {"site": None}, sites={"partition": partition})).query(
+            "stage == 1"
+        )
+        sites = rows.groupby("site", observed=True)
+        found[partition] = (
+            sites.size().max() / sites.size().min(),
+            sites["last"].mean().std(),
+            sites["age"].mean().std(),
+        )
+    assert np.less(found["even"], [1.3, 0.4, 1]).all()
+    assert found["size-skewed"][0] == pytest.approx(4, rel=0.25)
+    assert found["label-skewed"][1] > 3 * found["even"][1]
+    assert found["feature-shifted"][2] > 2
+    assert rows["split"].value_counts(normalize=True).to_dict() == pytest.approx(
+        {"train": 0.7, "test": 0.2, "validation": 0.1}, abs=0.03
+    )
+
+
+def dated():
+    table = visits()
+    days = 7 * table["week"] + 12 * table["id"].str[1:].astype(int)
+    return table.assign(week=pd.Timestamp("2019-02-01") + pd.to_timedelta(days, "D"))
+
+
+def test_dates_stream_by_calendar_period():
+    scenario = check(dated())
+    rows = listed(scenario)
+    assert scenario.study.stream.edges == [date(year, 1, 1) for year in (2020, 2021, 2022)]
+    assert rows["stage"].equals((rows["time"].dt.year - 2018).astype(np.int64))
+
+
+def test_batches_bring_whole_patients():
+    rows = listed(check(visits(), stream={"by": "batch", "stages": 3}))
+    assert rows.groupby("patient")["stage"].nunique().max() == 1
+    assert set(rows["stage"]) == {1, 2, 3}
+
+
+def test_sites_and_whole_stages_may_be_empty(run):
+    table = dated()
+    table = table[(table["clinic"] != "Bern") | (table["week"] > "2021")]
+    edges = [date(2000, 1, 1), date(2020, 6, 1), date(2020, 6, 2), date(2021, 1, 1)]
+    result = run(table, stream={"by": "time", "edges": edges})
+    assert set(result.metrics["stage"]) == {2, 3, 4, 5}
+    assert set(result.metrics.query("site == 'Bern'")["eval_stage"]) == {"5", "all"}
+    assert final(result, "rmse") < final(result, "last_value_rmse")
+
+
+def test_attrition_counts_those_who_return():
+    counts, sizes = check(visits()).counts.groupby("stage").sum(), visits().groupby("id").size()
+    assert counts["returned"].tolist() == [(sizes > stage).sum() for stage in (1, 2, 3, 4)]
+    assert set(counts["enrolled"]) == {90}
+
+
+def test_each_site_is_an_avalanche_benchmark():
+    from avalanche.benchmarks import AvalancheDataset, CLScenario
+
+    scenario = check(visits())
+    benchmark = scenario.benchmark("Bern")
+    assert isinstance(benchmark, CLScenario)
+    expected = scenario.counts.query("site == 'Bern'")["train"].tolist()
+    assert [len(stage.dataset) for stage in benchmark.train_stream] == expected
+    stage = benchmark.test_stream[1]
+    assert isinstance(stage.dataset, AvalancheDataset)
+    assert stage.dataset[0][1].item() == pytest.approx(stage.examples.targets[0, 0])
+    assert isinstance(stage.examples, Examples)
+
+
+def test_late_categories_and_labels_grow_the_model(run):
+    table = visits(300)
+    visit = table.groupby("id").cumcount()
+    table.loc[(visit == 2) & (table["age"] % 2 == 0), "arm"] = "rescue"
+    table.loc[table["arm"].shift().eq("rescue") & (visit == 3), "state"] = "cured"
+    data = {"targets": ["state"], "kind": "class"}
+    result = run(
+        table,
+        data,
+        strategies=["dmopwc", spy()],
+        training={"rounds": 20, "learning_rate": 0.5},
+        model="linear",
+    )
+    shapes = [server.layout.shapes["output.weight"] for server in SEEN["servers"]]
+    assert [outputs for outputs, _ in shapes] == [1, 1, 2, 2]
+    assert shapes[2][1] == shapes[1][1] + 1
+    chance = result.predictions.groupby("observed")["p_cured"].mean()
+    assert chance["cured"] > 3 * chance["ill"]
+
+
+def test_inputs_that_are_constant_at_first_stay_in_range(run):
+    table = visits()
+    visit = table.groupby("id").cumcount()
+    run(table.assign(week=table["week"] * 30.0**visit, lab=1e3**visit), strategies=[spy()])
+    assert max(site.data.inputs.abs().max() for site in SEEN["sites"]) < 25
+
+
+def test_several_targets_are_each_scored_where_measured(run):
+    table = visits(150)
+    result = run(table, {"targets": ["score", "lab"], "features": ["age", "arm"]})
+    tested = table[table["id"].isin(result.predictions["patient"]) & (table["week"] > 0)]
+    assert (
+        result.predictions["target"].value_counts().to_dict()
+        == tested[["score", "lab"]].count().to_dict()
+    )
+    errors = result.summary.query("metric == 'rmse'")
+    assert (errors["model"] < errors["last_value"]).all()
+
+
+def test_grades_may_be_words(run):
+    words = ["grave", "Severe", "mild", "none"]
+    numeric = run(visits(), {"targets": ["grade"], "kind": "grade"})
+    table = visits().assign(grade=lambda t: np.array(words)[t["grade"]])
+    worded = run(table, {"targets": ["grade"], "kind": "grade", "levels": words})
+    assert worded.metrics.equals(numeric.metrics)
+    assert list(worded.predictions)[-4:] == [f"p_{word}" for word in words]
+
+
+def test_declared_bounds_set_the_scale(run):
+    run(visits(), {"features": ["age"], "bounds": {"age": [0, 100]}}, strategies=[spy()])
+    ages = SEEN["sites"][0].data.inputs[:, 0] * 25 + 50
+    assert set(ages.round().tolist()) <= set(visits()["age"])
