@@ -1,0 +1,148 @@
+"""Each contender trains a workload, and returns the time at each round's end and its test RMSE."""
+
+import functools
+import os
+import tempfile
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+
+import wardround
+from wardround import protocol  # noqa: F401  Switches Flower's telemetry off before it loads.
+from wardround.engines.ray_runtime import ray_runtime
+from workload import BATCH, HIDDEN, loss
+
+ENDS = []
+
+
+@dataclass(frozen=True)
+class Stopwatch(wardround.Strategy):
+    def update(self, server, merged, reports):
+        ENDS.append(time.perf_counter())
+        return merged
+
+
+def ours(work, engine):
+    """Through the Python API, with the default validation in each round, and checkpoints."""
+    splits = ("train", "validation", "test")
+    parts = {(n, split): work.site(n, split) for n in range(work.sites) for split in splits}
+    x, y = (np.concatenate(part) for part in zip(*parts.values(), strict=True))
+    keys = [key for key, (_, own) in parts.items() for _ in own]
+    labels = pd.DataFrame(keys, columns=["site", "split"]).assign(y=y, id=range(len(y)))
+    table = pd.concat([labels, pd.DataFrame(x).rename(columns="x{:06}".format)], axis=1)
+    columns = {"site": "site", "split": "split", "patient": "id", "targets": "y", "features": "x*"}
+    study = wardround.Study(
+        data={"table": table} | columns,
+        model={"name": "mlp", "hidden": HIDDEN},
+        training={
+            "rounds": work.rounds,
+            "local_epochs": 1,
+            "batch_size": BATCH,
+            "learning_rate": work.rate,
+        },
+        strategies=["contenders:Stopwatch"],
+    )
+    with tempfile.TemporaryDirectory() as out:
+        return ENDS, wardround.run(study, out, engine=engine).summary["model"][0]
+
+
+def pfl(work):
+    """Without evaluation, apart from the first round's, which is not timed."""
+    from pfl.aggregate.simulate import SimulatedBackend
+    from pfl.aggregate.weighting import WeightByDatapoints
+    from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
+    from pfl.callback.base import TrainingProcessCallback
+    from pfl.data.dataset import Dataset
+    from pfl.data.federated_dataset import FederatedDataset
+    from pfl.data.sampling import get_user_sampler
+    from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
+    from pfl.metrics import Metrics, Weighted
+    from pfl.model.pytorch import PyTorchModel
+
+    class Clock(TrainingProcessCallback):
+        def after_central_iteration(self, aggregate_metrics, model, *, central_iteration):
+            ENDS.append(time.perf_counter())
+            return False, Metrics()
+
+    network = work.network()
+    network.loss = functools.partial(loss, network)
+    network.metrics = lambda x, y: {"loss": Weighted(0, len(y))}
+    data = [Dataset([*map(torch.from_numpy, work.site(n))]) for n in range(work.sites)]
+    sites = FederatedDataset(
+        data.__getitem__, get_user_sampler("minimize_reuse", range(work.sites))
+    )
+    FederatedAveraging().run(
+        NNAlgorithmParams(work.rounds, work.rounds + 1, work.sites, None),
+        SimulatedBackend(sites, None, postprocessors=[WeightByDatapoints()]),
+        PyTorchModel(network, torch.optim.SGD, torch.optim.SGD(network.parameters(), lr=1.0)),
+        NNTrainHyperParams(
+            local_num_epochs=1, local_learning_rate=work.rate, local_batch_size=BATCH
+        ),
+        NNEvalHyperParams(local_batch_size=None),
+        [Clock()],
+        send_metrics_to_platform=False,
+    )
+    return ENDS, work.test_rmse(network)
+
+
+@functools.cache
+def _resident(work, site):
+    """Flower's actors keep their data and model too, as ours do."""
+    return work.network() if site is None else [*map(torch.from_numpy, work.site(site))]
+
+
+def flower(work):
+    """Flower's simulation with its stock FedAvg: an actor per core, and no evaluation."""
+    from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+    from flwr.clientapp import ClientApp
+    from flwr.serverapp import ServerApp
+    from flwr.serverapp.strategy import FedAvg
+    from flwr.simulation import run_simulation
+
+    client, server, final = ClientApp(), ServerApp(), work.network()
+
+    @client.train()
+    def train(message, context):
+        network, (x, y) = (
+            _resident(work, None),
+            _resident(work, context.node_config["partition-id"]),
+        )
+        network.load_state_dict(message.content["arrays"].to_torch_state_dict())
+        optimiser = torch.optim.SGD(network.parameters(), lr=work.rate)
+        for rows in torch.randperm(len(y)).split(BATCH):
+            optimiser.zero_grad()
+            loss(network, x[rows], y[rows]).backward()
+            optimiser.step()
+        count = MetricRecord({"num-examples": len(y)})
+        content = RecordDict({"arrays": ArrayRecord(network.state_dict()), "metrics": count})
+        return Message(content, reply_to=message)
+
+    @server.main()
+    def main(grid, context):
+        strategy = FedAvg(
+            fraction_evaluate=0, min_available_nodes=work.sites, min_train_nodes=work.sites
+        )
+        result = strategy.start(
+            grid,
+            ArrayRecord(final.state_dict()),
+            work.rounds,
+            evaluate_fn=lambda number, _: ENDS.append(time.perf_counter()) if number else None,
+        )
+        final.load_state_dict(result.arrays.to_torch_state_dict())
+
+    os.environ["PYTHONPATH"] = os.path.dirname(__file__)  # noqa: PTH120
+    with ray_runtime():  # Flower joins this private Ray instead of starting an open one.
+        resources = {"client_resources": {"num_cpus": 1, "num_gpus": 0}}
+        run_simulation(server, client, work.sites, backend_config=resources)
+    return ENDS, work.test_rmse(final)
+
+
+CONTENDERS = {
+    "local": functools.partial(ours, engine="local"),
+    "pfl": pfl,
+    "ray": functools.partial(ours, engine="ray"),
+    "flower": flower,
+}

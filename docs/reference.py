@@ -1,0 +1,59 @@
+"""Writes study-reference.md from the study's schema and the plug-ins' options."""
+
+import json
+import sys
+from pathlib import Path
+
+from wardround import plugins
+from wardround.catalogue import entries
+from wardround.study import schema
+
+SECTIONS = ["data", "task", "split", "sites", "stream", "training", "engine"]
+HEAD = """# Study reference
+
+Generated from the schema by `make docs`. Only `[data]` is required. The one key outside a table is
+`seed` (default 0), which names every random choice.
+
+`--set` takes a dotted key and a TOML value: `--set training.rounds=20`, `--set 'strategies=[]'`,
+`--set strategies.dmopwc.l1=0.01`. A strategy is addressed by its name or its position from 0.
+"""
+
+
+def table(rows):
+    lines = ["| key | default | meaning |", "| --- | --- | --- |"]
+    for name, default, meaning in rows:
+        shown = "" if default is None else f"`{json.dumps(default)}`"
+        lines.append(f"| `{name}` | {shown} | {meaning} |")
+    return "\n".join(lines) + "\n" if rows else ""
+
+
+def key(name, field, choices):
+    listed = f" One of {', '.join(f'`{c}`' for c in choices)}." if choices else ""
+    return name, None if field.is_required() else field.default, field.description + listed
+
+
+def page():
+    parts = [HEAD]
+    for name in SECTIONS:
+        section = getattr(schema, name.capitalize())
+        rows = [key(k, field, schema.choices(field)) for k, field in section.model_fields.items()]
+        parts.append(f"## [{name}]\n\n{section.__doc__}\n\n{table(rows)}")
+    for group, heading in ("models", "[model]"), ("strategies", "[[strategies]]"):
+        field = schema.Study.model_fields[heading.strip("[]")]
+        parts.append(f"## {heading}\n\n{field.description}\n")
+        for entry in entries():
+            if (
+                entry.group == group
+                and plugins.installed(group)[entry.name].dist.name == "wardround"
+            ):
+                parts.append(
+                    f"### {entry.name}\n\n{entry.summary}\n\n{table(entry.options)}".rstrip() + "\n"
+                )
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    if "--print" in sys.argv:
+        print(page(), end="")
+    else:
+        Path(__file__).with_name("study-reference.md").write_text(page(), encoding="utf-8")
