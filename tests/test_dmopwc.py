@@ -135,6 +135,13 @@ def test_the_l21_norm_drops_the_inputs_that_the_multi_task_lasso_drops(run):
     assert np.array_equal(ours["output.weight"] == 0, expected == 0)
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "adam", "adamw"])
+def test_sparsity_leaves_a_working_network_under_every_optimiser(run, optimizer):
+    training = {"optimizer": optimizer, "rounds": 40}
+    errors = run(flat(), FLAT, model="mlp", strategies=["dmopwc"], training=training).summary
+    assert errors["model"][0] < 0.75 * errors["constant"][0]
+
+
 def test_accumulated_ewc_is_exact_where_the_curvature_is_diagonal(run):
     """A model with only a bias must end at the mean of all stages' rows."""
     table = flat().assign(wave=lambda t: t["id"] % 3, y=lambda t: t["y"] + 5 * (t["id"] % 3))

@@ -90,6 +90,15 @@ def test_ambiguous_dates_name_the_key_that_settles_them(read):
     assert set(read(table, date_format="%d/%m/%Y").index["time"].dt.month) == {4}
 
 
+def test_a_dash_is_a_label_beside_a_plus_or_among_the_levels(read):
+    table = TABLE.assign(state=TABLE["state"].map({"ill": "+", "well": "-"}))
+    assert read(table, targets=["state"], kind="class").codebook.labels == ("+", "-")
+    grades = read(
+        table.replace("+", "Trace."), targets=["state"], kind="grade", levels=["-", "trace."]
+    )
+    assert grades.spelling == {"0": "-", "1": "Trace."}
+
+
 def test_ids_keep_their_zeros_and_may_look_missing(read):
     scenario = read(TABLE.assign(id=TABLE["id"].str[1:]).replace("Bern", "NA"))
     assert {"000", "007"} <= set(scenario.index["patient"])

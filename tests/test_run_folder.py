@@ -39,12 +39,27 @@ def test_the_tables_have_the_documented_columns(run):
     assert joined["observed"].equals(joined["score"])
 
 
+def test_times_and_values_keep_all_their_digits(run):
+    table = visits().assign(week=lambda t: t["week"] / 7 + 1e9, score=lambda t: t["score"] / 3)
+    path = run(table).folder / "predictions.csv"
+    rows = pd.read_csv(path)
+    keys = {"left_on": ["patient", "time", "observed"], "right_on": ["id", "week", "score"]}
+    assert len(rows.merge(table, **keys)) == len(rows)
+
+
+def test_a_run_that_diverges_at_once_frees_its_folder(tmp_path):
+    study = write_study(tmp_path, visits())
+    with pytest.raises(InputError, match="diverged"):
+        wardround.run(study, tmp_path / "out", set={"training.learning_rate": 1e4})
+    assert wardround.run(study, tmp_path / "out").report.exists()
+
+
 def test_a_folder_that_holds_anything_is_refused_and_left_alone(done, tmp_path):
     before = contents(done)
     for out, message in (
         (done, "already holds a run"),
         (tmp_path, "not empty"),
-        (done / "run.json", "is a file"),
+        (done / "run.json", "Not a directory"),
     ):
         with pytest.raises(InputError, match=message):
             wardround.run(tmp_path / "study.toml", out)

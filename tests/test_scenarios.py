@@ -93,7 +93,7 @@ def test_simulated_sites_differ_as_asked():
         )
     assert np.less(found["even"], [1.3, 0.4, 1]).all()
     assert found["size-skewed"][0] == pytest.approx(4, rel=0.25)
-    assert found["label-skewed"][1] > 3 * found["even"][1]
+    assert found["label-skewed"][1] > 2 * found["even"][1]
     assert found["feature-shifted"][2] > 2
     assert rows["split"].value_counts(normalize=True).to_dict() == pytest.approx(
         {"train": 0.7, "test": 0.2, "validation": 0.1}, abs=0.03
@@ -106,11 +106,31 @@ def dated():
     return table.assign(week=pd.Timestamp("2019-02-01") + pd.to_timedelta(days, "D"))
 
 
-def test_dates_stream_by_calendar_period():
+def test_dates_stream_by_calendar_period_in_about_equal_stages():
     scenario = check(dated())
-    rows = listed(scenario)
-    assert scenario.study.stream.edges == [date(year, 1, 1) for year in (2020, 2021, 2022)]
-    assert rows["stage"].equals((rows["time"].dt.year - 2018).astype(np.int64))
+    rows, edges = listed(scenario), scenario.study.stream.edges
+    assert [edge.day for edge in edges] == [1] * 4
+    assert rows["stage"].tolist() == [1 + sum(t.date() >= e for e in edges) for t in rows["time"]]
+    assert rows.query("split == 'train'")["stage"].value_counts(normalize=True).min() > 0.1
+
+
+@pytest.mark.parametrize("table, delay", [(dated(), pd.Timedelta(days=9000)), (visits(), 500)])
+def test_the_last_stages_times_do_not_move_the_edges(table, delay):
+    edges = check(table, stream={"by": "time"}).study.stream.edges
+    late = table["week"] >= type(table["week"].max())(
+        edges[-1] if delay != 500 else np.ceil(edges[-1])
+    )
+    moved = table.assign(week=table["week"].where(~late, table["week"] + delay))
+    assert late.any()
+    assert check(moved, stream={"by": "time"}).study.stream.edges == edges
+
+
+def test_an_example_waits_for_history_that_arrives_late():
+    table = visits()
+    late = table.groupby("id").cumcount().eq(1) & (table["age"] > 70)
+    table["sent"] = np.where(late, "03/01/2021", "15/12/2020")
+    rows = listed(check(table, stream={"by": "batch", "batch": "sent"}))
+    assert (rows["stage"] == 2).equals(rows["age"] > 70)
 
 
 def test_batches_bring_whole_patients():

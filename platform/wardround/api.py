@@ -48,7 +48,13 @@ def run(
         text = study_text(scenario.study)
         folders.write_record(folder, name=name, data=scenario.fingerprint, study=text)
         folders.write_text(folder / "study.toml", text)
-        return _finish(scenario, folder, name, progress)
+        try:
+            return _finish(scenario, folder, name, progress)
+        except InputError:
+            if not any(folder.glob("*.safetensors")):  # Nothing was learned, so free the folder.
+                for file in "study.toml", folders.RECORD:
+                    (folder / file).unlink()
+            raise
 
 
 def resume(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import pkgutil
 import typing
 from collections.abc import Mapping
@@ -40,7 +41,9 @@ def create(group: Group, name: str, options: Mapping[str, Any]) -> Any:
     if not (isinstance(cls, type) and dataclasses.is_dataclass(cls)):
         raise InputError(f"'{name}' must be a dataclass whose fields are its options.")
     valid = [field.name for field in dataclasses.fields(cls)]
-    for option in options:
+    for option, value in options.items():
+        if isinstance(value, float) and not math.isfinite(value):
+            raise InputError(f"'{name}', option '{option}': {value} is not a finite number.")
         if option not in valid:
             raise InputError(f"'{name}' has no option '{option}'. {suggest(option, valid)}")
     try:

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from pandas.api.types import is_datetime64_any_dtype, is_timedelta64_dtype
 from pandas.tseries.api import guess_datetime_format
 
+from wardround.errors import InputError
 from wardround.scenario.examples import Floats, Integers
 from wardround.text import natural
 from wardround_scenarios.reading import Table, fold
@@ -21,6 +22,7 @@ DAY = pd.Timedelta(days=1)
 _WHOLE = re.compile(r"([-+]?\d+)[.,]0+")
 _STOP = re.compile(r"(?<=\w)\.$")
 FEW_WORDS = 20
+LARGEST = 1e30
 
 
 @dataclass(frozen=True)
@@ -37,17 +39,23 @@ class Words:
         return np.array([not key for key in self.keys])[self.codes]
 
 
+def word_key(cell: str, exact: bool = False) -> str:
+    key = unicodedata.normalize("NFC", cell) if exact else _STOP.sub("", fold(cell))
+    return whole[1] if (whole := _WHOLE.fullmatch(key)) else key
+
+
 def words(table: Table, column: str, *, name: bool = False, exact: bool = False) -> Words:
     """`1` and `1.0` are one word, as are `Yes` and `yes.` unless `exact`.
 
     In a column of names only an empty cell is missing: there are sites called NA.
     """
     codes, cells = _distinct(table.frame[column])
-    keys = []
-    for cell in cells:
-        key = unicodedata.normalize("NFC", cell) if exact else _STOP.sub("", fold(cell))
-        key = whole[1] if (whole := _WHOLE.fullmatch(key)) else key
-        keys.append("" if not name and key in table.marks else key)
+    keys = [word_key(cell, exact) for cell in cells]
+    if not name:
+        meant = {word_key(str(level)) for level in table.data.levels or ()}
+        if any(key.startswith("+") for key in keys):  # Beside a plus, a dash is a negative test.
+            meant |= {"-", "--"}
+        keys = ["" if key in table.marks and key not in meant else key for key in keys]
     spelling = dict(sorted(zip(keys, cells, strict=True), reverse=True))
     ordered = sorted(spelling, key=None if exact else natural)
     place = {key: code for code, key in enumerate(ordered)}
@@ -68,25 +76,39 @@ def holds_numbers(table: Table, column: str) -> bool:
     return bool(2 * numeric.sum() >= filled.sum())
 
 
+def holds_dates(column: Words) -> bool:
+    """Whether every word begins like a date."""
+    filled = [key for key in column.keys if key]
+    return bool(filled) and all(re.match(r"\d+([./-])\w+\1\d{2}", key) for key in filled)
+
+
 def numbers(
     table: Table, columns: Sequence[str], fix: str, dtype: DTypeLike = np.float64
 ) -> NDArray[np.floating]:
     """`[rows, columns]`, with NaN for missing. `fix` is the advice for a cell that is no number."""
-    part = table.frame[list(columns)]
-    kinds = [dtype.kind for dtype in part.dtypes]
-    text = {
-        c: _parse(table, c, fix) for c, k in zip(columns, kinds, strict=True) if k not in "iufb"
-    }
-    with np.errstate(over="ignore"):
-        values = np.array(part.assign(**text).to_numpy(dtype, na_value=np.nan), order="C")
+    values = np.empty((len(table.frame), len(columns)), dtype)
     declared = pd.to_numeric(pd.Series(list(table.marks)), errors="coerce").dropna()
-    for mark in declared:
-        values[values == mark] = np.nan
-    if np.isinf(values).any():
-        row, column = np.argwhere(np.isinf(values))[0]
-        problem = 'the value is infinite or too large. Correct it, or add "inf" to data.missing.'
-        raise table.fault(row, columns[column], problem)
+    for span in column_blocks(values.shape):
+        part, block = table.frame[list(columns[span])], values[:, span]
+        kinds = zip(columns[span], part.dtypes, strict=True)
+        text = {name: _parse(table, name, fix) for name, kind in kinds if kind.kind not in "iufb"}
+        with np.errstate(over="ignore"):
+            block[:] = part.assign(**text).to_numpy(dtype, na_value=np.nan)
+        for mark in declared:
+            block[np.isinf(block) if np.isinf(mark) else block == mark] = np.nan
+        if (abs(block) > LARGEST).any():
+            row, column = np.argwhere(abs(block) > LARGEST)[0]
+            problem = (
+                'the value is infinite or too large. Correct it, or add "inf" to data.missing.'
+            )
+            raise table.fault(row, columns[span][column], problem)
     return values
+
+
+def column_blocks(shape: Sequence[int]) -> list[slice]:
+    """Spans of columns that are small enough to copy, however wide the table is."""
+    width = max(2**23 // max(shape[0], 1), 1)
+    return [slice(start, start + width) for start in range(0, shape[1], width)]
 
 
 def times(table: Table, column: str) -> tuple[Floats, bool]:
@@ -150,7 +172,12 @@ def _dates(table: Table, column: str) -> Floats:
     text = pd.Series([None if fold(cell) in table.marks else cell for cell in cells], dtype=object)
     text = text.str.replace(r"^(\d{6,8})\.0$", r"\1", regex=True)
     formats = [table.data.date_format] if table.data.date_format else _formats(text.dropna())
-    readings = [days(pd.to_datetime(text, format=f, errors="coerce", utc=True)) for f in formats]
+    try:
+        readings = [
+            days(pd.to_datetime(text, format=f, errors="coerce", utc=True)) for f in formats
+        ]
+    except (ValueError, re.error) as error:
+        raise InputError(f"data.date_format is not a strftime pattern: {error}.") from None
     failures = [np.isnan(reading) & text.notna().to_numpy() for reading in readings]
     whole = [i for i, failed in enumerate(failures) if not failed.any()]
     if not whole:

@@ -64,11 +64,13 @@ def read_cohort(table: Table, study: Study) -> Cohort:
     rows = pd.DataFrame({"time": time, "split": _splits(table)})
     for name, column in ("site", sites), ("series", series), ("batch", batches):
         rows[name] = column.codes if column else 0
+    if batches and cells.holds_dates(batches):
+        rows["batch"] = cells.times(table, table.column(str(study.stream.batch), "stream.batch"))[0]
     rows, people = _identify(table, rows, sites, features, targets)
     order = rows.index.to_numpy()
-    features = replace(
-        features, numbers=features.numbers[order], categories=features.categories[order]
-    )
+    for span in cells.column_blocks(features.numbers.shape):
+        features.numbers[:, span] = features.numbers[order, span]
+    features = replace(features, categories=features.categories[order])
     visits = rows[["person", "series", "time", "batch"]].reset_index(drop=True)
     targets = replace(targets, values=targets.values[order])
     cohort = Cohort(visits, features, targets, people, sites, series, dated, notes)
@@ -132,7 +134,8 @@ def _identify(
 
 def _name_by_content(rows: pd.DataFrame) -> pd.DataFrame:
     """Rows without an id are known by their inputs, since their position must not matter."""
-    content = seeds.mix(rows["inputs"].to_numpy(), rows["time"].to_numpy().view(np.uint64))
+    when = rows["time"].to_numpy(np.float32).view(np.uint32)
+    content = seeds.mix(rows["inputs"].to_numpy(), np.asarray(when, np.uint64))
     content = seeds.mix(content, (rows["split"] + 1).to_numpy(np.uint64))
     rows = rows.assign(key=seeds.mix(rows["key"].to_numpy(), content))
     twin = rows.sort_values(["outcomes", "batch"]).groupby("key").cumcount().sort_index()

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from wardround.scenario.examples import Codebook, Columns, Examples, Floats, Integers, looked_up
 from wardround.study import Study
+from wardround_scenarios.cells import column_blocks
 from wardround_scenarios.cohort import Cohort
 
 
@@ -67,11 +68,10 @@ def make_examples(cohort: Cohort, pairs: Pairs, study: Study) -> tuple[Examples,
     numbers = np.empty((len(pairs.origin), len(history) + len(names)), np.float32)
     for place, values in enumerate(history.values()):
         numbers[:, place] = values
-    width = max(2**22 // max(len(cohort.visits), 1), 1)
-    for start in range(0, len(names), width):
-        block = features.numbers[:, start : start + width]
+    for span in column_blocks(features.numbers.shape):
+        block = features.numbers[:, span]
         block = _carried(block, starts) if forecasts else block
-        numbers[:, len(history) + start :][:, :width] = block[pairs.origin]
+        numbers[:, len(history) :][:, span] = block[pairs.origin]
     columns = Columns(
         (*history, *names),
         tuple(category_names),

@@ -97,10 +97,9 @@ def _read_file(path: Path, data: Data) -> Table:
     line, delimiter, header = _find_header(stream, [*ids, *data.targets, *data.features], path)
     decimal = data.decimal or _decimal_mark(text, delimiter, path)
     labels = data.targets if data.kind != "score" else []
-    verbatim = {*map(fold, ids)}
-    textual = verbatim | {*map(fold, [*data.categorical, *labels])}
-    usual = [form for mark in MISSING for form in {mark, mark.upper()}]
-    marks: Any = {i: [""] if fold(name) in verbatim else usual for i, name in enumerate(header)}
+    textual = {*map(fold, [*ids, *data.categorical, *labels])}
+    usual = [form for mark in MISSING if "-" not in mark for form in {mark, mark.upper()}]
+    marks: Any = {i: [""] if fold(name) in textual else usual for i, name in enumerate(header)}
     try:
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
             frame = pd.read_csv(
@@ -143,7 +142,10 @@ def _find_header(
     _, number, delimiter = best
     stream.seek(0)
     lines = itertools.islice(stream, number, None)
-    header = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), None)
+    try:
+        header = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), None)
+    except csv.Error:
+        raise InputError(f"{path}, row {number + 1}: the header has an unclosed quote.") from None
     if not header:
         raise InputError(f"{path} is empty. It needs a header, and a row for each visit.")
     return number + 1, delimiter, [name.strip() for name in header]

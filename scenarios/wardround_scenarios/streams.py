@@ -1,7 +1,6 @@
 """Gives each visit its stage: the one in which its targets come to exist."""
 
-import itertools
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -51,7 +50,11 @@ def assign_stages(cohort: Cohort, study: Study, trained: Integers) -> Staging:
         names = [f"before {shown[0]}" if shown else "all times", *(f"from {x}" for x in shown)]
     elif by == "batch":
         if stream.batch:
-            batch = visits["batch"].to_numpy()
+            # An example needs its history too, so it waits for the last of that to arrive.
+            batches = visits["batch"]
+            if study.task.predict == "next-visit":
+                batches = batches.groupby(series_starts(cohort)).cummax()
+            batch = batches.to_numpy()
             stage = np.searchsorted(np.unique(batch[trained]), batch) + 1
             stage = stage.clip(max=len(np.unique(batch[trained])))
         else:
@@ -73,25 +76,22 @@ def _as_times(edges: list[Any], dated: bool) -> Floats:
 
 
 def _choose_edges(times: Floats, stages: int, dated: bool) -> list[Any]:
-    """Equal spans; for dates, the shortest calendar period of which `stages` cover them all."""
+    """Round times that part the training examples about evenly.
+
+    Only ranks and times from before the last edge have a say, so the last stage's do not.
+    """
+    ranks = np.maximum(np.arange(1, stages) * len(times) // stages, FIRST_STAGE_EXAMPLES)
     times = np.sort(times)
-    edges: list[Any] = np.unique(np.linspace(times[0], times[-1], stages + 1)[1:-1]).tolist()
+    ends = np.unique(times[ranks[ranks < len(times)] - 1])
+    if not len(ends):
+        return []
+    spans = np.diff(ends, prepend=times[0])
+    shortest = spans[spans > 0].min(initial=ends[-1] - times[0]) or 1.0
     if dated:
-        first, last = ((cells.EPOCH + time * cells.DAY).date() for time in times[[0, -1]])
-        options = (
-            list(itertools.islice(itertools.takewhile(last.__ge__, starts), stages))
-            for starts in _periods(first)
-        )
-        edges = next((option for option in options if len(option) < stages), [])
-    enough = times[min(FIRST_STAGE_EXAMPLES, len(times)) - 1]
-    return [edge for edge, at in zip(edges, _as_times(edges, dated), strict=True) if at > enough]
-
-
-def _periods(first: date) -> Iterator[Iterator[date]]:
-    """For days, weeks, months, quarters, half-years and years: the starts that follow `first`."""
-    for length in 1, 7, 14:
-        monday = first.toordinal() - first.weekday() * (length > 1)
-        yield map(date.fromordinal, itertools.count(monday + length, length))
-    for length in 1, 2, 3, 6, *range(12, 2400, 12):
-        month = 12 * first.year + (first.month - 1) // min(length, 12) * min(length, 12)
-        yield (date(m // 12, m % 12 + 1, 1) for m in itertools.count(month + length, length))
+        period = "Y" if shortest > 2 * 365 else "M" if shortest > 2 * 30 else "D"
+        periods = pd.PeriodIndex(cells.EPOCH + pd.to_timedelta(ends, "D"), freq=period)
+        return sorted(set((periods + 1).start_time.date))
+    digits = 1 - math.floor(math.log10(shortest))
+    return sorted(
+        {round((math.floor(end * 10.0**digits) + 1) / 10.0**digits, digits) for end in ends}
+    )

@@ -56,6 +56,11 @@ def read_features(table: Table, study: Study) -> Features:
     words = [cells.words(table, name) for name in text]
     categories = np.empty((len(table.frame), len(words)), np.int32)
     for place, (name, column) in enumerate(zip(text, words, strict=True)):
+        if name not in declared and cells.holds_dates(column):
+            raise InputError(
+                f"{table.name}: '{name}' holds dates. Turn them into a number, such as an age, "
+                "or take the column out of data.features."
+            )
         if len(column.keys) > MOST_LEVELS:
             raise InputError(
                 f"{table.name}: '{name}' has {len(column.keys):,} categories, and the limit is "
@@ -99,7 +104,8 @@ def _grades(table: Table, name: str, column: cells.Words) -> list[str]:
         rows = np.unique(column.codes, return_index=True)[1]
         values = cells.numbers(table, [name], fix)[rows, 0]
         return ["" if np.isnan(value) else f"{value:.15g}" for value in values]
-    places = {fold(level): str(place) for place, level in enumerate(table.data.levels)} | {"": ""}
+    places = {cells.word_key(str(x)): str(place) for place, x in enumerate(table.data.levels)}
+    places[""] = ""
     for code, key in enumerate(column.keys):
         if key not in places:
             problem = f"'{column.spellings[code]}' is not in data.levels. Correct it, or add it."

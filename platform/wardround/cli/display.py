@@ -31,7 +31,7 @@ def result(run: Result) -> None:
     if rows:
         header = "Target", "On test patients", "Model", title(summary.columns[3]), "Examples"
         _table(header, rows, left=2)
-    _lines([*run.notes, f"Report: {_short(run.report)}"])
+    _lines([*run.notes, *run.warnings, f"Report: {_short(run.report)}"])
 
 
 def scenario(found: Scenario) -> None:

@@ -32,8 +32,11 @@ class Settings:
 class Optimiser:
     """Steps `[sites, size]`. Later steps may cover fewer sites: always the leading ones."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, shrinkage: float) -> None:
         self.settings, self._steps = settings, 0
+        # Where a gradient is still nil, Adam's reach is vast, and one threshold would wipe out
+        # the layer. This floor keeps shrinkage to the rate per step, as a subgradient's would be.
+        self._floor = max(EPSILON, shrinkage)
         self._moments: list[Tensor] = []
 
     def step(self, moved: Tensor, weights: Tensor, gradient: Tensor) -> Tensor | float:
@@ -65,6 +68,6 @@ class Optimiser:
         first.lerp_(gradient, 1 - BETAS[0])
         second.mul_(BETAS[1]).addcmul_(gradient, gradient, value=1 - BETAS[1])
         reach = torch.div(second, 1 - BETAS[1] ** self._steps, out=gradient)
-        reach.sqrt_().add_(EPSILON).reciprocal_().mul_(self.settings.rate)
+        reach.sqrt_().add_(self._floor).reciprocal_().mul_(self.settings.rate)
         moved.addcmul_(first, reach, value=-1 / (1 - BETAS[0] ** self._steps))
         return reach

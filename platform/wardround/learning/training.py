@@ -54,7 +54,7 @@ def train(
     flat = None if settings.plain and not correct else torch.empty_like(weights)
     reach = start.new_zeros(sites, 1 if settings.name == "sgd" or not averaging else len(start))
     losses = start.new_zeros(len(timetable.rows), sites)
-    optimiser, gone, active = Optimiser(settings), 0.0, 0
+    optimiser, gone, active = Optimiser(settings, regulariser.l1 + regulariser.l21), 0.0, 0
     for step in range(len(timetable.rows)):
         if not active or timetable.steps[active - 1] <= step:
             active = sum(steps > step for steps in timetable.steps)

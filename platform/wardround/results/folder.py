@@ -14,7 +14,7 @@ from wardround.errors import InputError
 
 FORMAT = 1
 """The version of the folder, its checkpoint and its model file."""
-LOCK, PARTIAL = ".lock", ".partial"
+RECORD, LOCK, PARTIAL = "run.json", ".lock", ".partial"
 
 
 @contextmanager
@@ -53,14 +53,17 @@ def fresh_folder(name: str) -> Path:
 
 def require_free(path: Path) -> None:
     """Refuses a path that holds anything but the leftovers of a run that never began."""
-    if path.exists() and not path.is_dir():
-        raise InputError(f"{path} is a file. Choose another --out.")
-    if (path / "run.json").exists():
+    try:
+        names = [entry.name for entry in path.iterdir()]
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise InputError(f"Cannot use {path}: {error.strerror}. Choose another --out.") from None
+    if RECORD in names:
         raise InputError(
-            f"{path} already holds a run. Choose another --out, or continue that run with: "
-            f"wardround resume {path}"
+            f"{path} already holds a run. Choose another --out or, if that run was interrupted, "
+            f"continue it with: wardround resume {path}"
         )
-    names = (entry.name for entry in path.iterdir()) if path.exists() else ()
     if any(name != LOCK and not name.endswith(PARTIAL) for name in names):
         raise InputError(f"{path} is not empty. Choose another --out.")
 
@@ -80,22 +83,21 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def write_record(path: Path, **facts: Any) -> None:
-    write_text(path / "run.json", json.dumps({"format": FORMAT} | facts, indent=2) + "\n")
+    write_text(path / RECORD, json.dumps({"format": FORMAT} | facts, indent=2) + "\n")
 
 
 def read_record(path: Path) -> dict[str, Any]:
     """What `run.json` says of the run in this folder."""
     try:
-        record: dict[str, Any] = json.loads((path / "run.json").read_text(encoding="utf-8"))
+        record: dict[str, Any] = json.loads((path / RECORD).read_text(encoding="utf-8"))
+        version = record["format"]
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(
             f"{path} holds no run. Start one with: wardround run STUDY --out {path}"
         ) from None
-    except ValueError:
-        raise InputError(
-            f"{path / 'run.json'} is damaged. Run the study again elsewhere."
-        ) from None
-    check_format(record.get("format"), path)
+    except (ValueError, TypeError, KeyError):
+        raise InputError(f"{path / RECORD} is damaged. Run the study again elsewhere.") from None
+    check_format(version, path)
     return record
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from wardround.results.tables import TEXT, read_table
 from wardround.study import Study
+from wardround.text import title
 
 SHOWN = ("rmse", "mae", "pcc", "wcc", "accuracy", "kappa", "auc", "brier", "coverage")
 
@@ -38,6 +39,17 @@ class Result:
         return summarise(self.metrics, self.study)
 
     @property
+    def warnings(self) -> list[str]:
+        """The targets on which validation patients say that the model should not be used."""
+        rows = summarise(self.metrics, self.study, "validation")
+        errors = rows[rows["metric"] == "rmse"]
+        return [
+            f"On validation patients the model has a larger RMSE for {target} than the "
+            f"{title(rows.columns[3]).lower()} forecast."
+            for target in errors.loc[errors["model"] > 1.05 * errors.iloc[:, 3], "target"]
+        ]
+
+    @property
     def report(self) -> Path:
         return self.folder / "report.html"
 
@@ -45,11 +57,13 @@ class Result:
         return f"Result in {self.folder}\n{self.summary.to_string(index=False)}"
 
 
-def summarise(metrics: pd.DataFrame, study: Study) -> pd.DataFrame:
+def summarise(metrics: pd.DataFrame, study: Study, split: str = "test") -> pd.DataFrame:
     """`target, metric, model, last_value, n`; a same-visit task has `constant` for `last_value`."""
     reference = "last_value" if study.task.predict == "next-visit" else "constant"
     final = metrics[metrics["stage"] == metrics["stage"].max()]
-    final = final.query("eval_stage == 'all' and site == 'all' and split == 'test'")
+    final = final[
+        (final["eval_stage"] == "all") & (final["site"] == "all") & (final["split"] == split)
+    ]
     found = {(row.target, row.metric): row for row in final.itertuples()}
     rows = [
         (target, metric, own.value, naive.value if naive else float("nan"), own.n)

@@ -25,7 +25,10 @@ def save(path: Path, parcel: Parcel) -> None:
     arrays = {name: np.asarray(x.detach().numpy(), order="C") for name, x in parcel.tensors.items()}
     note = json.dumps({"format": FORMAT} | parcel.facts)
     with replacing(path) as partial:
+        partial.touch()
+        mode = partial.stat().st_mode
         safetensors.numpy.save_file(arrays, partial, {NOTE: note})
+        partial.chmod(mode)  # It makes files private, whatever the umask says.
 
 
 def load(path: Path) -> Parcel:

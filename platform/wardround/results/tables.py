@@ -13,6 +13,8 @@ from wardround.scoring.metrics import Scores
 from wardround.text import inert, live
 
 TEXT = ("site", "patient", "series", "target", "eval_stage")
+EXACT = ("from_time", "time", "observed")
+"""Written with all their digits, so that they can be joined to the table."""
 
 
 def metrics_table(
@@ -58,6 +60,10 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
         if table[name].dtype.kind == "O":
             codes, cells = pd.factorize(table[name])
             table[name] = np.array([*(inert(str(cell)) for cell in cells), ""], object)[codes]
+        elif name in EXACT and table[name].dtype.kind == "f":
+            codes, cells = pd.factorize(table[name])
+            shown = (repr(cell).removesuffix(".0") for cell in cells.tolist())
+            table[name] = np.array([*shown, ""], object)[codes]
     with replacing(path) as partial:
         table.to_csv(partial, index=False, float_format="%.12g", lineterminator="\n")
 

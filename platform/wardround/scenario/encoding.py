@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from wardround.errors import InputError
 from wardround.scenario.examples import Columns, Floats, Integers
 from wardround.scenario.survey import Survey
 from wardround.text import natural
@@ -91,7 +90,7 @@ class Encoding:
         )
         flags = np.stack([np.full(len(ones), survey.examples), ones, ones])
         sums = np.concatenate([survey.numbers, flags], axis=1)
-        centre, scale = _settle(centre, before, sums, columns.numbers)
+        centre, scale = _settle(centre, before, sums)
         joined = (scale > 0) & (before == 0)
         fitted = np.append(scale[:numbers], np.ones(len(ones)))
         size = np.sqrt(survey.numbers[2] / np.maximum(survey.numbers[0], 1))
@@ -105,9 +104,9 @@ class Encoding:
         return replace(self, centre=centre, scale=scale, inputs=inputs, levels=levels)
 
     def _with_targets(self, survey: Survey, columns: Columns) -> "Encoding":
-        centre, scale = _settle(
-            self.target_centre, self.target_scale, survey.targets, columns.targets
-        )
+        centre, scale = _settle(self.target_centre, self.target_scale, survey.targets)
+        # The last bit of a long decimal depends on who saved the file. The model must not.
+        centre, scale = (x.astype(np.float32).astype(np.float64) for x in (centre, scale))
         labels, outputs, commonest = list(self.labels), list(self.outputs), list(self.commonest)
         for target, counts in enumerate(survey.labels):
             new = sorted(set(counts) - set(labels[target]), key=natural)
@@ -140,13 +139,8 @@ def _declared(columns: Columns, names: tuple[str, ...], size: int) -> tuple[Floa
     return centre, scale
 
 
-def _settle(
-    centre: Floats, scale: Floats, sums: Floats, names: tuple[str, ...]
-) -> tuple[Floats, Floats]:
+def _settle(centre: Floats, scale: Floats, sums: Floats) -> tuple[Floats, Floats]:
     """Centres for what is measured for the first time, and scales for what first varies."""
-    if not np.isfinite(sums).all():
-        name = names[np.flatnonzero(~np.isfinite(sums).all(0))[0]]
-        raise InputError(f"'{name}' has values too large to compute with. Use a larger unit.")
     with np.errstate(invalid="ignore"):
         mean, square = sums[1:] / sums[0]
     centre = np.where(np.isnan(centre), mean, centre)

@@ -68,8 +68,8 @@ def _given_keys(study: Study) -> dict[str, Any]:
 
 
 def _read(source: str | os.PathLike[str]) -> dict[str, Any]:
-    path, built_in = Path(source).expanduser(), plugins.installed("studies")
-    if not path.is_file():
+    path, built_in = Path(source), plugins.installed("studies")
+    if not os.path.isfile(path):  # noqa: PTH113
         if str(source) not in built_in:
             hint = suggest(path.stem, built_in)
             raise InputError(f"'{source}' is neither a study file nor a built-in study. {hint}")
@@ -80,13 +80,15 @@ def _read(source: str | os.PathLike[str]) -> dict[str, Any]:
         raise InputError(f"{source} is not valid TOML: {error}.") from None
     data = keys.get("data")
     if isinstance(data, dict) and isinstance(data.get("table"), str):
-        data["table"] = path.parent / Path(data["table"]).expanduser()
+        data["table"] = path.parent / os.path.expanduser(data["table"])  # noqa: PTH111
     return keys
 
 
 def _assign(keys: dict[str, Any], dotted: str, value: Any) -> None:
     """Sets `a.b.c`. Within a list, a part is a position from 0 or an entry's name."""
     *parents, last = dotted.split(".")
+    if parents[:1] == ["strategies"]:
+        keys.setdefault("strategies", [x.name for x in Study.model_fields["strategies"].default])
     node: Any = keys
     for part in parents:
         place = _place(node, part, dotted)

@@ -41,6 +41,8 @@ class Section(BaseModel):
         for name, value in given.items() if isinstance(given, dict) else ():
             if name not in cls.model_fields:
                 raise InputError(f"unknown key '{name}'. {suggest(name, cls.model_fields)}")
+            if isinstance(value, bool) and cls.model_fields[name].annotation is not bool:
+                raise InputError(f"{name} cannot be {str(value).lower()}.")
             valid = choices(cls.model_fields[name])
             if valid and isinstance(value, str) and value not in valid:
                 raise InputError(f"{name} cannot be '{value}'. {suggest(value, valid)}")
@@ -72,7 +74,7 @@ class Data(Section):
     """A column of `train`, `validation` and `test`. Omitted: `[split]` draws them."""
     item: str | None = None
     """Names a row. Without `patient`, it is the id in predictions.csv."""
-    levels: list[str] | None = None
+    levels: list[str | float] | None = None
     """Grades that are words, from lowest to highest."""
     bounds: dict[str, tuple[float, float]] = {}
     """`column = [low, high]`: scale this feature or target by its bounds instead of its rows."""
@@ -87,7 +89,7 @@ class Data(Section):
     @classmethod
     def _path_or_frame(cls, table: Any) -> Any:
         if isinstance(table, str | os.PathLike):
-            return Path(table).expanduser().resolve()
+            return Path(os.path.realpath(os.path.expanduser(table)))  # noqa: PTH111
         if table is not None and not hasattr(table, "columns"):
             raise InputError(f"should be a file name or a DataFrame, not {table!r}.")
         return table
@@ -144,7 +146,7 @@ class Stream(Section):
     stages: int | None = Field(default=None, ge=1, le=1000)
     """At most this many; later visits fall into the last. Default: 5, or what `edges` gives."""
     edges: list[float] | list[date] | list[datetime] | None = Field(default=None, max_length=999)
-    """By time: where the second, third, ... stage starts. Default: calendar or equal periods."""
+    """By time: where the second, third, ... stage starts. Default: about equal stages."""
     batch: str | None = None
     """By batch: a column that names each row's batch. Default: patients arrive at random."""
 
@@ -172,7 +174,7 @@ class Training(Section):
     """Examples per step; a smaller site uses all it has."""
     optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     """As in PyTorch."""
-    learning_rate: Annotated[float, Field(ge=0)] | Literal["auto"] = "auto"
+    learning_rate: Annotated[float, Field(ge=0, le=1e30)] | Literal["auto"] = "auto"
     """`auto`: for SGD, from the curvature of each stage's loss, with clipping; else 0.003."""
     schedule: Literal["constant", "cosine"] | None = None
     """The rate over a stage's rounds. Default: `cosine` for an `auto` rate, else `constant`."""
