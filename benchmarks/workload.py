@@ -8,7 +8,7 @@ import torch
 
 from wardround.learning.network import Network
 from wardround.learning.objectives import Squared
-from wardround.models import MLP
+from wardround.models import MLP, Shape
 
 ROWS, HELD_OUT, BATCH, HIDDEN = 160, 20, 32, (100, 100)
 
@@ -38,7 +38,8 @@ class Workload:
 
     def network(self):
         """Of plain torch layers, with the first weights that Wardround draws for seed 0."""
-        ours = Network(MLP(HIDDEN), self.inputs, Squared(1), 0, torch.device("cpu"))
+        shape = Shape(("number",) * self.inputs, (0,))
+        ours = Network(MLP(HIDDEN), shape, Squared(1), 0, torch.device("cpu"))
         layers = []
         for inputs, outputs in itertools.pairwise((self.inputs, *HIDDEN, 1)):
             layers += [torch.nn.Linear(inputs, outputs), torch.nn.ReLU()]

@@ -9,9 +9,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import tomli_w
+import torch
 from safetensors.numpy import load_file
 
 import wardround
+from wardround.learning.network import Network
+from wardround.models import Shape
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -71,6 +74,11 @@ def standardised(table, columns):
     """The training rows, scaled as the platform documents."""
     rows = table.loc[table["split"] == "train", columns]
     return ((rows - rows.mean()) / rows.std(ddof=0)).to_numpy()
+
+
+def network(model, inputs, objective):
+    shape = Shape(("number",) * inputs, tuple(range(objective.outputs)))
+    return Network(model, shape, objective, 0, torch.device("cpu"))
 
 
 def weights(result):

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
+import helpers
 from wardround.learning import fisher
-from wardround.learning.network import Network
 from wardround.learning.objectives import Batch, Softmax, Squared
 from wardround.models import MLP, Model
 
@@ -16,7 +16,8 @@ GRADES = torch.tensor([[-1.0, 0, 1], [1, 0, 0], [0, 1, 0], [0, 0, 1]])
 class Plain(Model):
     variant: str
 
-    def build(self, inputs, outputs):
+    def build(self, shape):
+        inputs, outputs = shape.inputs, shape.outputs
         middle = nn.Linear(6, 6)
         layers = {
             "in place": [nn.ReLU(inplace=True)],
@@ -52,7 +53,7 @@ def by_definition(network, weights, data):
 def test_the_fisher_equals_a_per_example_loop(model, objective, at_once, monkeypatch):
     monkeypatch.setattr(fisher, "FORWARD_VALUES", at_once)
     torch.manual_seed(0)
-    network = Network(model, 4, objective, 0, torch.device("cpu"))
+    network = helpers.network(model, 4, objective)
     weights, targets = (
         torch.randn(network.layout.size) / 2,
         2 if isinstance(objective, Squared) else 1,

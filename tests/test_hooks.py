@@ -68,8 +68,8 @@ class Broken(wardround.Strategy):
 
 @dataclass(frozen=True)
 class Normalised(wardround.Model):
-    def build(self, inputs, outputs):
-        nn = torch.nn
+    def build(self, shape):
+        nn, inputs, outputs = torch.nn, shape.inputs, shape.outputs
         return nn.Sequential(
             nn.Linear(inputs, 6), nn.BatchNorm1d(6), nn.Dropout(0.1), nn.Linear(6, outputs)
         )

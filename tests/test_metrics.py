@@ -109,5 +109,5 @@ def test_forgetting_is_positive_and_transfer_negative_when_things_get_worse(metr
 def test_interval_widths_are_the_conformal_order_statistic_to_one_percent(n, seed):
     errors = np.random.default_rng(seed).standard_t(3, (n, 1))
     halves = intervals.error_histogram(errors[:4]) + intervals.error_histogram(errors[4:])
-    exact = np.sort(abs(errors[:, 0]))[-(-9 * (n + 1) // 10) - 1]
+    exact = np.quantile(abs(errors), 0.9, method="weibull")
     assert exact <= intervals.half_widths(halves)[0] <= exact * 1.011

@@ -4,8 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import helpers
 from wardround.learning import batches, training
-from wardround.learning.network import Network
 from wardround.learning.objectives import Batch, Squared
 from wardround.learning.optimisers import Settings
 from wardround.learning.proximal import Regulariser
@@ -45,7 +45,7 @@ def examples():
     ],
 )
 def test_stacked_sites_of_unequal_size_train_as_torch_trains_each_alone(settings, peer):
-    data, network = examples(), Network(MLP((6,), "tanh", skip=True), 4, Squared(2), 0, CPU)
+    data, network = examples(), helpers.network(MLP((6,), "tanh", skip=True), 4, Squared(2))
     start = torch.randn(network.layout.size) / 2
     drawn = [batches.draw(rows, 5, np.random.default_rng(0), 2, None) for rows in SITES]
     timetable, none = batches.Timetable.of(drawn, CPU), Regulariser([], network.layout)
@@ -82,7 +82,7 @@ def test_sharpness_of_a_linear_model_is_the_top_eigenvalue_of_its_inputs():
     data = Batch(
         data.inputs * torch.tensor([4.0, 1, 1, 1]), data.truth[:, :1], torch.ones(36, 1), data.start
     )
-    network = Network(Linear(), 4, Squared(1), 0, CPU)
+    network = helpers.network(Linear(), 4, Squared(1))
     drawn = [batches.draw(rows, 99, np.random.default_rng(0), None, 1) for rows in SITES]
     found = training.sharpness(
         network, network.first_weights, data, batches.Timetable.of(drawn, CPU)

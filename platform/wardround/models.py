@@ -4,12 +4,33 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from annotated_types import Ge
 
 if TYPE_CHECKING:
     from torch import nn
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What a module reads and writes. Later stages only ever append to it."""
+
+    FLAGS: ClassVar = ("level", "last label", "absence")
+
+    roles: tuple[str, ...]
+    """Per input. Of the features: `number`, `level`, `absence`. Of time: `ahead`, `elapsed`,
+    `visits`, `clock`. Of a target's past: `last`, `summary`, `change`, `last label`."""
+    targets: tuple[int, ...]
+    """Per output, the target that it belongs to."""
+
+    @property
+    def inputs(self) -> int:
+        return len(self.roles)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.targets)
 
 
 @dataclass(frozen=True)
@@ -24,7 +45,7 @@ class Model(ABC):
     """
 
     @abstractmethod
-    def build(self, inputs: int, outputs: int) -> nn.Module:
+    def build(self, shape: Shape) -> nn.Module:
         """A new module. Torch's generator is seeded for the call."""
 
 
@@ -32,10 +53,21 @@ class Model(ABC):
 class Linear(Model):
     """Linear or logistic regression."""
 
-    def build(self, inputs: int, outputs: int) -> nn.Module:
-        from wardround.learning.layers import Perceptron
+    def build(self, shape: Shape) -> nn.Module:
+        return Basis(curves=False, interactions=False).build(shape)
 
-        return Perceptron(inputs, (), outputs)
+
+@dataclass(frozen=True)
+class Basis(Model):
+    """A linear path, plus fixed curves and interactions of the inputs; linear in its weights."""
+
+    curves: Annotated[bool, "Four smooth steps along each of the first 64 numbers."] = True
+    interactions: Annotated[bool, "Products of inputs, and sharp steps in the time ahead."] = True
+
+    def build(self, shape: Shape) -> nn.Module:
+        from wardround.learning.basis import Additive
+
+        return Additive(shape, self.curves, self.interactions)
 
 
 @dataclass(frozen=True)
@@ -46,7 +78,7 @@ class MLP(Model):
     activation: Annotated[Literal["relu", "tanh"], "`relu` or `tanh`."] = "relu"
     skip: Annotated[bool, "Add a linear path from the inputs to the outputs."] = False
 
-    def build(self, inputs: int, outputs: int) -> nn.Module:
+    def build(self, shape: Shape) -> nn.Module:
         from wardround.learning.layers import Perceptron
 
-        return Perceptron(inputs, self.hidden, outputs, self.activation, self.skip)
+        return Perceptron(shape.inputs, self.hidden, shape.outputs, self.activation, self.skip)

@@ -50,6 +50,7 @@ class Ask(StrEnum):
     SURVEY = "query.survey"
     PROBE = "query.probe"
     TRAIN = "train"
+    ERRORS = "query.errors"
     SUMMARISE = "query.summarise"
     CALIBRATE = "evaluate.calibrate"
     SCORE = "evaluate"

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from wardround.learning.layout import Layout
     from wardround.learning.network import Network
     from wardround.learning.objectives import Batch
+    from wardround.learning.spread import Spread
 
 Store: TypeAlias = dict[str, "Tensor"]
 
@@ -39,6 +40,14 @@ class Shrink:
     l21: float = 0.0
 
 
+@dataclass(frozen=True)
+class Revision:
+    """Weights that replace the stage's last. With `again`, the sites then summarise anew."""
+
+    weights: Tensor
+    again: bool = False
+
+
 @dataclass
 class Moment:
     """What both sides know. Stages and rounds count from 1."""
@@ -49,10 +58,14 @@ class Moment:
     round: int
     examples: int
     """Training examples in this stage, over all sites."""
-    layout: Layout
+    network: Network
     weights: Tensor
     """The aggregated weights. Do not change them in place."""
     shared: Store
+
+    @property
+    def layout(self) -> Layout:
+        return self.network.layout
 
 
 @dataclass
@@ -61,10 +74,16 @@ class Site(Moment):
 
     name: str
     local: Store
-    network: Network
     data: Batch
     """The site's training examples of this stage, encoded."""
+    independence: Tensor
+    """Per example, the share of an independent one that it is worth. A patient's same-visit
+    examples in a stage are worth one together; a forecast, which starts afresh, is worth one."""
     random: Generator
+    rate: float = 0.0
+    """The round's learning rate."""
+    spread: Spread | None = None
+    """In `summarise`, for scores: how large an error to expect of each example."""
 
 
 @dataclass
@@ -75,6 +94,8 @@ class Server(Moment):
     sites: Mapping[str, int]
     """The sites that have training examples in this stage, and how many."""
     random: Generator
+    attempt: int = 1
+    """In `consolidate`: how many times the sites have summarised this stage."""
 
 
 @dataclass(frozen=True)
@@ -116,8 +137,9 @@ class Strategy:
         """Server, each round: the next weights, given the merged ones and `server.weights`."""
         return merged
 
-    def consolidate(self, server: Server, summaries: Store) -> None:
+    def consolidate(self, server: Server, summaries: Store) -> Revision | None:
         """Server, at a stage's end: keep what later stages need."""
+        return None
 
 
 def overrides(strategy: Strategy, hook: str) -> bool:

@@ -11,6 +11,9 @@ from wardround.study import Study
 from wardround_scenarios.cells import column_blocks
 from wardround_scenarios.cohort import Cohort
 
+History = dict[str, tuple[str, Floats]]
+"""Each derived input's role and values, by name."""
+
 
 @dataclass(frozen=True)
 class Pairs:
@@ -50,7 +53,8 @@ def make_examples(cohort: Cohort, pairs: Pairs, study: Study) -> tuple[Examples,
     levels, forecasts = list(features.levels), study.task.predict == "next-visit"
     categories = features.categories[pairs.origin]
     last = np.full((len(pairs.origin), len(data.targets)), np.nan)
-    history: dict[str, Floats] = {}
+    roles = ["number"] * len(names) + ["level"] * len(category_names)
+    history: History = {}
     if forecasts:
         starts = series_starts(cohort)
         last = _carried(targets.values, starts)[pairs.origin]
@@ -64,9 +68,10 @@ def make_examples(cohort: Cohort, pairs: Pairs, study: Study) -> tuple[Examples,
             last_codes = np.nan_to_num(last, nan=len(targets.labels)).astype(np.int32)
             categories = np.column_stack([categories, last_codes])
             category_names += [f"last {target}" for target in data.targets]
+            roles += ["last label"] * len(data.targets)
             levels += [[*targets.labels, ""]] * len(data.targets)
     numbers = np.empty((len(pairs.origin), len(history) + len(names)), np.float32)
-    for place, values in enumerate(history.values()):
+    for place, (_, values) in enumerate(history.values()):
         numbers[:, place] = values
     for span in column_blocks(features.numbers.shape):
         block = features.numbers[:, span]
@@ -78,34 +83,32 @@ def make_examples(cohort: Cohort, pairs: Pairs, study: Study) -> tuple[Examples,
         tuple(data.targets),
         data.kind,
         forecasts,
-        durations=(0, 1, 2) if forecasts else (),
-        clock=3 if forecasts and not cohort.dated else None,
+        (*(role for role, _ in history.values()), *roles),
     )
-    rows = np.arange(len(numbers))
-    examples = Examples(numbers, categories, targets.values[pairs.outcome], last, rows)
+    people = cohort.people["key"].to_numpy()[cohort.visits["person"].to_numpy()[pairs.origin]]
+    outcomes, rows = targets.values[pairs.outcome], np.arange(len(numbers))
+    examples = Examples(numbers, categories, outcomes, last, people, rows)
     return examples, columns, Codebook(tuple(map(tuple, levels)), tuple(targets.labels))
 
 
-def _time_inputs(cohort: Cohort, pairs: Pairs, starts: Integers) -> dict[str, Floats]:
+def _time_inputs(cohort: Cohort, pairs: Pairs, starts: Integers) -> History:
     time, origin = cohort.visits["time"].to_numpy(), pairs.origin
     inputs = {
-        "time ahead": time[pairs.outcome] - time[origin],
-        "time since the first visit": time[origin] - time[starts[origin]],
-        "earlier visits": (origin - starts[origin]).astype(np.float64),
+        "time ahead": ("ahead", time[pairs.outcome] - time[origin]),
+        "time since the first visit": ("elapsed", time[origin] - time[starts[origin]]),
+        "earlier visits": ("visits", (origin - starts[origin]).astype(np.float64)),
     }
     # A calendar date says nothing of the patient, and always lies beyond those trained on.
-    return inputs if cohort.dated else inputs | {"time of the visit": time[origin]}
+    return inputs if cohort.dated else inputs | {"time of the visit": ("clock", time[origin])}
 
 
-def _target_inputs(
-    cohort: Cohort, pairs: Pairs, starts: Integers, study: Study
-) -> dict[str, Floats]:
+def _target_inputs(cohort: Cohort, pairs: Pairs, starts: Integers, study: Study) -> History:
     values = cohort.targets.values
     if study.data.kind == "class":
         return {}
     if study.data.kind == "grade":
         values = looked_up(map(float, cohort.targets.labels), values)
-    inputs: dict[str, Floats] = {}
+    inputs: History = {}
     for target, column in zip(study.data.targets, values.T, strict=True):
         measured = pd.Series(column).dropna()
         series = measured.groupby(starts[measured.index])
@@ -117,7 +120,8 @@ def _target_inputs(
         }
         table = pd.DataFrame(summaries).reindex(range(len(column))).to_numpy(np.float64)
         so_far = _carried(table, starts)[pairs.origin]
-        inputs |= {f"{name} {target}": so_far[:, i] for i, name in enumerate(summaries)}
+        roles = "last", "summary", "summary", "change"
+        inputs |= {f"{name} {target}": (roles[i], so_far[:, i]) for i, name in enumerate(summaries)}
     return inputs
 
 

@@ -135,7 +135,11 @@ def _index(
     if cohort.series:
         index["series"] = np.array(cohort.series.spellings, object)[visits["series"]]
     shown = {"from_time": _shown(start, cohort, timed), "time": _shown(end, cohort, timed)}
-    return pd.DataFrame(index | shown | {"person": person, "start": start, "end": end})
+    return pd.DataFrame(
+        index
+        | shown
+        | {"person": cohort.people["key"].to_numpy()[person], "start": start, "end": end}
+    )
 
 
 def _shown(times: Floats, cohort: Cohort, timed: bool) -> np.ndarray:

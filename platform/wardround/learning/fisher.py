@@ -1,5 +1,7 @@
 """The diagonal Fisher information, exact for each example."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor, nn
 
@@ -18,7 +20,8 @@ def diagonal_fisher(network: Network, weights: Tensor, data: Batch) -> Tensor:
     for start in range(0, len(data), rows):
         batch = data[start : start + rows]
         if not _add_by_layer(network, weights, batch, total):
-            _add_by_example(network, weights, batch, total)
+            for gradients in example_gradients(network, weights, batch):
+                total += gradients.square().sum(0)
     return total
 
 
@@ -69,14 +72,14 @@ def _add_by_layer(network: Network, weights: Tensor, batch: Batch, total: Tensor
     return signals is not None
 
 
-def _add_by_example(network: Network, weights: Tensor, batch: Batch, total: Tensor) -> None:
-    leaves, parts = network.bind(weights), network.layout.split(total).values()
+def example_gradients(network: Network, weights: Tensor, batch: Batch) -> Iterator[Tensor]:
+    """Each example's gradients `[roots, weights]`, one by one. This works for any module."""
+    leaves = network.bind(weights)
     for row in range(len(batch)):
         example = batch[row : row + 1]
-        outputs = network.module(example.inputs)
-        for root in network.objective.roots(outputs.detach(), example):
-            gradients = torch.autograd.grad(
-                outputs, leaves, root, retain_graph=True, materialize_grads=True
-            )
-            for part, gradient in zip(parts, gradients, strict=True):
-                part.addcmul_(gradient, gradient)
+        outputs = network.module.eval()(example.inputs)
+        gradients = (
+            torch.autograd.grad(outputs, leaves, root, retain_graph=True, materialize_grads=True)
+            for root in network.objective.roots(outputs.detach(), example)
+        )
+        yield torch.stack([torch.cat([part.flatten() for part in parts]) for parts in gradients])

@@ -9,7 +9,7 @@ from torch import Tensor
 from wardround import seeds
 from wardround.learning.layout import Layout
 from wardround.learning.objectives import Objective
-from wardround.models import Model
+from wardround.models import Model, Shape
 
 FORWARD_VALUES = 2**24
 """Inputs that go through the module at once when nothing is learned."""
@@ -30,11 +30,11 @@ class Network:
     """The module's parameters are views into whichever flat weights were bound last."""
 
     def __init__(
-        self, model: Model, inputs: int, objective: Objective, seed: int, device: torch.device
+        self, model: Model, shape: Shape, objective: Objective, seed: int, device: torch.device
     ) -> None:
         with seeded(torch.device("cpu"), seed, "first weights"):
-            self.module = model.build(inputs, objective.outputs).to(device)
-        self.objective, self.device = objective, device
+            self.module = model.build(shape).to(device)
+        self.shape, self.objective, self.device = shape, objective, device
         self.stacks: bool = getattr(self.module, "stacks", False)
         learned = {n: p for n, p in self.module.named_parameters() if p.requires_grad}
         self.layout = Layout({name: parameter.shape for name, parameter in learned.items()})

@@ -35,6 +35,9 @@ class Objective(ABC):
     """What a task asks of the outputs."""
 
     outputs: int
+    roots_by_target: list[int]
+    """How many of the `roots` belong to each target."""
+    quadratic = False
 
     @abstractmethod
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
@@ -52,8 +55,10 @@ class Objective(ABC):
 class Squared(Objective):
     """Half the squared error: a Gaussian likelihood of unit variance on the scaled target."""
 
+    quadratic = True
+
     def __init__(self, targets: int) -> None:
-        self.outputs = targets
+        self.outputs, self.roots_by_target = targets, [1] * targets
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         error = outputs - batch.truth
@@ -76,6 +81,7 @@ class Softmax(Objective):
 
     def __init__(self, spread: Tensor, labels: Sequence[int]) -> None:
         self.spread, self.labels, self.outputs = spread, list(labels), len(spread)
+        self.roots_by_target = self.labels
 
     def _log_probabilities(self, outputs: Tensor, batch: Batch) -> list[Tensor]:
         logits = batch.start + outputs @ self.spread.to(outputs.dtype)

@@ -35,9 +35,8 @@ class Forecasts:
         streams = (site.streams[split] for site in scenario.sites for split in SCORED)
         parts = [examples.outcomes() for stream in streams for examples in stream]
         values = [sites[node][FORECASTS].tensors["values"].numpy() for node in sorted(sites)]
-        widths = None if state.half_widths is None else state.half_widths.numpy()
         scorer = Scorer(
-            scenario.columns, scenario.codebook, state.encoding, scenario.stages, widths, exact=True
+            scenario.columns, scenario.codebook, state.encoding, scenario.stages, exact=True
         )
         cells = np.repeat(np.arange(len(parts)), [*map(len, parts)])
         return cls(scenario, scorer, Examples.join(parts), np.concatenate(values), cells)
@@ -72,8 +71,8 @@ class Forecasts:
     def _columns(self, examples: Examples, values: Floats, t: int) -> dict[str, np.ndarray]:
         scorer, observed = self.scorer, examples.targets[:, t]
         reference = scorer.reference(examples)[:, t]
-        if scorer.half_widths is not None:
-            mean, width = values[:, t], scorer.half_widths[t]
+        if scorer.columns.kind == "score":
+            mean, width = (part[:, t] for part in np.hsplit(values, 2))
             bounds = {"lower": mean - width, "upper": mean + width, "reference": reference}
             return {"observed": observed, "predicted": mean} | bounds
         labels, known = scorer.labels, scorer.encoding.labels[t]

@@ -1,5 +1,6 @@
 """Checkpoints and models, as safetensors files with one JSON note. Nothing is pickled."""
 
+import dataclasses
 import json
 import math
 from collections.abc import Mapping
@@ -65,15 +66,14 @@ def save_model(folder: Path, scenario: Scenario, state: State) -> None:
     """The weights by name; the note has all else that it takes to use them."""
     assert state.layout
     study, encoding = scenario.study, state.encoding
-    widths = None if state.half_widths is None else state.half_widths.numpy()
     facts = {
         "model": study.model.model_dump(),
         "seed": study.seed,
         "task": study.task.model_dump(),
-        "columns": vars(scenario.columns),
+        "columns": dataclasses.asdict(scenario.columns),
         "inputs": encoding.names(scenario.columns),
         "encoding": {name: _listed(value) for name, value in vars(encoding).items()},
-        "half_widths": _listed(widths),
+        "intervals": {name: x.nan_to_num().tolist() for name, x in state.intervals.items()},
     }
     save(folder / MODEL, Parcel(facts, state.layout.split(state.weights) | state.buffers))
 

@@ -38,8 +38,8 @@ class Scenario:
     benchmark: Callable[[str], Benchmark]
     """Builds a site's benchmark. Only this imports Avalanche."""
     index: pd.DataFrame
-    """Per example: `site, patient, [series], from_time, time` as in the table; `person`, which
-    numbers the patients; and `start, end`, the two times as numbers."""
+    """Per example: `site, patient, [series], from_time, time` as in the table; `person`, the
+    patient's key; and `start, end`, the two times as numbers."""
     spelling: Mapping[str, str]
     """Each label as the table writes it."""
     counts: pd.DataFrame

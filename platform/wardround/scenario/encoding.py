@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from wardround.models import Shape
 from wardround.scenario.examples import Columns, Floats, Integers
 from wardround.scenario.survey import Survey
 from wardround.text import natural
@@ -68,6 +69,22 @@ class Encoding:
         candidates = [*columns.numbers, *absences, *levels]
         return [candidates[candidate] for candidate in self.inputs]
 
+    def shape(self, columns: Columns) -> Shape:
+        numbers = len(columns.numbers)
+        levels = [columns.roles[numbers + c] if level else "absence" for c, level in self.levels]
+        candidates = [*columns.roles[:numbers], *["absence"] * numbers, *levels]
+        roles = tuple(candidates[candidate] for candidate in self.inputs.tolist())
+        return Shape(roles, tuple(target for target, _ in self.outputs))
+
+    def drivers(self, columns: Columns) -> list[list[int | None]]:
+        """Per target, the inputs that are the time ahead, its last value and its last change."""
+        count = len(columns.targets)
+        numbers = columns.having("ahead") * count, columns.having("last"), columns.having("change")
+        if not all(numbers):
+            return [[None] * 3] * count
+        places = {candidate: place for place, candidate in enumerate(self.inputs.tolist())}
+        return [[*map(places.get, own)] for own in zip(*numbers, strict=True)]
+
     @property
     def units(self) -> Floats:
         """The targets' scales, with 1 for one that has not varied yet."""
@@ -96,9 +113,8 @@ class Encoding:
         size = np.sqrt(survey.numbers[2] / np.maximum(survey.numbers[0], 1))
         for duration in columns.durations:
             fitted[duration] = max(size[duration], centre[duration])
-        if columns.clock is not None:
-            least = CLOCK_GAPS * size[columns.durations[0]]
-            fitted[columns.clock] = np.hypot(fitted[columns.clock], least)
+        for clock in columns.having("clock"):
+            fitted[clock] = np.hypot(fitted[clock], CLOCK_GAPS * size[columns.having("ahead")[0]])
         inputs = np.append(self.inputs, np.flatnonzero(joined))
         scale = np.where(joined, fitted, before)
         return replace(self, centre=centre, scale=scale, inputs=inputs, levels=levels)

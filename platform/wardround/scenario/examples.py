@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -23,11 +24,18 @@ class Columns:
     kind: Literal["score", "grade", "class"]
     forecasts: bool
     """Whether the task is next-visit."""
-    durations: tuple[int, ...] = ()
-    """Numbers that start at zero and grow without bound; the first is the gap to the forecast."""
-    clock: int | None = None
-    """The number that is the time of the visit."""
+    roles: tuple[str, ...]
+    """Per number and then per category, as in `Shape`."""
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+    def having(self, *roles: str) -> list[int]:
+        """The positions of the numbers with these roles."""
+        return [i for i, role in enumerate(self.roles[: len(self.numbers)]) if role in roles]
+
+    @cached_property
+    def durations(self) -> list[int]:
+        """The numbers that start at zero and grow without bound."""
+        return self.having("ahead", "elapsed", "visits")
 
     @property
     def reference(self) -> str:
@@ -59,6 +67,8 @@ class Examples:
     targets: Floats
     last: Floats
     """The targets' latest earlier values."""
+    people: NDArray[np.uint64]
+    """Each example's patient, as a key."""
     rows: Integers
     """Positions in the scenario's index, which names patients and times."""
 

@@ -1,5 +1,7 @@
 """Split-conformal prediction intervals, from histograms of the sites' absolute errors."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from wardround.scenario.examples import Floats, Integers
@@ -17,9 +19,20 @@ def error_histogram(errors: Floats) -> Integers:
     return np.stack([np.bincount(own, minlength=len(EDGES)) for own in bins])
 
 
+def calibrate(histogram: Callable[[str], Integers]) -> Floats:
+    """Half-widths from validation errors; a target with too few gets its training errors too."""
+    errors = histogram("validation")
+    scarce = errors.sum(1, keepdims=True) < ENOUGH
+    return half_widths(errors + scarce * histogram("train") if scarce.any() else errors)
+
+
 def half_widths(histogram: Integers) -> Floats:
-    """Per target, the ceil(0.9 (n + 1))-th smallest of its n errors, or else the largest."""
+    """Per target, the 0.9 (n + 1)-th smallest of its n errors, or else the largest.
+
+    A fractional rank is interpolated: rounding it up would cover too much in a small cohort.
+    """
     below = histogram.cumsum(1)
-    n = below[:, -1:]
-    rank = np.minimum(np.ceil(LEVEL * (n + 1) - 1e-9), n)
-    return np.where(n[:, 0] > 0, EDGES[(below >= rank).argmax(1)], np.nan)
+    n = below[:, -1]
+    rank = np.minimum(LEVEL * (n + 1), n)
+    low, high = (EDGES[(below >= r(rank)[:, None]).argmax(1)] for r in (np.floor, np.ceil))
+    return np.where(n > 0, low + (high - low) * (rank % 1), np.nan)

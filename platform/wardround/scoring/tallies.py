@@ -34,7 +34,6 @@ class Scorer:
     codebook: Codebook
     encoding: Encoding
     stages: int
-    half_widths: Floats | None = None
     exact: bool = False
     """One bin per distinct forecast. Only for forecasts that a simulation has gathered."""
 
@@ -82,12 +81,13 @@ class Scorer:
         """The last axis: n, o, p, o^2, p^2, o p, |p - o|, (p - o)^2, covered."""
         size, centre = int(np.prod(shape)), self.encoding.target_centre
         sums = np.zeros((size, len(centre), 2, 9))
-        for who, predicted in enumerate((forecasts, self.reference(examples))):
+        means, widths = np.hsplit(forecasts, 2)
+        for who, predicted in enumerate((means, self.reference(examples))):
             for t in np.flatnonzero(~np.isnan(centre)):
                 kept = ~np.isnan(examples.targets[:, t])
                 o, p = examples.targets[kept, t] - centre[t], predicted[kept, t] - centre[t]
                 error = abs(p - o)
-                width = np.nan if who or self.half_widths is None else self.half_widths[t]
+                width = np.nan if who else widths[kept, t]
                 covered = np.heaviside(width - error, 1)
                 terms = None, o, p, o * o, p * p, o * p, error, error * error, covered
                 sums[:, t, who] = np.transpose([np.bincount(cells[kept], x, size) for x in terms])

@@ -1,8 +1,9 @@
 """The study's loop over stages and rounds, as a Flower ServerApp."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -14,15 +15,16 @@ from wardround.learning.proximal import Regulariser
 from wardround.parcels import Parcel, within
 from wardround.protocol import Ask, Context, Grid, ServerApp
 from wardround.scenario.encoder import objective_for
-from wardround.scenario.examples import Columns
+from wardround.scenario.encoding import Encoding
+from wardround.scenario.examples import Columns, Integers
 from wardround.scenario.survey import Survey
 from wardround.scoring import intervals
 from wardround.scoring.metrics import measure
 from wardround.server import pace
 from wardround.server.federation import Federation
-from wardround.server.merging import Merge, add
+from wardround.server.merging import Merge
 from wardround.server.state import State
-from wardround.strategy import Server, Store, Strategy, overrides
+from wardround.strategy import Server, Strategy, overrides
 from wardround.study import Study
 
 NEWTON_STEPS = 10
@@ -67,6 +69,7 @@ class Loop:
         self.plan, self.state, self.study = plan, state, plan.study
         self.method = plan.study.method()
         self.federation = Federation(grid, state, plan.study.model.model_dump())
+        self._network: tuple[Encoding, Network] | None = None
         self.everyone = range(len(plan.sites))
 
     def open_stage(self) -> None:
@@ -117,12 +120,20 @@ class Loop:
             self._score()
         state.stage, state.round = state.stage + 1, 0
 
+    @property
+    def network(self) -> Network:
+        """For the encoding as it stands."""
+        encoding, columns, study = self.state.encoding, self.plan.columns, self.study
+        if self._network is None or self._network[0] is not encoding:
+            objective, shape = objective_for(encoding, columns, CPU), encoding.shape(columns)
+            self._network = (
+                encoding,
+                Network(study.architecture(), shape, objective, study.seed, CPU),
+            )
+        return self._network[1]
+
     def _grow(self) -> None:
-        state, study = self.state, self.study
-        objective = objective_for(state.encoding, self.plan.columns, CPU)
-        network = Network(
-            study.architecture(), len(state.encoding.inputs), objective, study.seed, CPU
-        )
+        state, network = self.state, self.network
         old, layout, buffers = state.layout, network.layout, network.buffers()
         if old is None:
             state.weights = network.first_weights
@@ -139,9 +150,8 @@ class Loop:
 
     def _views(self, round_: int) -> list[tuple[Strategy, Server]]:
         state, study = self.state, self.study
-        assert state.layout
         sites = {self.plan.sites[site]: state.counts[site] for site in self._trainers()}
-        known = state.stage, study.stream.stages or 1, round_, sum(state.counts), state.layout
+        known = state.stage, study.stream.stages or 1, round_, sum(state.counts), self.network
         return [
             (
                 strategy,
@@ -200,32 +210,38 @@ class Loop:
         )
 
     def _consolidate(self) -> None:
-        summaries: Store = {}
-        if any(overrides(strategy, "summarise") for strategy in self.method):
-            for reply in self.federation.ask(Ask.SUMMARISE, self._trainers(), {}):
-                add(summaries, reply.tensors)
-        for part, (strategy, view) in enumerate(self._views(self.state.round)):
-            strategy.consolidate(view, within(part, summaries))
+        state, errors = self.state, {}
+        if self.plan.columns.kind == "score":
+            errors = self.federation.total(Ask.ERRORS, self._trainers(), {})
+            errors["errors"] += state.intervals.get("errors", 0)
+            state.intervals |= errors
+        for part, strategy in enumerate(self.method):
+            for attempt in itertools.count(1):
+                summaries = {}
+                if overrides(strategy, "summarise"):
+                    sites, facts = self._trainers(), {"part": part}
+                    summaries = self.federation.total(Ask.SUMMARISE, sites, facts, **errors)
+                view = replace(self._views(state.round)[part][1], attempt=attempt)
+                revision = strategy.consolidate(view, summaries)
+                state.weights = revision.weights if revision else state.weights
+                if not (revision and revision.again):
+                    break
 
     def _score(self) -> None:
-        state, widths = self.state, {}
+        state = self.state
         if self.plan.columns.kind == "score":
-            state.half_widths = widths["half_widths"] = self._calibrate()
-        replies = [r.parts() for r in self.federation.ask(Ask.SCORE, self.everyone, {}, **widths)]
+            state.intervals["half_widths"] = self._calibrate()
+        asked = self.federation.ask(Ask.SCORE, self.everyone, {}, **state.intervals)
+        replies = [reply.parts() for reply in asked]
         labels = [reply.pop("labels") for reply in replies]
         state.scores[state.stage] = measure(replies, labels, self.plan.columns, state.encoding)
 
     def _calibrate(self) -> Tensor:
-        """From validation errors; a target with too few of those gets its training errors too."""
+        units = torch.from_numpy(self.state.encoding.units)
+        given = self.state.intervals | {"half_widths": units}
 
-        def histogram(split: str) -> Tensor:
-            total: Store = {}
-            for reply in self.federation.ask(Ask.CALIBRATE, self.everyone, {"split": split}):
-                add(total, reply.tensors)
-            return total["histogram"]
+        def histogram(split: str) -> Integers:
+            total = self.federation.total(Ask.CALIBRATE, self.everyone, {"split": split}, **given)
+            return total["histogram"].numpy()
 
-        errors = histogram("validation")
-        scarce = errors.sum(1, keepdim=True) < intervals.ENOUGH
-        if scarce.any():
-            errors += scarce * histogram("train")
-        return torch.from_numpy(intervals.half_widths(errors.numpy()) * self.state.encoding.units)
+        return torch.from_numpy(intervals.calibrate(histogram)) * units

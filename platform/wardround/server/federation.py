@@ -8,7 +8,9 @@ from torch import Tensor
 from wardround import protocol
 from wardround.parcels import Parcel, under
 from wardround.protocol import BODY, BRIEFING, Ask, Grid, Message, RecordDict
+from wardround.server.merging import add
 from wardround.server.state import State
+from wardround.strategy import Store
 
 
 class Federation:
@@ -46,6 +48,15 @@ class Federation:
             state.received += answer.size()
             yield answer
         next(replies, None)  # Lets a lazy grid finish the request.
+
+    def total(
+        self, ask: Ask, sites: Sequence[int], facts: dict[str, Any], **tensors: Tensor
+    ) -> Store:
+        """The sum of the replies' tensors."""
+        total: Store = {}
+        for reply in self.ask(ask, sites, facts, **tensors):
+            add(total, reply.tensors)
+        return total
 
     def _messages(self, ask: Ask, nodes: list[int], request: Parcel, group: str) -> list[Message]:
         plain, size = protocol.put(RecordDict(), BODY, request), request.size()

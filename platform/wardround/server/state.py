@@ -29,8 +29,9 @@ class State:
     """None until a stage has had training examples."""
     weights: Tensor = field(default_factory=lambda: torch.zeros(0))
     buffers: Store = field(default_factory=dict)
-    half_widths: Tensor | None = None
-    """Of the prediction intervals, per score, in the table's units."""
+    intervals: Store = field(default_factory=dict)
+    """For scores: `errors`, the sums behind their `Spread`; and `half_widths`, in the table's
+    units, of an interval of average spread."""
     counts: list[int] = field(default_factory=list)
     """Each site's training examples in this stage."""
     sharpness: float = 0.0
@@ -51,7 +52,7 @@ class State:
         facts |= {"layout": self.layout and self.layout.shapes, "strategies": len(self.shared)}
         facts["scores"] = [(stage, list(scores)) for stage, scores in self.scores.items()]
         tensors = {"weights": self.weights} | under("buffers", self.buffers)
-        tensors |= {} if self.half_widths is None else {"half_widths": self.half_widths}
+        tensors |= under("intervals", self.intervals)
         for part, (shared, private) in enumerate(zip(self.shared, self.private, strict=True)):
             tensors |= under(f"shared/{part}", shared) | under(f"private/{part}", private)
         for stage, scores in self.scores.items():
@@ -70,7 +71,7 @@ class State:
             layout=facts["layout"] and Layout(facts["layout"]),
             weights=tensors["weights"],
             buffers=within("buffers", tensors),
-            half_widths=tensors.get("half_widths"),
+            intervals=within("intervals", tensors),
             scores={
                 stage: {name: tensors[f"scores/{stage}/{name}"].numpy() for name in metrics}
                 for stage, metrics in facts["scores"]

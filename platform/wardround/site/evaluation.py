@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from wardround import protocol
+from wardround.learning.spread import error_sums
 from wardround.parcels import Parcel
 from wardround.scenario.examples import SCORED, Examples
 from wardround.scoring.intervals import error_histogram
@@ -12,21 +13,31 @@ from wardround.scoring.tallies import Scorer
 from wardround.site.workspace import Workspace
 
 
+def errors(
+    space: Workspace, contexts: Sequence[protocol.Context], request: Parcel
+) -> Iterator[Parcel]:
+    """Sums over the stage's training errors, from which their spread is modelled."""
+    pack = space.pack("train")
+    outputs = space.network.outputs(space.load(request), pack.data.inputs)
+    for rows in (pack.rows[context.node_id] for context in contexts):
+        own = slice(rows.start, rows.stop)
+        yield Parcel({}, {"errors": error_sums(space.drivers, pack.data[own], outputs[own])})
+
+
 def calibrate(
     space: Workspace, contexts: Sequence[protocol.Context], request: Parcel
 ) -> Iterator[Parcel]:
-    """A histogram of the errors on one split, over the stages so far."""
-    weights, nodes = space.load(request), [context.node_id for context in contexts]
-    errors: list[list[np.ndarray]] = [[] for _ in nodes]
+    """A histogram of one split's errors in the stages so far, in the request's half-widths."""
+    nodes = [context.node_id for context in contexts]
+    found: list[list[np.ndarray]] = [[] for _ in nodes]
     for stage in range(1, space.stage + 1):
         parts = space.examples(request.facts["split"], stage, nodes)
         examples = Examples.join(parts)
-        scaled = (
-            space.forecast(weights, examples) - examples.targets
-        ) / space.encoder.encoding.units
-        for own, part in zip(errors, _by_site(scaled, parts), strict=True):
+        means, widths = np.hsplit(space.forecast(request, examples), 2)
+        scaled = (means - examples.targets) / widths
+        for own, part in zip(found, _by_site(scaled, parts), strict=True):
             own.append(part)
-    for own in errors:
+    for own in found:
         yield Parcel.of({"histogram": error_histogram(np.concatenate(own)).astype(np.int32)})
 
 
@@ -37,19 +48,18 @@ def score(
 
     Each stage is forecast on its own, so that not even rounding depends on another stage's rows.
     """
-    weights, nodes = space.load(request), [context.node_id for context in contexts]
+    nodes = [context.node_id for context in contexts]
     stages = len(space.holding.sites[nodes[0]].streams["test"])
     outcomes, forecasts, cells = [], [], []
     first_cells = np.arange(len(nodes)) * len(SCORED) * stages
     for place, (split, stage) in enumerate((s, t) for s in SCORED for t in range(1, stages + 1)):
         parts = space.examples(split, stage, nodes)
         examples = Examples.join(parts)
-        forecasts.append(space.forecast(weights, examples))
+        forecasts.append(space.forecast(request, examples))
         outcomes.append(examples.outcomes())
         cells.append(np.repeat(first_cells + place, [len(part) for part in parts]))
-    widths = request.tensors["half_widths"].numpy() if "half_widths" in request.tensors else None
     holding = space.holding
-    scorer = Scorer(holding.columns, holding.codebook, space.encoder.encoding, stages, widths)
+    scorer = Scorer(holding.columns, holding.codebook, space.encoder.encoding, stages)
     values, cell = np.concatenate(forecasts), np.concatenate(cells)
     tallies, labels = scorer.tally(Examples.join(outcomes), values, cell, len(nodes)), scorer.labels
     order = np.argsort(cell, kind="stable")

@@ -17,6 +17,7 @@ Handler = Callable[[Workspace, Sequence[Context], Parcel], Iterator[Parcel]]
 HANDLERS: dict[str, Handler] = {
     Ask.PROBE: learning.probe,
     Ask.TRAIN: learning.train,
+    Ask.ERRORS: evaluation.errors,
     Ask.SUMMARISE: learning.summarise,
     Ask.CALIBRATE: evaluation.calibrate,
     Ask.SCORE: evaluation.score,

@@ -49,7 +49,11 @@ def train(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator[Par
         replies = {}
         plan = facts["round"], facts["epochs"], facts["steps"]
         for stack, timetable in _stacks(space, window, *plan):
-            views = [space.views(context, moments, "train") for context in stack if hooked]
+            views = [
+                space.views(context, moments, "train", rate=settings.rate)
+                for context in stack
+                if hooked
+            ]
             correct = partial(_correct, space.method, views) if steered else None
             data = space.pack("train").data
             space.load(request)
@@ -78,14 +82,16 @@ def train(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator[Par
 
 
 def summarise(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator[Parcel]:
-    """What the strategies need from a site before the stage's rows go out of reach."""
-    moments = space.moments(request.facts["round"], space.load(request))
+    """What one strategy needs from a site before the stage's rows go out of reach."""
+    moments, part = (
+        space.moments(request.facts["round"], space.load(request)),
+        request.facts["part"],
+    )
     for context in contexts:
-        views, tensors = space.views(context, moments, "summarise"), dict[str, Tensor]()
-        for part, (strategy, view) in enumerate(zip(space.method, views, strict=True)):
-            tensors |= under(part, strategy.summarise(view))
+        views = space.views(context, moments, "summarise", spread=space.spread(request))
+        summary = space.method[part].summarise(views[part])
         space.keep(context, views)
-        yield Parcel({}, tensors)
+        yield Parcel({}, summary)
 
 
 def _windows(space: Workspace, contexts: Contexts) -> Iterator[Contexts]:

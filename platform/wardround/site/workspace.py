@@ -12,6 +12,7 @@ from wardround import protocol, seeds
 from wardround.learning.layout import Layout
 from wardround.learning.network import Network
 from wardround.learning.objectives import Batch
+from wardround.learning.spread import Spread
 from wardround.models import Model
 from wardround.parcels import Parcel, under, within
 from wardround.scenario.encoder import Encoder, objective_for
@@ -36,10 +37,8 @@ class Pack:
     """The hosted sites' encoded examples of one split and stage, end to end."""
 
     data: Batch
+    independence: Tensor
     rows: dict[int, range]
-
-    def of(self, node: int) -> Batch:
-        return self.data[self.rows[node].start : self.rows[node].stop]
 
 
 class Workspace:
@@ -54,7 +53,10 @@ class Workspace:
         )
         model = Choice(**briefing.facts["model"]).create("models", Model)
         objective = objective_for(encoding, holding.columns, device)
-        self.network = Network(model, len(encoding.inputs), objective, study.seed, device)
+        self.network = Network(
+            model, encoding.shape(holding.columns), objective, study.seed, device
+        )
+        self.drivers = encoding.drivers(holding.columns)
         self._packs: dict[str, Pack] = {}
         self.update(briefing)
 
@@ -82,13 +84,26 @@ class Workspace:
             parts = self.examples(split, self.stage, nodes)
             ends = np.cumsum([0, *map(len, parts)]).tolist()
             rows = {node: range(ends[i], ends[i + 1]) for i, node in enumerate(nodes)}
-            self._packs[split] = Pack(self.encoder.batch(Examples.join(parts)), rows)
+            examples = Examples.join(parts)
+            data = self.encoder.batch(examples)
+            _, patient, count = np.unique(examples.people, return_inverse=True, return_counts=True)
+            worth = 1 / count[patient] ** (not self.holding.columns.forecasts)
+            self._packs[split] = Pack(data, data.inputs.new_tensor(worth), rows)
         return self._packs[split]
 
-    def forecast(self, weights: Tensor, examples: Examples) -> Floats:
-        batch = self.encoder.batch(examples)
-        outputs = self.network.outputs(weights, batch.inputs)
-        return self.encoder.forecasts(examples, self.network.objective.forecast(outputs, batch))
+    def spread(self, request: Parcel) -> Spread | None:
+        sums = request.tensors.get("errors")
+        return None if sums is None else Spread(self.drivers, sums.to(self.network.device))
+
+    def forecast(self, request: Parcel, examples: Examples) -> Floats:
+        """Probabilities of labels; or means, followed by the half-widths of their intervals."""
+        batch, spread = self.encoder.batch(examples), self.spread(request)
+        outputs = self.network.outputs(self.load(request), batch.inputs)
+        values = self.encoder.forecasts(examples, self.network.objective.forecast(outputs, batch))
+        if spread is None:
+            return values
+        widths = spread.relative(batch.inputs).cpu() * request.tensors["half_widths"]
+        return np.hstack([values, widths.numpy()])
 
     def random(self, node: int, *moment: Any) -> np.random.Generator:
         study, site = self.holding.study, self.holding.sites[node]
@@ -96,26 +111,31 @@ class Workspace:
 
     def moments(self, round_: int, weights: Tensor) -> list[Moment]:
         """What each strategy knows on both sides."""
-        stages, layout = self.holding.study.stream.stages or 1, self.network.layout
+        stages = self.holding.study.stream.stages or 1
         return [
-            Moment(self.stage, stages, round_, self._examples, layout, weights, shared)
+            Moment(self.stage, stages, round_, self._examples, self.network, weights, shared)
             for shared in self._shared
         ]
 
-    def views(self, context: protocol.Context, moments: Sequence[Moment], ask: str) -> list[Site]:
+    def views(
+        self, context: protocol.Context, moments: Sequence[Moment], ask: str, **more: Any
+    ) -> list[Site]:
         """What each strategy sees at one site. `keep` saves what the hooks did to the stores."""
         node, kept = context.node_id, protocol.get(context.state, protocol.LOCAL)
         local = {name: tensor.clone() for name, tensor in self.on_device(kept.tensors).items()}
         if local and Layout(kept.facts).shapes != self.network.layout.shapes:
             local = self.network.layout.follow(local, Layout(kept.facts))
+        pack = self.pack("train")
+        rows = slice(pack.rows[node].start, pack.rows[node].stop)
         return [
             Site(
                 **vars(moment),
                 name=self.holding.sites[node].name,
                 local=within(part, local),
-                network=self.network,
-                data=self.pack("train").of(node),
+                data=pack.data[rows],
+                independence=pack.independence[rows],
                 random=self.random(node, moment.round, ask, part),
+                **more,
             )
             for part, moment in enumerate(moments)
         ]

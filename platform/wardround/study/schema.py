@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 
 from wardround import plugins
 from wardround.errors import InputError, suggest
-from wardround.models import Model
+from wardround.models import Basis, Model
 from wardround.strategy import Strategy
 
 Count = Annotated[int, Field(ge=1)]
@@ -244,17 +244,19 @@ class Study(Section):
     split: Split = Split()
     sites: Sites | None = None
     stream: Stream = Stream()
-    model: Choice = Field(default=Choice(name="mlp"), validate_default=True)
-    """`name`, then that model's options."""
+    model: Choice = Field(default=Choice(name="basis"), validate_default=True)
+    """`name`, then that model's options. Default: `basis`."""
     training: Training = Training()
-    strategies: list[Choice] = Field(default=[Choice(name="dmopwc")], validate_default=True)
-    """Each a `name` and that strategy's options. They compose in order; `[]` is plain FedAvg."""
+    strategies: list[Choice] = Field(default=[Choice(name="default")], validate_default=True)
+    """Each a `name` and its options. They compose in order. Default: `default`; `[]` is FedAvg."""
     engine: Engine = Engine()
 
     @field_validator("model", mode="before")
     @classmethod
-    def _options_alone_mean_an_mlp(cls, given: Any) -> Any:
-        return {"name": "mlp"} | given if isinstance(given, dict) and given else given
+    def _name_from_options(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {"name": "basis" if given.keys() <= vars(Basis()).keys() else "mlp"} | given
 
     @field_validator("model")
     @classmethod

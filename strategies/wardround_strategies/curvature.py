@@ -1,0 +1,55 @@
+"""The online Laplace approximation (Ritter et al., 2018), across sites."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+from annotated_types import Ge
+
+from wardround.strategy import Moment, Pull, Server, Site, Store, Strategy
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+WIDEST = 1024
+"""The side of the largest matrix that a site sends."""
+
+
+@dataclass(frozen=True)
+class Curvature(Strategy):
+    """For any model: EWC with the whole Gauss-Newton curvature, and a Gaussian prior.
+
+    Adds `(w - mode)' (H + prior) (w - mode) / 2` over the stage's number of examples, where H sums
+    all earlier examples. H is whole for up to 1,024 weights. Beyond that each dense layer has
+    Kronecker factors, and what is too wide for those keeps its diagonal.
+    """
+
+    prior: Annotated[float, Ge(0), "A weight's prior precision, per input of its unit."] = 0.5
+
+    def regularise(self, moment: Moment) -> Iterator[Pull]:
+        strength = moment.weights.new_zeros(moment.layout.size)
+        for part in moment.layout.split(strength).values():
+            if part.dim() > 1:
+                part.fill_(self.prior * math.prod(part.shape[1:]))
+        strength += moment.shared.get("diagonal", 0)
+        yield Pull(strength.div_(moment.examples), moment.shared.get("mode", 0 * moment.weights))
+
+    def correct(self, site: Site, weights: Tensor, gradient: Tensor) -> None:
+        if "mode" in site.shared:
+            from wardround_strategies.bowls import add_pull
+
+            add_pull(site, weights - site.shared["mode"], gradient)
+
+    def summarise(self, site: Site) -> Store:
+        from wardround_strategies.bowls import curvature_sums
+
+        return curvature_sums(site, WIDEST)
+
+    def consolidate(self, server: Server, summaries: Store) -> None:
+        from wardround_strategies.bowls import accumulate
+
+        accumulate(server, summaries)
+        server.shared["mode"] = server.weights
