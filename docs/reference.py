@@ -8,7 +8,8 @@ from wardround import plugins
 from wardround.catalogue import entries
 from wardround.study import schema
 
-SECTIONS = ["data", "task", "split", "sites", "stream", "training", "engine"]
+SECTIONS = ["data", "task", "split", "sites", "stream", "scaling", "training", "engine", "compare"]
+GROUPS = {"models": "[model]", "strategies": "[[strategies]]", "cohorts": "[data.synthetic]"}
 HEAD = """# Study reference
 
 Generated from the schema by `make docs`. Only `[data]` is required. The one key outside a table is
@@ -16,6 +17,8 @@ Generated from the schema by `make docs`. Only `[data]` is required. The one key
 
 `--set` takes a dotted key and a TOML value: `--set training.rounds=20`, `--set 'strategies=[]'`,
 `--set strategies.dmopwc.l1=0.01`. A strategy is addressed by its name or its position from 0.
+A new `model.name` drops the old model's options. `[arms.NAME]` is described under
+[comparisons](comparisons.md).
 """
 
 
@@ -29,7 +32,11 @@ def table(rows):
 
 def key(name, field, choices):
     listed = f" One of {', '.join(f'`{c}`' for c in choices)}." if choices else ""
-    return name, None if field.is_required() else field.default, field.description + listed
+    return (
+        name,
+        None if field.is_required() else field.default,
+        " ".join(field.description.split()) + listed,
+    )
 
 
 def page():
@@ -38,9 +45,9 @@ def page():
         section = getattr(schema, name.capitalize())
         rows = [key(k, field, schema.choices(field)) for k, field in section.model_fields.items()]
         parts.append(f"## [{name}]\n\n{section.__doc__}\n\n{table(rows)}")
-    for group, heading in ("models", "[model]"), ("strategies", "[[strategies]]"):
-        field = schema.Study.model_fields[heading.strip("[]")]
-        parts.append(f"## {heading}\n\n{field.description}\n")
+    fields = schema.Study.model_fields | schema.Data.model_fields
+    for group, heading in GROUPS.items():
+        parts.append(f"## {heading}\n\n{fields[heading.strip('[]').split('.')[-1]].description}\n")
         for entry in entries():
             if (
                 entry.group == group

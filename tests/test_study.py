@@ -6,7 +6,7 @@ import pytest
 import wardround
 from helpers import ROOT
 from wardround import InputError
-from wardround.study.files import parse_overrides
+from wardround.study.overrides import parse_overrides
 
 
 def load(*settings):

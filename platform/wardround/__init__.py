@@ -4,7 +4,7 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from wardround.api import check, resume, run
+    from wardround.api import check, compare, resume, run
     from wardround.catalogue import catalogue as list  # noqa: F401
     from wardround.errors import InputError
     from wardround.models import Model
@@ -19,6 +19,7 @@ __all__ = [
     "Strategy",
     "Study",
     "check",
+    "compare",
     "load_study",
     "resume",
     "run",
@@ -31,6 +32,7 @@ _HOMES = {
     "Strategy": "strategy:Strategy",
     "Study": "study:Study",
     "check": "api:check",
+    "compare": "api:compare",
     "list": "catalogue:catalogue",  # Not in __all__, where it would hide the built-in.
     "load_study": "study:load_study",
     "resume": "api:resume",

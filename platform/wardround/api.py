@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import os
-import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from wardround import runs
 from wardround.errors import InputError
 from wardround.results import folder as folders
 from wardround.study import Study
-from wardround.study.files import StudyLike, load_study, study_name, study_text
+from wardround.study.files import StudyLike, load_study, study_name
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from wardround.comparison.result import Comparison
     from wardround.results.result import Result
     from wardround.scenario.contract import Scenario
 
@@ -38,51 +39,63 @@ def run(
     replace the study's, and `set` any other dotted keys. Progress shows on a terminal only.
     Raises `InputError` for anything that the user can fix.
     """
-    chosen = _load(study, set, table, seed, engine)
+    chosen = _load(study, set, {"data.table": table, "seed": seed, "engine.name": engine})
     if out is not None:
         folders.require_free(Path(out))
     scenario, name = _scenario(chosen), study_name(study)
     folder = folders.fresh_folder(name) if out is None else Path(out)
     with folders.locked(folder):
-        folders.require_free(folder)
-        text = study_text(scenario.study)
-        folders.write_record(folder, name=name, data=scenario.fingerprint, study=text)
-        folders.write_text(folder / "study.toml", text)
-        try:
-            return _finish(scenario, folder, name, progress)
-        except InputError:
-            if not any(folder.glob("*.safetensors")):  # Nothing was learned, so free the folder.
-                for file in "study.toml", folders.RECORD:
-                    (folder / file).unlink()
-            raise
+        runs.start(scenario, folder, name, progress)
+    return _result(scenario, folder)
+
+
+def compare(
+    study: StudyLike,
+    methods: Sequence[str] | str | None = None,
+    seeds: int | None = None,
+    out: PathLike | None = None,
+    *,
+    table: pd.DataFrame | PathLike | None = None,
+    seed: int | None = None,
+    engine: str | None = None,
+    set: Mapping[str, Any] | None = None,
+    progress: bool = True,
+) -> Comparison:
+    """Runs each method on the same `seeds` splits, from the study's seed on, and compares them.
+
+    A method is an arm of the study, or strategies and baselines joined by `+`. An `out` that holds
+    a comparison of the same study keeps its finished runs. Other arguments are as for `run`.
+    """
+    given = {"data.table": table, "seed": seed, "engine.name": engine, "compare.seeds": seeds}
+    names = methods.split(",") if isinstance(methods, str) else methods
+    chosen = _load(study, set, given | {"compare.methods": names})
+    from wardround.comparison import run_comparison
+
+    return run_comparison(chosen, study_name(study), None if out is None else Path(out), progress)
 
 
 def resume(
     folder: PathLike, *, table: pd.DataFrame | PathLike | None = None, progress: bool = True
-) -> Result:
-    """Carries a run on from its last checkpoint, to the bytes that it would have had unbroken.
+) -> Result | Comparison:
+    """Carries a run or a comparison on, to the results that it would have had unbroken.
 
-    A run that began from a DataFrame, or whose file has moved, needs its `table` again.
+    One that began from a DataFrame, or whose file has moved, needs its `table` again.
     """
     path = Path(folder)
-    record = folders.read_record(path)
+    record, file = folders.read_record(path), path / "study.toml"
+    study = _load(
+        file if file.exists() else runs.recorded_study(record), None, {"data.table": table}
+    )
+    if study.data.table is None and not study.data.synthetic:
+        raise InputError(f"{path} began from a DataFrame. In Python, resume it with table=...")
+    if record.get("comparison"):
+        from wardround.comparison import run_comparison
+
+        return run_comparison(study, record["name"], path, progress)
     with folders.locked(path):
-        if not (path / "study.toml").exists():
-            folders.write_text(path / "study.toml", record["study"])
-        study = _load(path / "study.toml", None, table)
-        if _settled(study) != _settled(Study(**tomllib.loads(record["study"]))):
-            raise InputError(
-                f"{path / 'study.toml'} was edited since the run began. Undo that, or start a "
-                f"new run with: wardround run {path / 'study.toml'}"
-            )
-        if study.data.table is None:
-            raise InputError(f"{path} began from a DataFrame. In Python, resume it with table=...")
         scenario = _scenario(study)
-        if scenario.fingerprint != record["data"]:
-            raise InputError(
-                f"The table of {path} has changed since the run began. Restore it, or run anew."
-            )
-        return _finish(scenario, path, record["name"], progress)
+        runs.carry_on(scenario, path, progress)
+    return _result(scenario, path)
 
 
 def check(
@@ -96,23 +109,11 @@ def check(
 
     The result has `counts` by site and stage, `notes`, and each site's Avalanche `benchmark`.
     """
-    return _scenario(_load(study, set, table, seed))
+    return _scenario(_load(study, set, {"data.table": table, "seed": seed}))
 
 
-def _load(
-    study: StudyLike,
-    keys: Mapping[str, Any] | None,
-    table: Any,
-    seed: int | None = None,
-    engine: str | None = None,
-) -> Study:
-    given = {"data.table": table, "seed": seed, "engine.name": engine}
+def _load(study: StudyLike, keys: Mapping[str, Any] | None, given: Mapping[str, Any]) -> Study:
     return load_study(study, {**(keys or {})} | {k: v for k, v in given.items() if v is not None})
-
-
-def _settled(study: Study) -> dict[str, Any]:
-    """What may not change while a run is under way: all but where the table and the sites are."""
-    return study.model_dump(exclude={"data": {"table"}, "engine": True})
 
 
 def _scenario(study: Study) -> Scenario:
@@ -121,12 +122,7 @@ def _scenario(study: Study) -> Scenario:
     return build_scenario(study)
 
 
-def _finish(scenario: Scenario, folder: Path, name: str, progress: bool) -> Result:
-    from wardround.progress import progress_bars
+def _result(scenario: Scenario, folder: Path) -> Result:
     from wardround.results.result import Result
 
-    with progress_bars(scenario.stages, scenario.study.training.rounds, progress) as report:
-        from wardround.simulation import simulate
-
-        simulate(scenario, folder, name, report)
     return Result(folder.absolute(), scenario.study, scenario.notes)

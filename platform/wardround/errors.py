@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Something the user can fix. The message names the place and the fix; exit status 2."""
 
 
+class DivergedError(InputError):
+    """Training blew up, which other settings may cure."""
+
+
 def suggest(word: str, valid: Iterable[str]) -> str:
     """A sentence that offers the valid name nearest to `word`."""
     names = {name.casefold(): name for name in valid}

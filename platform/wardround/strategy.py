@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -101,6 +101,9 @@ class Server(Moment):
 @dataclass(frozen=True)
 class Strategy:
     """Override the hooks that you need. With none, it is FedAvg."""
+
+    search: ClassVar[Mapping[str, Sequence[object]]] = {}
+    """Options' values to try when a comparison has a budget but no grid; the default first."""
 
     def parts(self) -> Sequence[Strategy]:
         """A recipe returns the strategies that it is made of."""

@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 from wardround import seeds
 from wardround.errors import InputError
+from wardround.scenario.contract import SUBGROUP
 from wardround.scenario.examples import Floats, Integers
 from wardround.study import Study
 from wardround_scenarios import cells
 from wardround_scenarios.cells import Words
 from wardround_scenarios.reading import Table
+from wardround_scenarios.subgroups import read_subgroups
 from wardround_scenarios.variables import Features, Targets, read_features, read_targets
 
 Keys = NDArray[np.uint64]
@@ -26,7 +28,7 @@ class Cohort:
     """Visits sorted by patient, series and time."""
 
     visits: pd.DataFrame
-    """`person, series, time, batch`; persons and series count from 0."""
+    """`person, series, time, batch` and the subgroups; persons and series count from 0."""
     features: Features
     targets: Targets
     people: pd.DataFrame
@@ -43,7 +45,8 @@ class Cohort:
 
 
 def read_cohort(table: Table, study: Study) -> Cohort:
-    data, notes = study.data, []
+    data = study.data
+    notes = ["The cohort is synthetic."] if data.synthetic else []
     time, dated = np.zeros(len(table.frame)), False
     if data.time:
         time, dated = cells.times(table, table.column(data.time, "data.time"))
@@ -66,12 +69,14 @@ def read_cohort(table: Table, study: Study) -> Cohort:
         rows[name] = column.codes if column else 0
     if batches and cells.holds_dates(batches):
         rows["batch"] = cells.times(table, table.column(str(study.stream.batch), "stream.batch"))[0]
+    groups = {SUBGROUP + name: x for name, x in read_subgroups(table, study, features).items()}
     rows, people = _identify(table, rows, sites, features, targets)
     order = rows.index.to_numpy()
     for span in cells.column_blocks(features.numbers.shape):
         features.numbers[:, span] = features.numbers[order, span]
     features = replace(features, categories=features.categories[order])
     visits = rows[["person", "series", "time", "batch"]].reset_index(drop=True)
+    visits = visits.assign(**{name: group[order] for name, group in groups.items()})
     targets = replace(targets, values=targets.values[order])
     cohort = Cohort(visits, features, targets, people, sites, series, dated, notes)
     return _merge_repeats(cohort) if study.task.predict == "next-visit" else cohort

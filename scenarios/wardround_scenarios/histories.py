@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from wardround.scenario.examples import Codebook, Columns, Examples, Floats, Integers, looked_up
 from wardround.study import Study
+from wardround.study.schema import Task
 from wardround_scenarios.cells import column_blocks
 from wardround_scenarios.cohort import Cohort
 
@@ -32,16 +33,33 @@ def series_starts(cohort: Cohort) -> Integers:
     return np.maximum.accumulate(np.where(new, np.arange(len(new)), 0))
 
 
-def pair_visits(cohort: Cohort, forecasts: bool) -> Pairs:
-    """Each visit with a measured target is one example.
+def time_points(cohort: Cohort, task: Task) -> Integers:
+    """Per visit, from 0: its place in its series, or that of the nearest time in the schedule."""
+    time, starts = cohort.visits["time"].to_numpy(), series_starts(cohort)
+    if not task.schedule:
+        return np.asarray(np.arange(len(time)) - starts)
+    planned = np.array(task.schedule)
+    return np.searchsorted((planned[1:] + planned[:-1]) / 2, time - time[starts] * cohort.dated)
 
-    It is forecast from the latest earlier visit with one or, failing that, the visit before.
+
+def pair_visits(cohort: Cohort, task: Task) -> Pairs:
+    """Each visit with a measured target is one example, if there is a visit to forecast it from.
+
+    That is the latest earlier one with a measured target or, failing that, the one before. With a
+    schedule, or further ahead, it is the visit exactly `ahead` time points earlier.
     """
     measured = np.asarray(~np.isnan(cohort.targets.values).all(axis=1))
     outcome = np.flatnonzero(measured)
-    if not forecasts:
+    if task.predict == "same-visit":
         return Pairs(outcome, outcome)
     starts = series_starts(cohort)
+    if task.schedule or task.ahead > 1:
+        points = time_points(cohort, task)
+        places = starts * (points.max() + task.ahead + 1) + points
+        origin = np.searchsorted(places, places[outcome] - task.ahead, side="right") - 1
+        return Pairs(origin, outcome)[
+            np.flatnonzero(places[origin] == places[outcome] - task.ahead)
+        ]
     outcome = outcome[outcome > starts[outcome]]
     earlier = _latest(measured[:, None], starts)[outcome - 1, 0]
     return Pairs(np.where(earlier >= 0, earlier, outcome - 1), outcome)
@@ -58,13 +76,15 @@ def make_examples(cohort: Cohort, pairs: Pairs, study: Study) -> tuple[Examples,
     if forecasts:
         starts = series_starts(cohort)
         last = _carried(targets.values, starts)[pairs.origin]
-        history = _time_inputs(cohort, pairs, starts) | _target_inputs(cohort, pairs, starts, study)
+        if study.task.history:
+            history = _time_inputs(cohort, pairs, starts)
+            history |= _target_inputs(cohort, pairs, starts, study)
         for column, known in enumerate(features.levels):
             if "" in known:
                 codes = features.categories[:, [column]]
                 filled = _carried(np.where(codes == known.index(""), np.nan, codes), starts)
                 categories[:, column] = np.nan_to_num(filled, nan=known.index(""))[pairs.origin, 0]
-        if targets.labels:
+        if targets.labels and study.task.history:
             last_codes = np.nan_to_num(last, nan=len(targets.labels)).astype(np.int32)
             categories = np.column_stack([categories, last_codes])
             category_names += [f"last {target}" for target in data.targets]
@@ -84,6 +104,8 @@ def make_examples(cohort: Cohort, pairs: Pairs, study: Study) -> tuple[Examples,
         data.kind,
         forecasts,
         (*(role for role, _ in history.values()), *roles),
+        scaled_targets=study.scaling.targets or data.kind != "score",
+        dummies=study.scaling.dummies,
     )
     people = cohort.people["key"].to_numpy()[cohort.visits["person"].to_numpy()[pairs.origin]]
     outcomes, rows = targets.values[pairs.outcome], np.arange(len(numbers))

@@ -72,9 +72,13 @@ def fold(text: str) -> str:
 
 def read_table(data: Data) -> Table:
     """The study's table, less its empty rows."""
-    if data.table is None:
+    if data.synthetic:
+        table = Table(
+            data.synthetic.create("cohorts", object).table(), "The synthetic cohort", data
+        )
+    elif data.table is None:
         raise InputError("data.table is required: a file name, or in Python a DataFrame.")
-    if isinstance(data.table, Path):
+    elif isinstance(data.table, Path):
         table = _read_file(data.table, data)
     else:
         frame = data.table if data.table.index.names == [None] else _with_index(data.table)

@@ -15,7 +15,7 @@ from wardround.study import Study
 from wardround.study.schema import DEFAULT_STAGES, Stream
 from wardround_scenarios import cells
 from wardround_scenarios.cohort import Cohort
-from wardround_scenarios.histories import series_starts
+from wardround_scenarios.histories import series_starts, time_points
 
 FIRST_STAGE_EXAMPLES = 20
 """Scales come from the first stage, so a period that we choose is widened until it has these."""
@@ -38,8 +38,8 @@ def assign_stages(cohort: Cohort, study: Study, trained: Integers) -> Staging:
     most = 1 if by == "none" else stream.stages or declared
     edges = stream.edges
     if by == "visit":
-        skipped = int(study.task.predict == "next-visit")
-        stage = np.arange(len(visits)) - series_starts(cohort) + 1 - skipped
+        skipped = study.task.ahead * (study.task.predict == "next-visit")
+        stage = time_points(cohort, study.task) + 1 - skipped
         names = [f"visit {number + skipped}" for number in range(1, most + 1)]
         names[-1] += " on" * bool(stage.max() > most)
     elif by == "time":

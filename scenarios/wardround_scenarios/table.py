@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from wardround.errors import InputError, suggest
-from wardround.scenario.contract import Benchmark, Scenario
+from wardround.scenario.contract import SUBGROUP, Benchmark, Scenario
 from wardround.scenario.examples import SPLITS, Codebook, Columns, Examples, Floats, Integers
 from wardround.study.schema import Sites, Study
 from wardround_scenarios import cells, partitions
@@ -31,12 +31,19 @@ def build(study: Study) -> Scenario:
     share = {"validation": partitions.validation_share(cohort, study)}
     study = study.model_copy(update={"split": study.split.model_copy(update=share)})
     person, split = cohort.visits["person"].to_numpy(), partitions.draw_splits(cohort, study)
-    pairs = pair_visits(cohort, predict == "next-visit")
-    trained = pairs.outcome[split[person[pairs.outcome]] == 0]
-    _require_examples(cohort, pairs, trained, study, name)
-    staging = assign_stages(cohort, study, trained)
-    study = study.model_copy(update={"stream": staging.stream})
+    pairs = pair_visits(cohort, task)
+
+    def stage(split: Integers) -> tuple[Integers, Staging]:
+        trained = pairs.outcome[split[person[pairs.outcome]] == 0]
+        _require_examples(cohort, pairs, trained, study, name)
+        return trained, assign_stages(cohort, study, trained)
+
+    trained, staging = stage(split)
     cohort, site, site_keys = _place(cohort, study, staging, trained)
+    if study.split.hold_out is not None:
+        split = np.where(site == _site_number(str(study.split.hold_out), site_keys), 2, split)
+        trained, staging = stage(split)
+    study = study.model_copy(update={"stream": staging.stream})
 
     stages = int(staging.of_visit[pairs.outcome].max())
     shape, who = (len(site_keys), len(SPLITS), stages), person[pairs.outcome]
@@ -113,6 +120,13 @@ def _place(
     return cohort, site, {f"site-{n}": f"site-{n}" for n in range(1, study.sites.count + 1)}
 
 
+def _site_number(name: str, site_keys: dict[str, str]) -> int:
+    keys = list(site_keys.values())
+    if cells.word_key(name) not in keys:
+        raise InputError(f"split.hold_out: there is no site '{name}'. {suggest(name, site_keys)}")
+    return keys.index(cells.word_key(name))
+
+
 def _bounds(study: Study, columns: Columns) -> dict[str, tuple[float, float]]:
     names = {fold(name): name for name in (*columns.numbers, *columns.targets)}
     for name in study.data.bounds:
@@ -134,12 +148,13 @@ def _index(
     }
     if cohort.series:
         index["series"] = np.array(cohort.series.spellings, object)[visits["series"]]
+    groups = cohort.visits.filter(regex=f"^{SUBGROUP}").iloc[pairs.origin].reset_index(drop=True)
     shown = {"from_time": _shown(start, cohort, timed), "time": _shown(end, cohort, timed)}
     return pd.DataFrame(
         index
         | shown
         | {"person": cohort.people["key"].to_numpy()[person], "start": start, "end": end}
-    )
+    ).join(groups)
 
 
 def _shown(times: Floats, cohort: Cohort, timed: bool) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from annotated_types import Ge
 
@@ -26,6 +26,8 @@ class Curvature(Strategy):
     all earlier examples. H is whole for up to 1,024 weights. Beyond that each dense layer has
     Kronecker factors, and what is too wide for those keeps its diagonal.
     """
+
+    search: ClassVar = {"prior": (0.5, 0.05, 0.15, 1.5, 5.0)}
 
     prior: Annotated[float, Ge(0), "A weight's prior precision, per input of its unit."] = 0.5
 

@@ -1,7 +1,7 @@
 """Deep multi-order preserving weight consolidation."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from annotated_types import Ge
 
@@ -23,6 +23,12 @@ class DMoPWC(Strategy):
 
     The paper keeps only the last stage's Fisher (`accumulate = false`), from 200 examples.
     """
+
+    search: ClassVar = {
+        "ewc": EWC.search["strength"],
+        **Sparsity.search,
+        "time_order": TimeOrder.search["strength"],
+    }
 
     ewc: Annotated[float, Ge(0), "Lambda 1: the Fisher-weighted pull."] = EWC.strength
     l21: Annotated[float, Ge(0), "Lambda 2: the l2,1 norm, which drops inputs."] = Sparsity.l21

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from annotated_types import Ge, Gt
 
@@ -30,6 +30,8 @@ class Evidence(Strategy):
     weight's prior variance by the marginal likelihood, and solves for the mode. For a score that
     is exact; for labels it is the Laplace approximation, after three Newton steps.
     """
+
+    search: ClassVar = {"caution": (1.25, 1.0, 2.0), "outlier": (3.0, 2.0, 10.0)}
 
     caution: Annotated[float, Ge(1), "Divides the evidence for a wider prior."] = 1.25
     outlier: Annotated[

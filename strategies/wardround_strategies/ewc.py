@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from annotated_types import Ge
 
@@ -23,6 +23,8 @@ class EWC(Strategy):
     last stage's mean or, accumulated, the sum over all earlier examples divided by the number in
     this stage, for which a strength of 1 is the Laplace posterior.
     """
+
+    search: ClassVar = {"strength": (1.0, 0.1, 0.3, 3.0, 10.0, 30.0)}
 
     strength: Annotated[float, Ge(0), "The penalty's weight."] = 1.0
     accumulate: Accumulate = True

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from annotated_types import Ge
 
@@ -18,6 +18,8 @@ class TimeOrder(Strategy):
     Adds `strength * t / T * |weights - previous| ** 2` in stage t. A stream is open-ended, so T is
     a declared horizon, and t / T stays at 1 beyond it.
     """
+
+    search: ClassVar = {"strength": (0.1, 0.01, 0.03, 0.3, 1.0)}
 
     strength: Annotated[float, Ge(0), "The penalty's weight."] = 0.1
     horizon: Horizon = None

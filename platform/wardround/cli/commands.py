@@ -44,8 +44,35 @@ def run(
 
 
 @app.command()
+def compare(
+    study: Study,
+    methods: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B+C,...", help="Strategies, baselines or arms; see: wardround list."
+        ),
+    ] = None,
+    seeds: Annotated[int | None, typer.Option(metavar="N", help="Splits. Default: 10.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Finished runs of the study there are reused."),
+    ] = None,
+    seed: Seed = None,
+    engine: Engine = None,
+    settings: Settings = None,
+) -> None:
+    """Run several methods on the same splits, and say which is better."""
+    from wardround.cli import display
+
+    keys = _keys(settings)
+    display.result(
+        wardround.compare(study, methods, seeds, out, seed=seed, engine=engine, set=keys)
+    )
+
+
+@app.command()
 def resume(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]) -> None:
-    """Carry a run on from its last checkpoint."""
+    """Carry a run or a comparison on from where it stopped."""
     from wardround.cli import display
 
     display.result(wardround.resume(folder))
@@ -68,7 +95,7 @@ def list_() -> None:
 
 
 def _keys(settings: list[str] | None) -> dict[str, Any]:
-    from wardround.study.files import parse_overrides
+    from wardround.study.overrides import parse_overrides
 
     return parse_overrides(settings or ())
 

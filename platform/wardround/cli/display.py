@@ -16,13 +16,38 @@ from wardround.catalogue import entries
 from wardround.text import figure, title
 
 if TYPE_CHECKING:
+    from wardround.comparison.result import Comparison
     from wardround.results.result import Result
     from wardround.scenario.contract import Scenario
 
 MOST_SITES = 40
 
 
-def result(run: Result) -> None:
+def result(run: Result | Comparison) -> None:
+    from wardround.results.result import Result
+
+    if isinstance(run, Result):
+        _run(run)
+    else:
+        _comparison(run)
+    _lines([f"Report: {_short(run.report)}"])
+
+
+def _comparison(found: Comparison) -> None:
+    from wardround.comparison.verdicts import ranked
+    from wardround.scoring.metrics import HEADLINE
+
+    metric, rows = HEADLINE[found.study.data.kind], []
+    needs = found.tables["costs"].set_index("method")["needs"]
+    for target in found.summary["target"].unique():
+        for method, row in ranked(found.summary, target, metric).iterrows():
+            interval = f"{figure(row['ci_low'])} to {figure(row['ci_high'])}"
+            rows.append((target, str(method), needs[str(method)], figure(row["mean"]), interval))
+    _table(("Target", "Method", "Needs", title(metric), "95% interval"), rows, left=3)
+    _lines(found.verdicts)
+
+
+def _run(run: Result) -> None:
     summary = run.summary
     rows = [
         (target, title(metric), figure(model), figure(reference), f"{n:,}")
@@ -31,7 +56,7 @@ def result(run: Result) -> None:
     if rows:
         header = "Target", "On test patients", "Model", title(summary.columns[3]), "Examples"
         _table(header, rows, left=2)
-    _lines([*run.notes, *run.warnings, f"Report: {_short(run.report)}"])
+    _lines([*run.notes, *run.warnings])
 
 
 def scenario(found: Scenario) -> None:
@@ -89,7 +114,8 @@ def _table(
 
 
 def _lines(lines: Iterable[str]) -> None:
-    _console().print("\n".join(lines), soft_wrap=True)
+    for line in lines:
+        _console().print(line, soft_wrap=True)
 
 
 def _short(path: os.PathLike[str]) -> str:

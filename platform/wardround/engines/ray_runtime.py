@@ -46,6 +46,10 @@ class Runtime:
         self.actors.append(remote.remote(*arguments))
         return self.actors[-1]
 
+    def first_of(self, references: list[Any]) -> Any:
+        """The call that finishes first."""
+        return self._ray.wait(references)[0][0]
+
     def get(self, reference: Any) -> Any:
         """The result of an actor's call. Bad input found there is raised here as it was."""
         try:

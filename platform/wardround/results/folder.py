@@ -51,6 +51,10 @@ def fresh_folder(name: str) -> Path:
     return path
 
 
+def holds_run(path: Path) -> bool:
+    return os.path.isfile(path / RECORD)  # noqa: PTH113  It does not raise for a bad path.
+
+
 def require_free(path: Path) -> None:
     """Refuses a path that holds anything but the leftovers of a run that never began."""
     try:

@@ -1,7 +1,7 @@
 """A scenario: one Avalanche benchmark per site, and what a simulation knows about them."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -10,6 +10,10 @@ import pandas as pd
 from wardround import plugins
 from wardround.scenario.examples import SPLITS, Codebook, Columns, Examples, SiteData
 from wardround.study import Study
+from wardround.study.schema import Compare
+
+SUBGROUP = "subgroup:"
+"""Begins the names of the index's columns that hold subgroups."""
 
 
 class Experience(Protocol):
@@ -53,6 +57,10 @@ class Scenario:
     def stages(self) -> int:
         return len(self.stage_names)
 
+    def without_examples(self) -> "Scenario":
+        """The description alone, so that the examples' memory can be freed."""
+        return replace(self, benchmark=dict[str, Benchmark]().__getitem__)
+
     @cached_property
     def sites(self) -> list[SiteData]:
         """The benchmarks' experiences as plain arrays, so that workers need no Avalanche."""
@@ -66,6 +74,8 @@ class Scenario:
 
 def build_scenario(study: Study) -> Scenario:
     """Reads and checks the study's data."""
-    study = study.model_copy(update={"training": study.training.filled()})
+    study = study.model_copy(
+        update={"training": study.training.filled(), "arms": {}, "compare": Compare()}
+    )
     scenario: Scenario = plugins.find("scenarios", "table")(study)
     return scenario

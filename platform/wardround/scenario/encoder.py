@@ -6,10 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wardround.learning.network import Network
 from wardround.learning.objectives import Batch, Objective, Softmax, Squared
+from wardround.models import Model
 from wardround.scenario.encoding import Encoding
 from wardround.scenario.examples import Codebook, Columns, Examples, Floats
 
+CPU = torch.device("cpu")
 KNEE = 5.0
 """Inputs further than this many scales from their centre grow only logarithmically."""
 STAY = 2.0
@@ -18,7 +21,15 @@ DURATION_GAIN = 2.0
 """Makes the slope of a duration's logarithm 1 at the duration's typical size."""
 
 
-def objective_for(encoding: Encoding, columns: Columns, device: torch.device) -> Objective:
+def build_network(
+    model: Model, encoding: Encoding, columns: Columns, seed: int, device: torch.device = CPU
+) -> Network:
+    return Network(
+        model, encoding.shape(columns), _objective(encoding, columns, device), seed, device
+    )
+
+
+def _objective(encoding: Encoding, columns: Columns, device: torch.device) -> Objective:
     """The loss that fits the task and the labels seen so far."""
     if columns.kind == "score":
         return Squared(len(columns.targets))
@@ -41,7 +52,7 @@ class Encoder:
     columns: Columns
     codebook: Codebook
     from_last_value: bool
-    device: torch.device
+    device: torch.device = CPU
 
     def batch(self, examples: Examples) -> Batch:
         parts = self._scores(examples) if self.columns.kind == "score" else self._labels(examples)
@@ -62,7 +73,7 @@ class Encoder:
         values = forecast.cpu().numpy()
         if self.columns.kind != "score":
             return values
-        return np.asarray(self._start(examples) + values * self.encoding.units)
+        return np.asarray(self.start(examples) + values * self.encoding.units)
 
     def _scaled(self, examples: Examples) -> Tensor:
         encoding, numbers = self.encoding, len(self.columns.numbers)
@@ -83,12 +94,13 @@ class Encoder:
             x[far] = x[far].sign() * (KNEE + (x[far].abs() - KNEE).log1p())
         return x
 
-    def _start(self, examples: Examples) -> Floats:
-        centre = np.nan_to_num(self.encoding.target_centre)
+    def start(self, examples: Examples) -> Floats:
+        """The scores that an untrained model forecasts."""
+        centre = np.nan_to_num(self.encoding.target_centre) * self.columns.scaled_targets
         return np.where(np.isnan(examples.last) | (not self.from_last_value), centre, examples.last)
 
     def _scores(self, examples: Examples) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        change = (examples.targets - self._start(examples)) / self.encoding.units
+        change = (examples.targets - self.start(examples)) / self.encoding.units
         return np.nan_to_num(change), ~np.isnan(change), np.zeros((len(examples), 0))
 
     def _labels(self, examples: Examples) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -98,7 +98,7 @@ class Encoding:
 
     def _with_inputs(self, survey: Survey, columns: Columns, first: bool) -> "Encoding":
         seen = {(c, level) for c, counts in enumerate(survey.levels) for level in counts}
-        new = sorted(seen - set(self.levels))
+        new = sorted(seen - set(self.levels), key=lambda pair: (pair[0], natural(pair[1])))
         levels, numbers = self.levels + new, len(columns.numbers)
         centre = np.append(self.centre, np.full(len(new), np.nan if first else 0.0))
         before = np.append(self.scale, np.zeros(len(new)))
@@ -109,7 +109,10 @@ class Encoding:
         sums = np.concatenate([survey.numbers, flags], axis=1)
         centre, scale = _settle(centre, before, sums)
         joined = (scale > 0) & (before == 0)
-        fitted = np.append(scale[:numbers], np.ones(len(ones)))
+        fitted = scale.copy() if columns.dummies else np.append(scale[:numbers], np.ones(len(ones)))
+        if columns.dummies:
+            firsts = np.unique([column for column, _ in levels], return_index=True)[1]
+            joined[2 * numbers + firsts] = False
         size = np.sqrt(survey.numbers[2] / np.maximum(survey.numbers[0], 1))
         for duration in columns.durations:
             fitted[duration] = max(size[duration], centre[duration])
@@ -123,6 +126,8 @@ class Encoding:
         centre, scale = _settle(self.target_centre, self.target_scale, survey.targets)
         # The last bit of a long decimal depends on who saved the file. The model must not.
         centre, scale = (x.astype(np.float32).astype(np.float64) for x in (centre, scale))
+        if not columns.scaled_targets:
+            scale = np.ones_like(scale)
         labels, outputs, commonest = list(self.labels), list(self.outputs), list(self.commonest)
         for target, counts in enumerate(survey.labels):
             new = sorted(set(counts) - set(labels[target]), key=natural)

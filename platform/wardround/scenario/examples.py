@@ -27,6 +27,8 @@ class Columns:
     roles: tuple[str, ...]
     """Per number and then per category, as in `Shape`."""
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    scaled_targets: bool = True
+    dummies: bool = False
 
     def having(self, *roles: str) -> list[int]:
         """The positions of the numbers with these roles."""

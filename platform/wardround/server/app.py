@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from wardround import seeds
-from wardround.errors import InputError
+from wardround.errors import DivergedError, InputError
 from wardround.learning.network import Network
 from wardround.learning.proximal import Regulariser
 from wardround.parcels import Parcel, within
-from wardround.protocol import Ask, Context, Grid, ServerApp
-from wardround.scenario.encoder import objective_for
+from wardround.protocol import Ask, Context, Grid, RecordDict, ServerApp
+from wardround.scenario.encoder import build_network
 from wardround.scenario.encoding import Encoding
 from wardround.scenario.examples import Columns, Integers
 from wardround.scenario.survey import Survey
@@ -30,7 +30,6 @@ from wardround.study import Study
 NEWTON_STEPS = 10
 DIVERGED = 1e6
 """A loss this many times the stage's first has diverged, though it is still finite."""
-CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -62,6 +61,11 @@ def server_app(plan: Plan, state: State, watch: Callable[[State], None]) -> Serv
     return app
 
 
+def serve(plan: Plan, state: State, grid: Grid, watch: Callable[[State], None]) -> None:
+    """Runs the ServerApp on a simulated grid."""
+    server_app(plan, state, watch)(grid, Context(0, 0, {}, RecordDict(), {}))
+
+
 class Loop:
     """The steps of a stage. Between any two of them, `state` is complete."""
 
@@ -83,6 +87,8 @@ class Loop:
         if not (total and total.examples):
             return
         state.encoding = state.encoding.extend(total, self.plan.columns, first=not state.layout)
+        if self.study.arrangement().retrains:
+            state.forget()
         self._grow()
         if pace.needs_probe(self.study.training):
             sites = self._trainers()
@@ -123,13 +129,10 @@ class Loop:
     @property
     def network(self) -> Network:
         """For the encoding as it stands."""
-        encoding, columns, study = self.state.encoding, self.plan.columns, self.study
+        encoding, study = self.state.encoding, self.study
         if self._network is None or self._network[0] is not encoding:
-            objective, shape = objective_for(encoding, columns, CPU), encoding.shape(columns)
-            self._network = (
-                encoding,
-                Network(study.architecture(), shape, objective, study.seed, CPU),
-            )
+            network = build_network(study.architecture(), encoding, self.plan.columns, study.seed)
+            self._network = encoding, network
         return self._network[1]
 
     def _grow(self) -> None:
@@ -200,12 +203,12 @@ class Loop:
         if not reply.facts["loss"] <= DIVERGED * (1 + state.first_loss):
             raise self._diverged(f"at site '{self.plan.sites[site]}'")
 
-    def _diverged(self, where: str) -> InputError:
+    def _diverged(self, where: str) -> DivergedError:
         state, rate = self.state, self.study.training.learning_rate
         fix = f'Lower training.learning_rate from {rate}, or set it to "auto"'
         if rate == "auto":
             fix = "Look for extreme target values, or set a small training.learning_rate"
-        return InputError(
+        return DivergedError(
             f"The loss diverged {where} in stage {state.stage}, round {state.round + 1}. {fix}."
         )
 

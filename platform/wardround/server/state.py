@@ -47,6 +47,12 @@ class State:
         shared, private = ([dict[str, Tensor]() for _ in range(strategies)] for _ in range(2))
         return cls(Encoding.blank(columns), shared, private)
 
+    def forget(self) -> None:
+        """Drops all that was learned, apart from the encoding."""
+        self.layout, self.buffers, self.intervals = None, {}, {}
+        for store in *self.shared, *self.private:
+            store.clear()
+
     def parcel(self) -> Parcel:
         facts = {name: getattr(self, name) for name in _FACTS}
         facts |= {"layout": self.layout and self.layout.shapes, "strategies": len(self.shared)}
@@ -68,7 +74,7 @@ class State:
             encoding=Encoding.restore(parcel["encoding"].parts()),
             shared=[within(f"shared/{part}", tensors) for part in parts],
             private=[within(f"private/{part}", tensors) for part in parts],
-            layout=facts["layout"] and Layout(facts["layout"]),
+            layout=None if facts["layout"] is None else Layout(facts["layout"]),
             weights=tensors["weights"],
             buffers=within("buffers", tensors),
             intervals=within("intervals", tensors),

@@ -1,6 +1,6 @@
 """What the sites in one process keep resident during a stage: the network and encoded examples."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,16 +10,17 @@ from torch import Tensor
 
 from wardround import protocol, seeds
 from wardround.learning.layout import Layout
-from wardround.learning.network import Network
 from wardround.learning.objectives import Batch
 from wardround.learning.spread import Spread
 from wardround.models import Model
 from wardround.parcels import Parcel, under, within
-from wardround.scenario.encoder import Encoder, objective_for
+from wardround.scenario.encoder import Encoder, build_network
 from wardround.scenario.encoding import Encoding
 from wardround.scenario.examples import Codebook, Columns, Examples, Floats, SiteData
 from wardround.strategy import Moment, Site
 from wardround.study.schema import Choice, Study
+
+FEATURES = ("number", "level", "absence")
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,7 @@ class Workspace:
             encoding, holding.columns, holding.codebook, study.task.from_last_value, device
         )
         model = Choice(**briefing.facts["model"]).create("models", Model)
-        objective = objective_for(encoding, holding.columns, device)
-        self.network = Network(
-            model, encoding.shape(holding.columns), objective, study.seed, device
-        )
+        self.network = build_network(model, encoding, holding.columns, study.seed, device)
         self.drivers = encoding.drivers(holding.columns)
         self._packs: dict[str, Pack] = {}
         self.update(briefing)
@@ -86,10 +84,22 @@ class Workspace:
             rows = {node: range(ends[i], ends[i + 1]) for i, node in enumerate(nodes)}
             examples = Examples.join(parts)
             data = self.encoder.batch(examples)
+            if split == "train" and self.holding.study.scaling.per_site:
+                self._standardise(data.inputs, rows.values())
             _, patient, count = np.unique(examples.people, return_inverse=True, return_counts=True)
             worth = 1 / count[patient] ** (not self.holding.columns.forecasts)
             self._packs[split] = Pack(data, data.inputs.new_tensor(worth), rows)
         return self._packs[split]
+
+    def _standardise(self, inputs: Tensor, sites: Iterable[range]) -> None:
+        """Each site's features, by its own rows. One that is constant there becomes zero."""
+        features = [i for i, role in enumerate(self.network.shape.roles) if role in FEATURES]
+        for rows in (slice(own.start, own.stop) for own in sites if own):
+            own = inputs[rows, features].double()
+            spread = own.std(0, correction=0)
+            inputs[rows, features] = (
+                (own - own.mean(0)) / spread.where(spread > 1e-6, torch.inf)
+            ).float()
 
     def spread(self, request: Parcel) -> Spread | None:
         sums = request.tensors.get("errors")

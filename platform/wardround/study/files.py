@@ -1,9 +1,8 @@
 """Reads studies from TOML files or built-in names, applies overrides, and writes them back."""
 
-import copy
 import os
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from pydantic import ValidationError
 
 from wardround import plugins
 from wardround.errors import InputError, suggest
+from wardround.study.overrides import apply_overrides
 from wardround.study.schema import Study
 from wardround.text import read_text
 
@@ -24,33 +24,18 @@ def load_study(source: StudyLike, overrides: Mapping[str, Any] | None = None) ->
         keys, origin = _given_keys(source), "The study"
     else:
         keys, origin = _read(source), os.fspath(source)
-    for dotted, value in (overrides or {}).items():
-        _assign(keys, dotted, value)
+    apply_overrides(keys, overrides or {})
     try:
         return Study.model_validate(keys)
     except ValidationError as error:
         raise InputError(f"{origin}: {_explain(error)}") from None
 
 
-def parse_overrides(settings: Iterable[str]) -> dict[str, Any]:
-    """`KEY=VALUE` pairs with TOML values. A bare word is text, since shells eat quotes."""
-    overrides = {}
-    for setting in settings:
-        key, equals, value = setting.partition("=")
-        if not equals:
-            raise InputError(f"--set {setting}: write KEY=VALUE, such as training.rounds=20.")
-        try:
-            overrides[key.strip()] = tomllib.loads(f"value = {value}")["value"]
-        except tomllib.TOMLDecodeError as error:
-            if value.lstrip().startswith(("[", "{")):
-                raise InputError(f"--set {setting}: not a TOML value ({error}).") from None
-            overrides[key.strip()] = value.strip()
-    return overrides
-
-
 def study_text(study: Study) -> str:
     """The study as a TOML file. A DataFrame has no file name, so its `table` is left out."""
     keys = study.model_dump(exclude={"data": {"table"}}, exclude_none=True)
+    if not study.compare.methods:
+        del keys["arms"], keys["compare"]
     if isinstance(study.data.table, Path):
         keys["data"] = {"table": str(study.data.table)} | keys["data"]
     return tomli_w.dumps(keys)
@@ -78,33 +63,11 @@ def _read(source: str | os.PathLike[str]) -> dict[str, Any]:
         keys = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{source} is not valid TOML: {error}.") from None
-    data = keys.get("data")
-    if isinstance(data, dict) and isinstance(data.get("table"), str):
-        data["table"] = path.parent / os.path.expanduser(data["table"])  # noqa: PTH111
+    arms = keys["arms"].values() if isinstance(keys.get("arms"), dict) else ()
+    for data in (own.get("data") for own in (keys, *arms) if isinstance(own, dict)):
+        if isinstance(data, dict) and isinstance(data.get("table"), str):
+            data["table"] = os.path.abspath(path.parent / os.path.expanduser(data["table"]))  # noqa: PTH100, PTH111
     return keys
-
-
-def _assign(keys: dict[str, Any], dotted: str, value: Any) -> None:
-    """Sets `a.b.c`. Within a list, a part is a position from 0 or an entry's name."""
-    *parents, last = dotted.split(".")
-    if parents[:1] == ["strategies"]:
-        keys.setdefault("strategies", [x.name for x in Study.model_fields["strategies"].default])
-    node: Any = keys
-    for part in parents:
-        place = _place(node, part, dotted)
-        child = node.get(place, {}) if isinstance(node, dict) else node[place]
-        node[place] = {"name": child} if isinstance(child, str) else copy.copy(child)
-        node = node[place]
-    node[_place(node, last, dotted)] = value
-
-
-def _place(node: Any, part: str, dotted: str) -> Any:
-    if isinstance(node, dict):
-        return part
-    for position, entry in enumerate(node if isinstance(node, list) else ()):
-        if part in (str(position), entry.get("name") if isinstance(entry, dict) else entry):
-            return position
-    raise InputError(f"Cannot set {dotted}: the study has no '{part}' there.")
 
 
 def _explain(error: ValidationError) -> str:

@@ -14,6 +14,7 @@ from pydantic.fields import FieldInfo
 from wardround import plugins
 from wardround.errors import InputError, suggest
 from wardround.models import Basis, Model
+from wardround.references import Arrangement
 from wardround.strategy import Strategy
 
 Count = Annotated[int, Field(ge=1)]
@@ -49,11 +50,34 @@ class Section(BaseModel):
         return given
 
 
+class Choice(BaseModel):
+    """A plug-in's name, with its options as further keys."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+    name: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
+
+    def create(self, group: plugins.Group, base: type) -> Any:
+        plugin = plugins.create(group, self.name, self.model_extra or {})
+        if not isinstance(plugin, base):
+            raise InputError(f"'{self.name}' must be a subclass of wardround.{base.__name__}.")
+        return plugin
+
+    def filled(self, group: plugins.Group, base: type) -> "Choice":
+        return Choice(name=self.name, **dataclasses.asdict(self.create(group, base)))
+
+
 class Data(Section):
     """The table, and what its columns mean."""
 
     table: Any = None
     """A delimited text file, relative to the study file. In Python, also a DataFrame."""
+    synthetic: Choice | None = None
+    """Instead of a table: a generated cohort's `name` and options."""
     patient: str | None = None
     """The patient's id, unique within a site. Omitted: each row is one patient."""
     site: str | None = None
@@ -74,6 +98,8 @@ class Data(Section):
     """A column of `train`, `validation` and `test`. Omitted: `[split]` draws them."""
     item: str | None = None
     """Names a row. Without `patient`, it is the id in predictions.csv."""
+    subgroups: Names | None = None
+    """Columns by which `compare` breaks results down. Default: up to three categorical features."""
     levels: list[str | float] | None = None
     """Grades that are words, from lowest to highest."""
     bounds: dict[str, tuple[float, float]] = {}
@@ -94,6 +120,11 @@ class Data(Section):
             raise InputError(f"should be a file name or a DataFrame, not {table!r}.")
         return table
 
+    @field_validator("synthetic")
+    @classmethod
+    def _fill_cohort(cls, cohort: Choice | None) -> Choice | None:
+        return cohort and cohort.filled("cohorts", object)
+
     @field_validator("bounds")
     @classmethod
     def _ordered(cls, bounds: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
@@ -110,6 +141,17 @@ class Task(Section):
     """Default: `next-visit` when `data.patient` and `data.time` are given."""
     from_last_value: bool = True
     """Let a next-visit model start from the last value, and learn the change."""
+    history: bool = True
+    """Give a next-visit model the times and the targets' past, besides the features."""
+    ahead: int = Field(default=1, ge=1, le=1000)
+    """How many visits, or points of the `schedule`, ahead to forecast."""
+    schedule: list[float] | None = Field(default=None, min_length=2)
+    """The planned times of visits. Each visit counts as the nearest, so a missed one is a gap."""
+
+    @field_validator("schedule")
+    @classmethod
+    def _in_order(cls, schedule: list[float] | None) -> list[float] | None:
+        return schedule and sorted(set(schedule))
 
 
 class Split(Section):
@@ -119,6 +161,8 @@ class Split(Section):
     """Ignored with `data.split`."""
     validation: float | None = Field(default=None, ge=0, lt=1)
     """Default: 0.1; but 0 for grades and classes with `data.split`, whose own rows always win."""
+    hold_out: str | float | None = None
+    """A site that takes no part in training: all of its patients are test patients."""
 
     @model_validator(mode="after")
     def _leaves_training(self) -> Self:
@@ -159,6 +203,18 @@ class Stream(Section):
         if any(a >= b for a, b in itertools.pairwise(edges)):
             raise InputError("'edges' should rise from first to last.")
         return self
+
+
+class Scaling(Section):
+    """Departures from the usual scaling, for reproducing published recipes."""
+
+    per_site: bool = False
+    """Each site standardises its training features with its own rows of the stage. Validation and
+    test examples keep the pooled scale."""
+    dummies: bool = False
+    """Code a category without its first level, and standardise the others like numbers."""
+    targets: bool = True
+    """`false` leaves scores in the table's units."""
 
 
 class Training(Section):
@@ -213,25 +269,19 @@ class Engine(Section):
     """Work between checkpoints, besides the one at each stage's end."""
 
 
-class Choice(BaseModel):
-    """A plug-in's name, with its options as further keys."""
+class Compare(Section):
+    """What `wardround compare` does. `run` ignores it."""
 
-    model_config = ConfigDict(frozen=True, extra="allow")
-    name: str
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_alone(cls, given: Any) -> Any:
-        return {"name": given} if isinstance(given, str) else given
-
-    def create(self, group: plugins.Group, base: type) -> Any:
-        plugin = plugins.create(group, self.name, self.model_extra or {})
-        if not isinstance(plugin, base):
-            raise InputError(f"'{self.name}' must be a subclass of wardround.{base.__name__}.")
-        return plugin
-
-    def filled(self, group: plugins.Group, base: type) -> "Choice":
-        return Choice(name=self.name, **dataclasses.asdict(self.create(group, base)))
+    methods: Names = []
+    """Unless `--methods` names them."""
+    seeds: int = Field(default=10, ge=1, le=10_000)
+    """How many splits, from the study's seed on."""
+    grid: dict[str, Any] = {}
+    """Dotted study keys, each with a list of values for validation patients to choose among."""
+    budget: int | None = Field(default=None, ge=1, le=10_000)
+    """The most trials for each method and seed. Without a grid, each method's usual one is used."""
+    leave_site_out: bool = False
+    """Also run each method without each site, and score it there."""
 
 
 class Study(Section):
@@ -244,12 +294,16 @@ class Study(Section):
     split: Split = Split()
     sites: Sites | None = None
     stream: Stream = Stream()
+    scaling: Scaling = Scaling()
     model: Choice = Field(default=Choice(name="basis"), validate_default=True)
     """`name`, then that model's options. Default: `basis`."""
     training: Training = Training()
     strategies: list[Choice] = Field(default=[Choice(name="default")], validate_default=True)
     """Each a `name` and its options. They compose in order. Default: `default`; `[]` is FedAvg."""
     engine: Engine = Engine()
+    compare: Compare = Compare()
+    arms: dict[str, dict[str, Any]] = {}
+    """Named sets of overrides, each of which `compare` can use as a method."""
 
     @field_validator("model", mode="before")
     @classmethod
@@ -281,7 +335,14 @@ class Study(Section):
             raise InputError("a stream by visit needs data.time, to order the visits.")
         if data.levels and data.kind != "grade":
             raise InputError('data.levels needs kind = "grade".')
+        if data.synthetic and data.table is not None:
+            raise InputError("give data.table or data.synthetic, not both.")
+        self.arrangement()
         return self
+
+    def arrangement(self) -> Arrangement:
+        """What the method's references and baseline ask for."""
+        return Arrangement.of(self.method(), self.data.kind)
 
     def architecture(self) -> Model:
         """The model's validated options."""
@@ -295,4 +356,10 @@ class Study(Section):
 
     def with_data(self, **changes: Any) -> Self:
         """A copy with other `[data]` values, such as another table."""
-        return self.model_copy(update={"data": Data(**dict(self.data) | changes)})
+        return self.model_copy(
+            update={
+                "data": Data(
+                    **{k: getattr(self.data, k) for k in self.data.model_fields_set} | changes
+                )
+            }
+        )

@@ -4,3 +4,5 @@ from pathlib import Path
 
 PBC = Path(__file__).with_name("pbc.toml")
 OPT = Path(__file__).with_name("opt.toml")
+SYNTHETIC_ADNI = Path(__file__).with_name("synthetic-adni.toml")
+SYNTHETIC_ADNI_SMALL = Path(__file__).with_name("synthetic-adni-small.toml")

@@ -36,22 +36,27 @@ class Chart:
     y_ticks: Ticks | None = None
     rules: ArrayLike = ()
     """Where vertical lines go."""
-    zero: bool = False
-    """Whether the vertical axis must reach zero."""
+    sideways: bool = False
+    """Whether ranges run across, with a name for each row."""
     size: tuple[int, int] = field(default=(460, 240))
 
     def layout(self) -> dict[str, Any]:
         """Everything in pixels."""
         width, height = self.size
-        heights = [part for s in self.series for part in (s.y, s.low, s.high) if part is not None]
-        across = _Axis([s.x for s in self.series], self.x_ticks, LEFT, width - RIGHT)
-        up = _Axis([*heights, [0] * self.zero], self.y_ticks, height - BOTTOM, TOP, widen=True)
+        ranges = [part for s in self.series for part in (s.low, s.high) if part is not None]
+        xs, ys, left = [self.rules, *(s.x for s in self.series)], [s.y for s in self.series], LEFT
+        if self.sideways:
+            left = 14 + 7 * max(len(label) for _, label in self.y_ticks or ())
+            ys.append([0.4, 0.6 - len(self.y_ticks or ())])
+        (xs if self.sideways else ys).extend(ranges)
+        across = _Axis(xs, self.x_ticks, left, width - RIGHT)
+        up = _Axis(ys, self.y_ticks, height - BOTTOM, TOP, widen=True)
         return {
-            "frame": (LEFT, width - RIGHT, TOP, height - BOTTOM),
+            "frame": (left, width - RIGHT, TOP, height - BOTTOM),
             "x_ticks": across.ticks(),
             "y_ticks": up.ticks(),
             "rules": across(self.rules),
-            "marks": [(series, _path(series, across, up)) for series in self.series],
+            "marks": [(series, _path(series, across, up, self.sideways)) for series in self.series],
         }
 
 
@@ -85,7 +90,7 @@ class _Axis:
         return [(float(self(place)), label) for place, label in self._ticks]
 
 
-def _path(series: Series, across: _Axis, up: _Axis) -> dict[str, str]:
+def _path(series: Series, across: _Axis, up: _Axis, sideways: bool) -> dict[str, str]:
     x, y = across(series.x), up(series.y)
     shown = np.isfinite(x + y)
     joined = np.append(False, shown[:-1]) if len(x) else shown
@@ -99,6 +104,7 @@ def _path(series: Series, across: _Axis, up: _Axis) -> dict[str, str]:
         "dots": "".join(f"M{a} {b}h0" for a, b in zip(x[dotted], y[dotted], strict=True)),
     }
     if series.low is not None and series.high is not None:
-        ranges = np.column_stack([x, up(series.low), up(series.high)])
-        paths["ranges"] = "".join(f"M{a} {b}V{c}" for a, b, c in ranges[np.isfinite(ranges).all(1)])
+        axis, stroke = (across, "M{1} {0}H{2}") if sideways else (up, "M{0} {1}V{2}")
+        ranges = np.column_stack([y if sideways else x, axis(series.low), axis(series.high)])
+        paths["ranges"] = "".join(stroke.format(*r) for r in ranges[np.isfinite(ranges).all(1)])
     return {name: path for name, path in paths.items() if path}

@@ -28,6 +28,7 @@ def write_report(
     state: State,
     metrics: pd.DataFrame,
     predictions: pd.DataFrame,
+    features: pd.DataFrame,
 ) -> None:
     study, test = scenario.study, metrics[metrics["split"] == "test"]
     summary, scored = summarise(metrics, study), set(test["target"])
@@ -39,7 +40,9 @@ def write_report(
         study=study,
         reference=title(scenario.columns.reference),
         patients=scenario.index["person"].nunique(),
-        learning=_learning_curve(state),
+        learning=_learning_curve(state) if state.curve else None,
+        features=features,
+        inputs=len(state.encoding.inputs),
         targets=[
             _target(scenario, target, summary, test, predictions)
             for target in scenario.columns.targets
@@ -89,13 +92,13 @@ def _target(
     ticks = [(float(stage), str(stage)) for stage in stages[:: -(-last // 12)]]
     overall = [
         Series("Model", stages, matrix[:, -1], 0, "marked"),
-        Series(title(scenario.columns.reference), stages, [baseline[-1]] * last, 7, "dashed"),
+        Series(title(scenario.columns.reference), stages, [baseline[-1]] * last, -1, "dashed"),
     ]
     each = [
         Series("Before training on it", stages, [np.nan, *np.diag(matrix, 1)[:-1]], 1, "marked"),
         Series("Just after", stages, np.diag(matrix), 2, "marked"),
         Series("At the end", stages, matrix[-1, :-1], 0, "marked"),
-        Series(title(scenario.columns.reference), stages, baseline[:-1], 7, "dashed"),
+        Series(title(scenario.columns.reference), stages, baseline[:-1], -1, "dashed"),
     ]
     own = predictions[predictions["target"] == target]
     return {

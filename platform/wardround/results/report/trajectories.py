@@ -33,7 +33,7 @@ def _chart(scenario: Scenario, rows: pd.DataFrame) -> Chart:
     origin = first["start"] if dated else 0
     start = values["reference"].iloc[0] if first["has_last"] else np.nan
     times = np.append(first["start"], rows["end"]) - origin
-    observed = Series("Observed", times, np.append(start, values["observed"]), 7, "marked")
+    observed = Series("Observed", times, np.append(start, values["observed"]), -1, "marked")
     forecast = Series(
         "Forecast", times[1:], values["predicted"], 0, "dots", rows.get("lower"), rows.get("upper")
     )

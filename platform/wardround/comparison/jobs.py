@@ -1,0 +1,75 @@
+"""Does one run of a comparison, or picks it up, and returns what the analysis needs."""
+
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from wardround import runs
+from wardround.comparison.plan import Job
+from wardround.errors import DivergedError, InputError
+from wardround.results import folder as folders
+from wardround.scenario.contract import build_scenario
+
+MOST_FEATURES = 2000
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A run, as the comparison sees it."""
+
+    error: float
+    """On validation patients; what tuning minimises. Infinite for a trial that diverged."""
+    metrics: pd.DataFrame
+    """On test patients."""
+    predictions: pd.DataFrame
+    features: pd.DataFrame
+    survivors: int
+    seconds: float
+    traffic: int
+
+
+def execute(job: Job, root: Path) -> Finished:
+    folder, began = root / job.folder, time.perf_counter()
+    try:
+        scenario = build_scenario(job.study)
+        if job.trial and not scenario.counts["validation"].any():
+            raise InputError("Tuning needs validation patients. Raise split.validation.")
+        with folders.locked(folder):
+            if (folder / folders.RECORD).exists():
+                outcome = runs.carry_on(scenario, folder, False)
+            else:
+                outcome = runs.start(
+                    scenario, folder, f"{job.method}, seed {job.study.seed}", False
+                )
+            if not (cost := folder / "cost.json").exists():
+                spent = {"seconds": time.perf_counter() - began, "bytes": outcome.traffic}
+                folders.write_text(cost, json.dumps(spent))
+    except InputError as error:
+        if job.trial and isinstance(error, DivergedError):
+            return Finished(np.inf, pd.DataFrame(), pd.DataFrame(), pd.DataFrame(), 0, 0, 0)
+        raise InputError(f"Method '{job.method}', seed {job.study.seed}: {error}") from None
+    metrics, shown = outcome.metrics, slice(0 if job.trial else None)
+    return Finished(
+        _validation_error(metrics, scenario.columns.reference),
+        metrics[metrics["split"] == "test"][shown],
+        outcome.predictions[shown],
+        outcome.features.head(MOST_FEATURES)[shown],
+        len(outcome.features),
+        json.loads(cost.read_text(encoding="utf-8"))["seconds"],
+        outcome.traffic,
+    )
+
+
+def _validation_error(metrics: pd.DataFrame, reference: str) -> float:
+    """The mean over targets of the Brier score, or of the RMSE as a share of the reference's."""
+    rows = metrics.query(
+        "split == 'validation' and site == 'all' and eval_stage == 'all' and stage == stage.max()"
+    )
+    values = rows.pivot(index="target", columns="metric", values="value")
+    if "rmse" in values:
+        return float((values["rmse"] / values[f"{reference}_rmse"].replace(0, 1)).mean())
+    return float(values["brier"].mean()) if "brier" in values else np.inf

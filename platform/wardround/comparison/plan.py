@@ -1,0 +1,156 @@
+"""Turns a study's methods, seeds and grids into the studies of single runs."""
+
+import itertools
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wardround import plugins, seeds
+from wardround.errors import InputError, suggest
+from wardround.study import Study, load_study
+from wardround.study.overrides import flatten
+
+RATES = ("auto", 0.003, 0.01, 0.03, 0.1)
+MOST_RUNS = 100_000
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run."""
+
+    method: str
+    study: Study
+    folder: Path
+    """Within the comparison's."""
+    options: Mapping[str, Any]
+    """The point of the grid."""
+    trial: bool = False
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    study: Study
+    candidates: list[dict[str, Any]]
+    """Settings of which validation patients choose one; a single empty one if there is no grid."""
+
+    def jobs(self, seed: int) -> list[Job]:
+        if len(self.candidates) == 1:
+            return [self.job(seed, self.candidates[0])]
+        return [
+            Job(self.name, self.at(seed, options), self._trial_folder(seed, options), options, True)
+            for options in self.candidates
+        ]
+
+    def job(self, seed: int, options: Mapping[str, Any]) -> Job:
+        """The run that stands for this method on this seed."""
+        return Job(
+            self.name, self.at(seed, options), Path(slug(self.name), f"seed-{seed}"), options
+        )
+
+    def without(self, site: str, seed: int, options: Mapping[str, Any]) -> Job:
+        study = self.at(seed, {**options, "split.hold_out": site})
+        return Job(self.name, study, Path(slug(self.name), f"without-{slug(site)}"), options)
+
+    def at(self, seed: int, options: Mapping[str, Any]) -> Study:
+        return _changed(self.study, {"seed": seed, **options}, self.name)
+
+    def _trial_folder(self, seed: int, options: Mapping[str, Any]) -> Path:
+        point = f"{seeds.key(sorted(options.items())):016x}"[:10]
+        return Path(slug(self.name), "trials", f"seed-{seed}-{point}")
+
+
+def plan_methods(study: Study) -> list[Method]:
+    """Every method and every point of every grid is validated before anything runs."""
+    compare = study.compare
+    names = ["+".join(part.strip() for part in name.split("+")) for name in compare.methods]
+    if not names or not all(names) or len(set(map(str.casefold, names))) < len(names):
+        raise InputError("Name each method once, as in: --methods default,dmopwc,fine-tune,ridge")
+    base = load_study(study, {"engine.name": "local", "arms": {}, "compare": {}})
+    shared, used, methods = flatten(compare.grid), set[str](), []
+    for name in names:
+        overrides = _overrides(name, study.arms)
+        own = flatten(overrides.pop("grid", {}))
+        chosen = _changed(base, overrides, name)
+        grid = {key: values for key, values in shared.items() if _applies(key, chosen)} | own
+        used |= grid.keys()
+        if compare.budget and not (shared or own):
+            grid = _usual_grid(chosen)
+        methods.append(Method(name, chosen, _candidates(grid, compare.budget, study.seed)))
+        for options in methods[-1].candidates:
+            methods[-1].at(study.seed, options)
+    if unused := shared.keys() - used:
+        raise InputError(f"compare.grid: no method has '{min(unused)}'.")
+    if sum(len(method.candidates) for method in methods) * compare.seeds > MOST_RUNS:
+        raise InputError(f"That is over {MOST_RUNS:,} runs. Lower the seeds or compare.budget.")
+    if any(len(m.candidates) > 1 for m in methods) and study.split.validation is None:
+        share = {"split.validation": 0.1}
+        return [Method(m.name, _changed(m.study, share, m.name), m.candidates) for m in methods]
+    return methods
+
+
+def slug(name: str) -> str:
+    """A folder's name: the text itself where that is safe everywhere."""
+    if re.fullmatch(r"[\w+][\w+.-]{0,60}", name, re.ASCII):
+        return name
+    return f"{re.sub(r'[^A-Za-z0-9+]+', '-', name)[:40].strip('-')}-{seeds.key(name):016x}"[:-8]
+
+
+def _overrides(method: str, arms: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    if method in arms:
+        return flatten(arms[method])
+    overrides: dict[str, Any] = {}
+    strategies = []
+    for part in method.split("+"):
+        if part in arms:
+            overrides |= flatten(arms[part])
+            strategies += overrides.pop("strategies", [])
+        elif part in plugins.installed("strategies") or ":" in part:
+            strategies.append(part)
+        else:
+            hint = suggest(part, [*arms, *plugins.installed("strategies")])
+            raise InputError(f"'{part}' is not a strategy, a baseline or an arm. {hint}")
+    only_arms = all(part in arms for part in method.split("+"))
+    return overrides if only_arms and not strategies else {"strategies": strategies} | overrides
+
+
+def _changed(study: Study, overrides: Mapping[str, Any], method: str) -> Study:
+    try:
+        return load_study(study, overrides)
+    except InputError as error:
+        raise InputError(f"Method '{method}': {str(error).removeprefix('The study: ')}") from None
+
+
+def _applies(key: str, study: Study) -> bool:
+    section, _, rest = key.partition(".")
+    if section == "strategies":
+        return rest.rpartition(".")[0] in [strategy.name for strategy in study.strategies]
+    return section not in ("model", "training") or not study.arrangement().baseline
+
+
+def _usual_grid(study: Study) -> dict[str, Any]:
+    grid = {} if study.arrangement().baseline else {"training.learning_rate": RATES}
+    for strategy in study.strategies:
+        search = plugins.find("strategies", strategy.name).search
+        grid |= {f"strategies.{strategy.name}.{option}": x for option, x in search.items()}
+    return grid
+
+
+def _candidates(grid: Mapping[str, Any], budget: int | None, seed: int) -> list[dict[str, Any]]:
+    """The whole grid or, if that is over the budget, its first point and a random sample."""
+    for key, values in grid.items():
+        if not isinstance(values, list | tuple) or not values:
+            raise InputError(f"The grid's '{key}' should be a list of values, not {values!r}.")
+    sizes = [len(values) for values in grid.values()]
+    if math.prod(sizes) > (budget or MOST_RUNS):
+        if not budget:
+            raise InputError(f"The grid has over {MOST_RUNS:,} points. Set compare.budget.")
+        random, points = seeds.generator(seed, "grid"), {(0,) * len(sizes): None}
+        while len(points) < budget:
+            points[tuple(random.integers(sizes).tolist())] = None
+    else:
+        points = dict.fromkeys(itertools.product(*map(range, sizes)))
+    return [{key: grid[key][i] for key, i in zip(grid, point, strict=True)} for point in points]

@@ -1,0 +1,109 @@
+"""The contracts of what a method is compared with: rearranged runs, and classical baselines.
+
+Both are named like strategies, so that each can also be run on its own.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, ClassVar
+
+from wardround.errors import InputError
+from wardround.strategy import Strategy
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+@dataclass(frozen=True)
+class Reference(Strategy):
+    """The same loop and the same test examples, with the training examples rearranged."""
+
+    pools: ClassVar = False
+    """All training examples are in one place and, unless it `retrains`, in the last stage."""
+    retrains: ClassVar = False
+    """Each stage starts afresh, on all examples so far."""
+    isolates: ClassVar = False
+    """Each site trains a model of its own."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One target's encoded examples from all sites."""
+
+    inputs: np.ndarray
+    roles: tuple[str, ...]
+    truth: np.ndarray
+    """A score's scaled change from `start`, or a label's position; NaN if not measured."""
+    start: np.ndarray
+    """The scaled score that a model starts from."""
+    naive: np.ndarray
+    """The last-value or constant forecast, in the terms of `truth`."""
+    labels: int | None
+    """How many labels training has seen; None for a score."""
+    ordered: bool
+    stage: np.ndarray
+    patient: np.ndarray
+    series: np.ndarray
+    times: np.ndarray
+    """`[examples, 2]`: the visit forecast from, and the visit forecast."""
+
+    def __getitem__(self, which: np.ndarray) -> Rows:
+        arrays = "inputs", "truth", "start", "naive", "stage", "patient", "series", "times"
+        return replace(self, **{name: getattr(self, name)[which] for name in arrays})
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A baseline after training."""
+
+    predict: Callable[[Rows], np.ndarray]
+    """Scaled changes, or `[examples, labels]` of probabilities."""
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
+    """For model.safetensors. Those named `weight` are `[any, inputs]`."""
+
+
+@dataclass(frozen=True)
+class Baseline(Reference, ABC):
+    """Fits each target outside the loop, and ignores the study's model and training."""
+
+    pools: ClassVar = True
+    kinds: ClassVar[tuple[str, ...]] = ("score", "grade", "class")
+    learns: ClassVar = True
+
+    @abstractmethod
+    def fit(self, rows: Rows, seed: int) -> Fitted:
+        """On measured training examples."""
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """What a method's references add up to."""
+
+    pools: bool
+    retrains: bool
+    isolates: bool
+    baseline: Baseline | None
+
+    @classmethod
+    def of(cls, method: Sequence[Strategy], kind: str) -> Arrangement:
+        references = [part for part in method if isinstance(part, Reference)]
+        baselines = [part for part in references if isinstance(part, Baseline)]
+        flags = ("pools", "retrains", "isolates")
+        pools, retrains, isolates = (any(getattr(r, flag) for r in references) for flag in flags)
+        if pools and isolates:
+            raise InputError("'site-only' cannot be joined with a method that pools the sites.")
+        if baselines and (len(baselines) > 1 or len(references) < len(method)):
+            raise InputError("a baseline stands alone, or with 'cumulative'.")
+        if baselines and kind not in baselines[0].kinds:
+            raise InputError(f"this baseline is for scores, and data.kind is '{kind}'.")
+        return cls(pools, retrains, isolates, baselines[0] if baselines else None)
+
+    @property
+    def needs(self) -> str:
+        """What hospitals would have to agree to."""
+        if self.pools and (not self.baseline or self.baseline.learns):
+            return "pooled data"
+        return "old rows" if self.retrains else ""

@@ -1,0 +1,55 @@
+"""Runs a scenario, from its folder's last checkpoint to the finished files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from wardround.progress import OnProgress
+from wardround.results import storage
+from wardround.results.forecasts import Forecasts
+from wardround.results.relevance import rank_inputs
+from wardround.results.report import write_report
+from wardround.results.tables import metrics_table, write_table
+from wardround.scenario.contract import Scenario
+from wardround.simulation.course import Course
+from wardround.simulation.federated import train_federated
+from wardround.simulation.offline import train_baseline, train_in_isolation
+
+FILES = ("metrics.csv", "predictions.csv", "features.csv", storage.MODEL, "report.html")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A finished run, with more detail than its files have."""
+
+    metrics: pd.DataFrame
+    predictions: pd.DataFrame
+    features: pd.DataFrame
+    traffic: int
+    """Bytes that went to and from the sites."""
+
+
+def simulate(scenario: Scenario, folder: Path, title: str, progress: OnProgress) -> Outcome:
+    """Trains whatever is left to train, and writes whatever is left to write."""
+    course, arrangement = Course(scenario, folder, progress), scenario.study.arrangement()
+    if course.state.stage <= scenario.stages:
+        train = train_in_isolation if arrangement.isolates else train_federated
+        (train_baseline if arrangement.baseline else train)(course)
+    state = course.state
+    outcome = Outcome(
+        metrics_table(state.scores, list(scenario.site_keys), scenario.columns),
+        Forecasts.gather(scenario, state, course.kept).table(),
+        rank_inputs(scenario, state),
+        state.sent + state.received,
+    )
+    if not all((folder / name).exists() for name in FILES):
+        write_table(folder / "metrics.csv", outcome.metrics)
+        write_table(
+            folder / "predictions.csv", outcome.predictions.loc[:, :"reference"].iloc[:, :-1]
+        )
+        write_table(folder / "features.csv", outcome.features)
+        storage.save_model(folder, scenario, state)
+        tables = outcome.metrics, outcome.predictions, outcome.features
+        write_report(folder / "report.html", title, scenario, state, *tables)
+    return outcome

@@ -1,0 +1,63 @@
+"""A run under way: its sites as the method arranges them, its state, and its checkpoints."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from wardround.progress import OnProgress
+from wardround.references import Arrangement
+from wardround.results import storage
+from wardround.results.forecasts import Forecasts
+from wardround.scenario.contract import Scenario
+from wardround.scenario.examples import Examples, SiteData
+from wardround.server.app import Plan
+from wardround.server.state import State
+from wardround.site.host import SiteState
+from wardround.site.workspace import Holding
+
+
+class Course:
+    def __init__(self, scenario: Scenario, folder: Path, progress: OnProgress) -> None:
+        self.scenario, self.folder, self.progress = scenario, folder, progress
+        self.state = self.blank_state()
+        self.kept: Mapping[int, SiteState] = {}
+        """What the sites keep to themselves, by node id."""
+        if (folder / storage.CHECKPOINT).exists():
+            self.state, self.kept = storage.load_checkpoint(folder)
+
+    def blank_state(self) -> State:
+        return State.blank(self.scenario.columns, len(self.scenario.study.method()))
+
+    def sites(self) -> dict[int, SiteData]:
+        """By node id."""
+        return dict(enumerate(_arranged(self.scenario.sites, self.scenario.study.arrangement()), 1))
+
+    def parties(self, sites: Mapping[int, SiteData], stages: int) -> tuple[Holding, Plan]:
+        """What these sites and their server each know, for a run up to the given stage."""
+        study, columns = self.scenario.study, self.scenario.columns
+        plan = Plan(study, columns, [site.name for site in sites.values()], stages)
+        return Holding(study, columns, self.scenario.codebook, sites), plan
+
+    def score_exactly(self, stage: int) -> None:
+        """From the forecasts that the sites keep."""
+        self.state.scores[stage] = Forecasts.gather(self.scenario, self.state, self.kept).scores()
+
+    def save(self) -> None:
+        storage.save_checkpoint(self.folder, self.state, self.kept)
+
+
+def _arranged(sites: Sequence[SiteData], arrangement: Arrangement) -> list[SiteData]:
+    """Only training examples move, so every method is scored on the same sites and stages."""
+    streams = [list(site.streams["train"]) for site in sites]
+    stages, nothing = len(streams[0]), streams[0][0][:0]
+    if arrangement.pools:
+        pooled = [part for stage in zip(*streams, strict=True) for part in stage]
+        streams = [[nothing] * stages for _ in sites]
+        for stage in range(stages) if arrangement.retrains else [stages - 1]:
+            streams[0][stage] = Examples.join(pooled[: (stage + 1) * len(sites)])
+    elif arrangement.retrains:
+        streams = [[Examples.join(own[: stage + 1]) for stage in range(stages)] for own in streams]
+    return [
+        replace(site, streams={**site.streams, "train": stream})
+        for site, stream in zip(sites, streams, strict=True)
+    ]

@@ -1,0 +1,190 @@
+"""Runs without a federation: classical baselines, and each site on its own.
+
+They leave the same state as a federated run, so that results are written in one way.
+"""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from wardround.engines.local import LocalGrid
+from wardround.learning.layout import Layout
+from wardround.parcels import Parcel, under
+from wardround.protocol import FORECASTS
+from wardround.references import Fitted, Rows
+from wardround.scenario.encoder import Encoder
+from wardround.scenario.examples import SCORED, Examples, Floats, Integers, SiteData, looked_up
+from wardround.scenario.survey import Survey
+from wardround.scoring import intervals
+from wardround.scoring.tallies import Scorer
+from wardround.server.app import serve
+from wardround.server.state import State
+from wardround.simulation.course import Course
+from wardround.site.host import SiteState
+
+OWN_SERVER = "server"
+"""The parcel in which an isolated site keeps the state of its own run."""
+
+Learned = tuple[dict[int, SiteState], dict[str, Tensor]]
+"""What the sites keep, their forecasts included; and the weights, by name."""
+
+
+def train_baseline(course: Course) -> None:
+    scenario, sites = course.scenario, course.sites()
+    baseline = scenario.study.arrangement().baseline
+    assert baseline
+    held = [_scored(site) for site in sites.values()]
+    stage_of = np.zeros(len(scenario.index), np.int64)
+    for stream in (stream for site in scenario.sites for stream in site.streams.values()):
+        for stage, examples in enumerate(stream, 1):
+            stage_of[examples.rows] = stage
+
+    def learn(stage: int) -> Learned:
+        train, scored = sites[1].streams["train"][stage - 1], Examples.join(held)
+        encoder = Encoder(
+            course.state.encoding,
+            scenario.columns,
+            scenario.codebook,
+            scenario.study.task.from_last_value,
+        )
+        training = _rows(course, encoder, train, stage_of)
+        fitted = [_fit(baseline.fit, rows, scenario.study.seed) for rows in training]
+        asked = _rows(course, encoder, scored, stage_of)
+        values = np.column_stack([f.predict(rows) for f, rows in zip(fitted, asked, strict=True)])
+        if scenario.columns.kind == "score":
+            validation = Examples.join(
+                [x for s in sites.values() for x in s.streams["validation"][:stage]]
+            )
+            chosen = np.isin(scored.rows, validation.rows)
+
+            def histogram(split: str) -> Integers:
+                if split == "train":
+                    errors = [f.predict(r) - r.truth for f, r in zip(fitted, training, strict=True)]
+                else:
+                    errors = [(v - r.truth)[chosen] for v, r in zip(values.T, asked, strict=True)]
+                return intervals.error_histogram(np.column_stack(errors))
+
+            widths = intervals.calibrate(histogram) * encoder.encoding.units
+            means = encoder.forecasts(scored, torch.from_numpy(values))
+            values = np.hstack([means, np.broadcast_to(widths, means.shape)])
+        parts = np.split(values, np.cumsum([*map(len, held)])[:-1])
+        kept = {n: {FORECASTS: Parcel.of({"values": x})} for n, x in zip(sites, parts, strict=True)}
+        weights = (under(t, Parcel.of(f.weights).tensors) for t, f in enumerate(fitted))
+        return kept, {name: x for own in weights for name, x in own.items()}
+
+    _each_stage(course, sites, learn)
+
+
+def train_in_isolation(course: Course) -> None:
+    sites = course.sites()
+
+    def learn(stage: int) -> Learned:
+        kept, weights = dict[int, SiteState](), dict[str, Tensor]()
+        for node, site in sites.items():
+            own = dict(course.kept.get(node, {}))
+            state = State.restore(own.pop(OWN_SERVER)) if own else course.blank_state()
+            holding, plan = course.parties({node: site}, stage)
+            grid = LocalGrid(holding, {node: own})
+            serve(plan, state, grid, lambda _: None)
+            own = grid.site_states().get(node, {})
+            values = own[FORECASTS].tensors["values"].numpy() if state.layout else None
+            forecasts = Parcel.of({"values": _in_common_terms(course, site, state, values)})
+            kept[node] = own | {FORECASTS: forecasts, OWN_SERVER: state.parcel()}
+            if state.layout:
+                weights |= under(site.name, state.layout.split(state.weights) | state.buffers)
+        return kept, weights
+
+    _each_stage(course, sites, learn)
+
+
+def _each_stage(
+    course: Course, sites: Mapping[int, SiteData], learn: Callable[[int], Learned]
+) -> None:
+    scenario, state = course.scenario, course.state
+    while state.stage <= scenario.stages:
+        parts = (site.streams["train"][state.stage - 1] for site in sites.values())
+        surveys = [
+            Survey.of(part, scenario.columns, scenario.codebook) for part in parts if len(part)
+        ]
+        if surveys:
+            total = sum(surveys[1:], surveys[0])
+            state.encoding = state.encoding.extend(total, scenario.columns, first=not state.layout)
+        if surveys or state.layout:
+            course.kept, weights = learn(state.stage)
+            state.layout = Layout({name: tensor.shape for name, tensor in weights.items()})
+            state.weights = state.layout.join(weights).float() if weights else torch.zeros(0)
+            course.score_exactly(state.stage)
+        state.stage += 1
+        course.save()
+        course.progress(state.stage, 0, None)
+
+
+def _scored(site: SiteData) -> Examples:
+    return Examples.join([part for split in SCORED for part in site.streams[split]])
+
+
+def _fit(fit: Callable[[Rows, int], Fitted], rows: Rows, seed: int) -> Fitted:
+    measured = ~np.isnan(rows.truth)
+    if measured.any():
+        return fit(rows if measured.all() else rows[measured], seed)
+    return Fitted(
+        lambda asked: np.zeros(
+            (len(asked.truth), 0) if asked.labels is not None else len(asked.truth)
+        )
+    )
+
+
+def _rows(course: Course, encoder: Encoder, examples: Examples, stage_of: Integers) -> list[Rows]:
+    """Per target."""
+    scenario, encoding = course.scenario, encoder.encoding
+    scorer = Scorer(scenario.columns, scenario.codebook, encoding, scenario.stages)
+    index, inputs = scenario.index.iloc[examples.rows], encoder.inputs(examples).numpy()
+    series = pd.MultiIndex.from_frame(index.filter(["person", "series"])).factorize()[0]
+    truth, naive, start = examples.targets, scorer.reference(examples), encoder.start(examples)
+    if scenario.columns.kind == "score":
+        truth, naive = ((x - start) / encoding.units for x in (truth, naive))
+        start = (start - np.nan_to_num(encoding.target_centre)) / encoding.units
+    else:
+        truth = scorer.places(truth)
+    rows = []
+    for t, known in enumerate(encoding.labels):
+        own = truth[:, t], naive[:, t]
+        if scenario.columns.kind != "score":
+            places = [known.index(label) if label in known else np.nan for label in scorer.labels]
+            own = looked_up(places, own[0]), looked_up(places, own[1])
+        rows.append(
+            Rows(
+                inputs,
+                encoding.shape(scenario.columns).roles,
+                own[0],
+                start[:, t],
+                own[1],
+                None if scenario.columns.kind == "score" else len(known),
+                scenario.columns.kind == "grade",
+                stage_of[examples.rows],
+                examples.people,
+                series,
+                index[["start", "end"]].to_numpy(),
+            )
+        )
+    return rows
+
+
+def _in_common_terms(course: Course, site: SiteData, own: State, values: Floats | None) -> Floats:
+    """A site's forecasts over the labels of all sites; the reference's, where it has none."""
+    scenario, encoding = course.scenario, course.state.encoding
+    scorer = Scorer(scenario.columns, scenario.codebook, encoding, scenario.stages)
+    reference = scorer.reference(_scored(site).outcomes())
+    if scenario.columns.kind == "score":
+        return np.hstack([reference, reference * np.nan]) if values is None else values
+    parts, start = [], 0
+    for t, (known, seen) in enumerate(zip(encoding.labels, own.encoding.labels, strict=True)):
+        parts.append((reference[:, [t]] == [*map(scorer.labels.index, known)]).astype(np.float64))
+        if values is not None and seen:
+            parts[-1][:] = 0
+            parts[-1][:, [*map(known.index, seen)]] = values[:, start : start + len(seen)]
+            start += len(seen)
+    return np.hstack(parts)

@@ -1,0 +1,1 @@
+"""Classical baselines. All but the last value need pooled data. Libraries load when one is fit."""

@@ -1,0 +1,70 @@
+"""Ridge and lasso regression, linear or logistic, from scikit-learn."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from annotated_types import Gt
+
+from wardround.references import Baseline, Fitted, Rows
+from wardround_strategies.baselines.fitting import from_estimator, patient_folds, stage_by_stage
+
+
+@dataclass(frozen=True)
+class Ridge(Baseline):
+    """Ridge regression on the encoded inputs; logistic for labels. Needs pooled data."""
+
+    search: ClassVar = {"alpha": (None, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0)}
+    sparse: ClassVar = False
+
+    alpha: Annotated[
+        Annotated[float, Gt(0)] | None,
+        "The penalty on the mean loss. Default: cross-validated among the training patients.",
+    ] = None
+    per_stage: Annotated[bool, "A model for each stage, instead of one for all."] = False
+
+    def fit(self, rows: Rows, seed: int) -> Fitted:
+        def fit(own: Rows) -> Fitted:
+            return from_estimator(lambda: self._estimator(own, seed), own)
+
+        return stage_by_stage(fit, rows) if self.per_stage else fit(rows)
+
+    def _estimator(self, rows: Rows, seed: int) -> Any:
+        from sklearn import linear_model as linear
+
+        n, folds = len(rows.truth), [] if self.alpha else patient_folds(rows, seed, 5)
+        alpha = self.alpha or 0.03
+        if rows.labels:
+            options = {"solver": "saga", "random_state": 0, "tol": 1e-3} if self.sparse else {}
+            if not folds:
+                return linear.LogisticRegression(C=1 / (alpha * n), l1_ratio=self.sparse, **options)
+            return linear.LogisticRegressionCV(
+                Cs=np.logspace(-3, 1, 9),
+                cv=folds,
+                l1_ratios=[float(self.sparse)],
+                scoring=_log_likelihood,
+                use_legacy_attributes=False,
+                **options,
+            )
+        if self.sparse:
+            return (
+                linear.LassoCV(alphas=20, eps=0.02, cv=folds, tol=1e-3)
+                if folds
+                else linear.Lasso(alpha)
+            )
+        # Leave-one-out is exact and costs one fit, where folds would cost a hundred.
+        return linear.RidgeCV(n * np.logspace(-5, 3, 33)) if folds else linear.Ridge(alpha * n)
+
+
+@dataclass(frozen=True)
+class Lasso(Ridge):
+    """The lasso on the encoded inputs; logistic for labels. Needs pooled data."""
+
+    search: ClassVar = {"alpha": (None, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3)}
+    sparse: ClassVar = True
+
+
+def _log_likelihood(model: Any, inputs: np.ndarray, truth: np.ndarray) -> float:
+    """Unlike scikit-learn's scorer, it allows a fold that lacks a label."""
+    chance = model.predict_proba(inputs)[truth[:, None] == model.classes_]
+    return float(np.log(chance.clip(min=1e-12)).mean())

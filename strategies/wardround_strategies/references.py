@@ -1,0 +1,33 @@
+"""What a federated, continual method is measured against. Each composes with any strategy."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from wardround.references import Reference
+from wardround.strategy import Strategy
+
+
+@dataclass(frozen=True)
+class FineTune(Strategy):
+    """FedAvg that carries its weights from stage to stage, and nothing else."""
+
+
+@dataclass(frozen=True)
+class Pooled(Reference):
+    """All sites' and stages' rows at once: batch mode. Needs pooled data."""
+
+    pools: ClassVar = True
+
+
+@dataclass(frozen=True)
+class Cumulative(Reference):
+    """Retrains from the start at each stage, on all rows so far. Sites must keep old rows."""
+
+    retrains: ClassVar = True
+
+
+@dataclass(frozen=True)
+class SiteOnly(Reference):
+    """Each site trains alone, and its own patients get its own model."""
+
+    isolates: ClassVar = True
