@@ -53,8 +53,14 @@ class Model(ABC):
 class Linear(Model):
     """Linear or logistic regression."""
 
+    random_start: Annotated[bool, "Start as `torch.nn.Linear` does, instead of at zero."] = False
+
     def build(self, shape: Shape) -> nn.Module:
-        return Basis(curves=False, interactions=False).build(shape)
+        module = Basis(curves=False, interactions=False).build(shape)
+        bound = max(shape.inputs, 1) ** -0.5
+        for parameter in module.parameters() if self.random_start else ():
+            parameter.detach().uniform_(-bound, bound)
+        return module
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,8 @@ def time_points(cohort: Cohort, task: Task) -> Integers:
     if not task.schedule:
         return np.asarray(np.arange(len(time)) - starts)
     planned = np.array(task.schedule)
-    return np.searchsorted((planned[1:] + planned[:-1]) / 2, time - time[starts] * cohort.dated)
+    middles = (planned[1:] + planned[:-1]) / 2
+    return np.asarray(np.searchsorted(middles, time - time[starts] * cohort.dated))
 
 
 def pair_visits(cohort: Cohort, task: Task) -> Pairs:

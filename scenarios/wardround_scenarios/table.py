@@ -9,6 +9,7 @@ import pandas as pd
 from wardround.errors import InputError, suggest
 from wardround.scenario.contract import SUBGROUP, Benchmark, Scenario
 from wardround.scenario.examples import SPLITS, Codebook, Columns, Examples, Floats, Integers
+from wardround.scoring.intervals import ENOUGH
 from wardround.study.schema import Sites, Study
 from wardround_scenarios import cells, partitions
 from wardround_scenarios.cohort import Cohort, read_cohort
@@ -186,6 +187,8 @@ def _notes(cohort: Cohort, pairs: Pairs, sizes: Integers) -> list[str]:
     notes = {
         f"Visits without a measured target: {unmeasured:,}.": unmeasured,
         f"Patients who give no example: {unused:,} of {len(cohort.people):,}.": unused,
+        "There are too few validation examples, so intervals use training errors and may be too "
+        "narrow.": not cohort.targets.labels and sizes[:, 1].sum() < ENOUGH,
         "There are no test examples.": not sizes[:, 2].any(),
     }
     return [note for note, applies in notes.items() if applies]

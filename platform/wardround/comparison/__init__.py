@@ -37,12 +37,11 @@ def run_comparison(study: Study, name: str, out: Path | None, progress: bool) ->
     if study.compare.leave_site_out and len(scenario.site_keys) < 2:
         raise InputError("compare.leave_site_out needs at least two sites.")
     root = (folders.fresh_folder(f"{name}-compare") if out is None else out).absolute()
-    _require_ours(root, study, scenario)
+    _known_methods(root, study, scenario, methods)
     with folders.locked(root):
-        text = study_text(study)
-        folders.write_record(
-            root, name=name, comparison=True, data=scenario.fingerprint, study=text
-        )
+        text, known = study_text(study), _known_methods(root, study, scenario, methods)
+        facts = {"comparison": known, "data": scenario.fingerprint, "study": text}
+        folders.write_record(root, name=name, **facts)
         folders.write_text(root / "study.toml", text)
         memory = BASE_MEMORY + COPIES * 4 * len(scenario.index) * len(scenario.columns.numbers)
         count = study.compare.seeds * sum(len(method.candidates) for method in methods)
@@ -69,17 +68,22 @@ def run_comparison(study: Study, name: str, out: Path | None, progress: bool) ->
         )
 
 
-def _require_ours(root: Path, study: Study, scenario: "Scenario") -> None:
+def _known_methods(
+    root: Path, study: Study, scenario: "Scenario", methods: Sequence[Method]
+) -> dict[str, str]:
+    """The digests of the folder's methods and these. Refuses a folder that holds anything else."""
     record = folders.read_record(root) if folders.holds_run(root) else {}
-    if not record.get("comparison"):
+    digests = {method.name: method.digest for method in methods}
+    if "comparison" not in record:
         folders.require_free(root)
-    elif (runs.settled(runs.recorded_study(record)), record["data"]) != (
-        runs.settled(study),
-        scenario.fingerprint,
-    ):
+        return digests
+    known: dict[str, str] = digests | record["comparison"]
+    same = runs.settled(runs.recorded_study(record)) == runs.settled(study)
+    if not (same and record["data"] == scenario.fingerprint and known | digests == known):
         raise InputError(
-            f"{root} holds a comparison of another study or table. Choose another --out."
+            f"{root} holds a comparison of another study, table, arm or grid. Choose another --out."
         )
+    return known
 
 
 def _load_libraries(scenario: "Scenario") -> None:

@@ -112,7 +112,9 @@ def _target(
         *_lines(points, "forecast", "outcome", colours),
         Series("Perfect", ends, ends, -1, "dashed"),
     ]
-    charts.append(Chart("Calibration: the mean outcome", "mean forecast, in tenths", lines))
+    charts.append(
+        Chart("Calibration: the mean outcome", "mean forecast, in each tenth of them", lines)
+    )
     subgroups = of(analysis.tables["subgroups"])
     if len(subgroups):
         subgroups = subgroups.assign(

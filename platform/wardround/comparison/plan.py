@@ -1,6 +1,7 @@
 """Turns a study's methods, seeds and grids into the studies of single runs."""
 
 import itertools
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wardround import plugins, seeds
+from wardround import plugins, runs, seeds
 from wardround.errors import InputError, suggest
 from wardround.study import Study, load_study
 from wardround.study.overrides import flatten
@@ -36,6 +37,13 @@ class Method:
     study: Study
     candidates: list[dict[str, Any]]
     """Settings of which validation patients choose one; a single empty one if there is no grid."""
+
+    @property
+    def digest(self) -> str:
+        """Changes with the method's meaning. Tuning another method may change the split's share."""
+        keys = runs.settled(self.study)
+        keys["split"].pop("validation")
+        return f"{seeds.key(json.dumps([keys, self.candidates], sort_keys=True, default=str)):016x}"
 
     def jobs(self, seed: int) -> list[Job]:
         if len(self.candidates) == 1:

@@ -63,11 +63,11 @@ def write_comparison(
             write_text(root / f"{key}.tex", _latex(table))
     write_comparison_page(root / "report.html", name, study, scenario, analysis)
     said = [
-        line
-        for target in study.data.targets
-        for line in verdicts(tables, target, study.data.kind)[:1]
+        f"{target}, {heading}: {sentences[0]}"
+        for target in tables["summary"]["target"].unique()
+        for heading, sentences in verdicts(tables, target, study.data.kind)[:1]
     ]
-    return Comparison(root, study, tables, [f"{heading}: {lines[0]}" for heading, lines in said])
+    return Comparison(root, study, tables, said)
 
 
 def _latex(table: pd.DataFrame) -> str:

@@ -35,7 +35,7 @@ def verdicts(
         sentences = []
         for method, mean in rows["mean"].items():
             clauses = [
-                f"{phrase} {_listed(others)}"
+                f"{phrase} {_listed(others, len(rows) - 1)}"
                 for verdict, phrase in PHRASES.items()
                 if (others := [x for x in rows.index if against.get((method, x)) == verdict])
             ]
@@ -43,9 +43,11 @@ def verdicts(
                 f"{method} ({figure(mean)}) {'; it '.join(clauses) or 'stands alone'}."
             )
         if sentences:
-            found.append((f"{target}, {title(metric)}", sentences))
+            found.append((title(metric), sentences))
     return found
 
 
-def _listed(names: Sequence[str]) -> str:
+def _listed(names: Sequence[str], everyone: int) -> str:
+    if len(names) == everyone > 2:
+        return "the others"
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from wardround.learning.threads import threads_for
 from wardround.scenario.contract import Scenario
 from wardround.scenario.encoder import Encoder, build_network
 from wardround.scenario.examples import Examples, Floats
@@ -25,7 +26,8 @@ def rank_inputs(scenario: Scenario, state: State) -> pd.DataFrame:
             if name.endswith("/weight"):
                 effect = np.hypot(effect, part.norm(dim=0).numpy())
     elif not arrangement.isolates:
-        effect = _slopes(scenario, state)
+        with threads_for(len(state.weights)):
+            effect = _slopes(scenario, state)
     table = pd.DataFrame({"input": names, "effect": effect})[effect > 0]
     return table.sort_values("effect", ascending=False, kind="stable", ignore_index=True)
 

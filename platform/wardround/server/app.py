@@ -12,6 +12,7 @@ from wardround import seeds
 from wardround.errors import DivergedError, InputError
 from wardround.learning.network import Network
 from wardround.learning.proximal import Regulariser
+from wardround.learning.threads import threads_for
 from wardround.parcels import Parcel, within
 from wardround.protocol import Ask, Context, Grid, RecordDict, ServerApp
 from wardround.scenario.encoder import build_network
@@ -51,11 +52,13 @@ def server_app(plan: Plan, state: State, watch: Callable[[State], None]) -> Serv
         loop = Loop(plan, state, grid)
         while state.stage <= plan.stages:
             if not state.round:
-                loop.open_stage()
-            while any(state.counts) and state.round < plan.study.training.rounds:
-                loop.train_round()
-                watch(state)
-            loop.close_stage()
+                with threads_for(max(len(state.weights), 64 * len(plan.columns.numbers))):
+                    loop.open_stage()
+            with threads_for(len(state.weights) * max(len(plan.sites), sum(state.counts) / 64)):
+                while any(state.counts) and state.round < plan.study.training.rounds:
+                    loop.train_round()
+                    watch(state)
+                loop.close_stage()
             watch(state)
 
     return app

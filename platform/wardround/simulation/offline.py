@@ -3,15 +3,18 @@
 They leave the same state as a federated run, so that results are written in one way.
 """
 
+import importlib
 from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
+import threadpoolctl
 import torch
 from torch import Tensor
 
 from wardround.engines.local import LocalGrid
 from wardround.learning.layout import Layout
+from wardround.learning.threads import threads_for
 from wardround.parcels import Parcel, under
 from wardround.protocol import FORECASTS
 from wardround.references import Fitted, Rows
@@ -75,7 +78,10 @@ def train_baseline(course: Course) -> None:
         weights = (under(t, Parcel.of(f.weights).tensors) for t, f in enumerate(fitted))
         return kept, {name: x for own in weights for name, x in own.items()}
 
-    _each_stage(course, sites, learn)
+    values = len(scenario.index) * len(scenario.columns.numbers)
+    importlib.import_module("sklearn.ensemble")  # Limits reach only the libraries that are loaded.
+    with threads_for(values), threadpoolctl.threadpool_limits(torch.get_num_threads()):
+        _each_stage(course, sites, learn)
 
 
 def train_in_isolation(course: Course) -> None:

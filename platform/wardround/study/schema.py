@@ -146,7 +146,8 @@ class Task(Section):
     ahead: int = Field(default=1, ge=1, le=1000)
     """How many visits, or points of the `schedule`, ahead to forecast."""
     schedule: list[float] | None = Field(default=None, min_length=2)
-    """The planned times of visits. Each visit counts as the nearest, so a missed one is a gap."""
+    """The planned times of visits. Each visit counts as the nearest, so a missed one is a gap.
+    For dates, these are days from each patient's first visit."""
 
     @field_validator("schedule")
     @classmethod

@@ -76,7 +76,7 @@ class _Axis:
         margin = (high - low) * 0.04 or abs(high) * 0.1 or 1
         self._domain, self._range = (low - margin, high + margin), (start, end)
         if ticks is None:
-            whole = bool((values % 1 == 0).all()) and high - low >= 2
+            whole = bool((values % 1 == 0).all()) and high - low >= 1
             locator = MaxNLocator(
                 max(abs(end - start) // 45, 3), steps=[1, 2, 5, 10], integer=whole
             )
