@@ -1,0 +1,186 @@
+"""The default recipe, against closed forms and scikit-learn."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import root_mean_squared_error
+
+import helpers
+from helpers import FLAT, SEEN, final, flat, spy, standardised, visits, weights
+from wardround import InputError
+from wardround.learning import gauss_newton
+from wardround.learning.network import Network
+from wardround.learning.objectives import Batch, Softmax, Squared
+from wardround.models import MLP, Basis, Shape
+from wardround_strategies import curvature, posterior
+
+PLAIN = {"name": "evidence", "weighted": False, "outlier": 1e9}
+ROLES = ("ahead", "visits", "last", "summary", "number", "level", "absence", "last label")
+WAVES = {"by": "batch", "batch": "wave"}
+
+
+@given(st.lists(st.sampled_from(ROLES[1:]), min_size=2, max_size=40), st.data())
+def test_growth_leaves_the_basis_models_outputs_unchanged(roles, data):
+    roles.insert(data.draw(st.integers(0, len(roles))), "ahead")
+    old = data.draw(st.integers(1, len(roles) - 1))
+    small, large = (
+        Network(Basis(), Shape(tuple(roles[:n]), (0, 1, 0)[:k]), Squared(k), 0, torch.device("cpu"))
+        for n, k in ((old, 2), (len(roles), 3))
+    )
+    torch.manual_seed(0)
+    w, x = torch.randn(small.layout.size), torch.randn(5, len(roles))
+    x[:, old:] = 0
+    carried = large.layout.carry(w, small.layout)
+    is_new = large.layout.carry(torch.ones_like(w), small.layout) == 0
+    after = large.outputs(carried + is_new * torch.randn(len(carried)), x)[:, :2]
+    torch.testing.assert_close(after, small.outputs(w, x[:, :old]), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "objective", [Squared(3), Softmax(torch.eye(3), [3])], ids=["scores", "class"]
+)
+def test_the_curvature_of_a_model_linear_in_its_weights_is_the_hessian(objective):
+    torch.manual_seed(0)
+    network, labels = helpers.network(Basis(), 2, objective), isinstance(objective, Softmax)
+    truth = torch.randint(3, (9, 1)) if labels else torch.randn(9, 3)
+    data = Batch(
+        torch.randn(9, 2), truth, (torch.rand(truth.shape) > 0.2).float(), torch.randn(9, 3)
+    )
+    w = torch.randn(network.layout.size) / 3
+
+    def loss(w):
+        outputs = torch.func.functional_call(network.module, network.layout.split(w), data.inputs)
+        return objective.loss(outputs, data).sum()
+
+    expected = torch.autograd.functional.hessian(loss, w)
+    torch.testing.assert_close(gauss_newton.full_curvature(network, w, data).float(), expected)
+
+
+def test_the_prior_that_is_chosen_maximises_the_marginal_likelihood(monkeypatch):
+    monkeypatch.setattr(posterior, "ITERATIONS", 200)
+    torch.manual_seed(0)
+    x = torch.randn(40, 3)
+    y, network = (
+        x[:, :1].abs() + x[:, 1:2] + torch.randn(40, 1) / 2,
+        helpers.network(Basis(), 3, Squared(1)),
+    )
+    data, zero = (
+        Batch(x, y, torch.ones(40, 1), torch.zeros(40, 0)),
+        torch.zeros(network.layout.size),
+    )
+    phi, y = next(gauss_newton.jacobians(network, zero, data))[0].double(), y[:, 0].double()
+    (block,) = posterior.blocks_of(network)
+    variance, mode = posterior._fit(block, phi.T @ phi, phi.T @ y, (torch.tensor(40), y @ y), 1)
+    # The Gaussian process form shares no algebra with the sums of curvature.
+    log_variance = variance.log().requires_grad_()
+    kernel = torch.eye(40) + (phi * log_variance.exp()) @ phi.T
+    evidence = -20 * (y @ torch.linalg.solve(kernel, y)).log() - kernel.logdet() / 2
+    levels = block.freedom**2 * (block.tags.T @ torch.autograd.grad(evidence, log_variance)[0])
+    torch.testing.assert_close(block.base + block.tags @ levels, variance.log(), atol=1e-3, rtol=0)
+    torch.testing.assert_close(mode, variance * (phi.T @ torch.linalg.solve(kernel.detach(), y)))
+
+
+@pytest.mark.parametrize("targets", [["y"], ["y", "z"]])
+def test_sums_over_sites_and_stages_lose_nothing_against_retraining_on_pooled_rows(run, targets):
+    table = flat(targets=2).assign(wave=lambda t: t["id"] % 3)
+    table["xlate"] = np.where((table["wave"] > 0) & (table["y"] > 1), "new", "old")
+    table.loc[table.index % 7 == 0, "z"] = np.nan
+    streamed, retrained = (
+        run(table, FLAT | {"targets": targets}, stream=WAVES, strategies=[*more, PLAIN]).predictions
+        for more in ([], ["pooled", "cumulative"])
+    )
+    assert streamed["predicted"].to_numpy() == pytest.approx(retrained["predicted"], abs=1e-4)
+
+
+def test_the_default_learns_curves_and_interactions_as_well_as_boosting(run):
+    table = flat((300, 300, 300)).assign(wave=lambda t: t["id"] % 4)
+    table["y"] += 2 * table["x3"].abs() + table["x4"] * table["x5"]
+    result, inputs = run(table, FLAT, stream=WAVES), table.filter(like="x")
+    test = table["split"] == "test"
+    trees = HistGradientBoostingRegressor().fit(inputs[~test], table["y"][~test])
+    assert final(result, "rmse") < root_mean_squared_error(
+        table["y"][test], trees.predict(inputs[test])
+    )
+
+
+def test_the_default_for_classes_matches_pooled_logistic_regression(run):
+    table = flat((400, 400, 400)).assign(wave=lambda t: t["id"] % 4, y=lambda t: (t["y"] > 1) * 1)
+    ours = weights(run(table, FLAT | {"kind": "class"}, stream=WAVES, model="linear"))[
+        "output.weight"
+    ][0]
+    train, inputs = table[table["split"] == "train"], [f"x{i}" for i in range(8)]
+    peer = LogisticRegression().fit(standardised(table, inputs), train["y"])
+    assert ours == pytest.approx(peer.coef_[0], abs=0.2)
+
+
+def test_intervals_cover_ninety_percent_and_widen_with_the_noise(run):
+    table, random = visits(2500), np.random.default_rng(0)
+    level = np.exp(
+        table["id"].map(dict(zip(table["id"].unique(), random.normal(size=2500), strict=True))) / 2
+    )
+    rows = run(table.assign(score=level * (1 + 0.2 * random.normal(size=len(table))))).predictions
+    covered, high = rows["observed"].between(rows["lower"], rows["upper"]), rows["predicted"] > 1.5
+    assert 0.87 < covered.mean() < 0.93
+    assert covered[high].mean() > 0.84
+
+
+def test_repeated_rows_of_a_patient_are_not_taken_for_independent_evidence(run):
+    table = flat((15, 15, 15), inputs=20).assign(
+        y=lambda t: np.random.default_rng(0).normal(size=len(t))
+    )
+    result = run(table.loc[table.index.repeat(50)], FLAT)
+    assert final(result, "rmse") < 1.15 * final(result, "constant_rmse")
+
+
+@pytest.mark.parametrize("widest", [1024, 8], ids=["whole", "factored"])
+def test_curvature_on_a_stream_ends_at_pooled_ridge(run, monkeypatch, widest):
+    """One linear layer has an exact Kronecker form, so both must reach the closed form."""
+    monkeypatch.setattr(curvature, "WIDEST", widest)
+    table = flat().assign(wave=lambda t: t["id"] % 3, x1=lambda t: t["x1"] + t["x0"])
+    training = {"rounds": 600, "local_steps": 1, "batch_size": 999, "learning_rate": 0.03}
+    method = [{"name": "curvature", "prior": 2}, spy()]
+    ours = weights(
+        run(table, FLAT, stream=WAVES, model="linear", training=training, strategies=method)
+    )
+    x, y = (
+        torch.cat([getattr(site.data, part) for site in SEEN["sites"]]).numpy()
+        for part in ("inputs", "truth")
+    )
+    x = np.column_stack([x, np.ones(len(x))])
+    expected = np.linalg.solve(x.T @ x + np.diag([16.0] * 8 + [0]), x.T @ y[:, 0])
+    assert ours["output.weight"][0] == pytest.approx(expected[:8], abs=0.012)
+
+
+def test_kronecker_factors_are_exact_for_one_example():
+    torch.manual_seed(0)
+    network = helpers.network(MLP((4,), "tanh"), 3, Squared(2))
+    w, data = (
+        torch.randn(network.layout.size),
+        Batch(torch.randn(1, 3), torch.zeros(1, 2), torch.ones(1, 2), torch.zeros(1, 0)),
+    )
+    a, g = gauss_newton.kronecker_factors(network, w, data, 99)["hidden.0."]
+    torch.testing.assert_close(
+        torch.kron(g, a[1:, 1:].contiguous()),
+        gauss_newton.full_curvature(network, w, data)[:12, :12],
+    )
+
+
+@pytest.mark.parametrize("hidden", [[8], [40, 40]], ids=["whole", "factored"])
+@pytest.mark.parametrize(
+    "data", [{}, {"targets": ["grade"], "kind": "grade"}], ids=["score", "grade"]
+)
+def test_the_default_strategy_serves_any_network_as_it_grows(run, hidden, data):
+    result = run(visits(400), data, model={"name": "mlp", "hidden": hidden}, training={})
+    if data:
+        assert final(result, "auc") > final(result, "last_value_auc")
+    else:
+        assert final(result, "rmse") < 0.7 * final(result, "last_value_rmse")
+
+
+def test_evidence_refuses_a_model_that_it_cannot_solve(run):
+    with pytest.raises(InputError, match="needs the model 'basis' or 'linear'"):
+        run(visits(), model="mlp", strategies=["evidence"])
