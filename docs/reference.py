@@ -1,5 +1,6 @@
 """Writes study-reference.md from the study's schema and the plug-ins' options."""
 
+import inspect
 import json
 import sys
 from pathlib import Path
@@ -8,7 +9,18 @@ from wardround import plugins
 from wardround.catalogue import entries
 from wardround.study import schema
 
-SECTIONS = ["data", "task", "split", "sites", "stream", "scaling", "training", "engine", "compare"]
+SECTIONS = [
+    "data",
+    "task",
+    "split",
+    "sites",
+    "stream",
+    "scaling",
+    "pretraining",
+    "training",
+    "engine",
+    "compare",
+]
 GROUPS = {"models": "[model]", "strategies": "[[strategies]]", "cohorts": "[data.synthetic]"}
 HEAD = """# Study reference
 
@@ -44,7 +56,7 @@ def page():
     for name in SECTIONS:
         section = getattr(schema, name.capitalize())
         rows = [key(k, field, schema.choices(field)) for k, field in section.model_fields.items()]
-        parts.append(f"## [{name}]\n\n{section.__doc__}\n\n{table(rows)}")
+        parts.append(f"## [{name}]\n\n{inspect.getdoc(section)}\n\n{table(rows)}")
     fields = schema.Study.model_fields | schema.Data.model_fields
     for group, heading in GROUPS.items():
         parts.append(f"## {heading}\n\n{fields[heading.strip('[]').split('.')[-1]].description}\n")

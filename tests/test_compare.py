@@ -250,7 +250,13 @@ def test_the_synthetic_cohort_has_adnis_shape_and_sparsity_finds_its_truth(tmp_p
 
 @pytest.mark.parametrize(
     "name",
-    ["synthetic-adni", "synthetic-adni-small", *map(str, sorted(ROOT.glob("examples/*.toml")))],
+    [
+        "synthetic-adni",
+        "synthetic-adni-small",
+        "synthetic-fundus",
+        "pbc-stage",
+        *map(str, sorted(ROOT.glob("examples/*.toml"))),
+    ],
 )
 def test_the_presets_methods_are_valid(name):
     assert len(plan_methods(wardround.load_study(name))) >= 3

@@ -36,8 +36,10 @@ def test_growth_leaves_the_basis_models_outputs_unchanged(roles, data):
     x[:, old:] = 0
     carried = large.layout.carry(w, small.layout)
     is_new = large.layout.carry(torch.ones_like(w), small.layout) == 0
-    after = large.outputs(carried + is_new * torch.randn(len(carried)), x)[:, :2]
-    torch.testing.assert_close(after, small.outputs(w, x[:, :old]), rtol=1e-4, atol=1e-4)
+    after = large.outputs(carried + is_new * torch.randn(len(carried)), Batch(x, x, x, x))[:, :2]
+    torch.testing.assert_close(
+        after, small.outputs(w, Batch(x[:, :old], x, x, x)), rtol=1e-4, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -115,6 +117,14 @@ def test_the_default_for_classes_matches_pooled_logistic_regression(run):
     train, inputs = table[table["split"] == "train"], [f"x{i}" for i in range(8)]
     peer = LogisticRegression().fit(standardised(table, inputs), train["y"])
     assert ours == pytest.approx(peer.coef_[0], abs=0.2)
+
+
+def test_rare_jumps_between_grades_do_not_throw_the_default_off(run):
+    table = visits(400)
+    table.loc[(table.index % 25 == 0) & (table["week"] > 0), "grade"] = 9
+    data = {"targets": ["grade"], "kind": "grade"}
+    ours, trees = (run(table, data, strategies=[name]) for name in ("default", "boosting"))
+    assert final(ours, "brier") < 1.05 * final(trees, "brier")
 
 
 def test_intervals_cover_ninety_percent_and_widen_with_the_noise(run):

@@ -38,6 +38,18 @@ def test_the_shared_studies_agree_on_both_engines(tmp_path):
             )
 
 
+def test_node_with_dmopwc_agrees_on_both_engines(tmp_path):
+    keys = {"strategies": ["dmopwc"], "model.cell": "gru", "training": {"rounds": 2}}
+    keys |= {"pretraining": {"rounds": 1}, "stream": {"stages": 2}}
+    with ray_runtime():
+        for name, more in ("pbc-stage", {}), ("synthetic-fundus", {"data.synthetic.patients": 30}):
+            runs = [
+                wardround.run(name, tmp_path / name / e, engine=e, set=keys | more)
+                for e in ("ray", "local")
+            ]
+            assert_agree(*runs, 1e-3)
+
+
 def test_ray_resumes_with_its_sites_stores_and_leaves_no_child(tmp_path, monkeypatch):
     method = {"strategies": ["dmopwc", "test_hooks:Counter"], "model": "mlp"}
     study, save = write_study(tmp_path, visits(), **method), storage.save_checkpoint
@@ -112,7 +124,9 @@ def test_a_pool_that_cannot_be_placed_is_refused():
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("data", [{}, {"targets": ["grade"], "kind": "grade"}])
-@pytest.mark.parametrize("method", [{}, {"strategies": ["dmopwc"], "model": "mlp"}])
+@pytest.mark.parametrize(
+    "method", [{}, {"strategies": ["dmopwc"], "model": "mlp"}, {"model": "node", "pretraining": {}}]
+)
 def test_a_gpu_agrees_with_the_cpu(run, data, method):
     assert_agree(
         *(run(visits(), data, engine={"device": d}, **method) for d in ("cuda", "cpu")), 1e-3

@@ -12,6 +12,10 @@ class DivergedError(InputError):
     """Training blew up, which other settings may cure."""
 
 
+class SolveError(DivergedError):
+    """An ODE could not be solved. The site's host adds where."""
+
+
 def suggest(word: str, valid: Iterable[str]) -> str:
     """A sentence that offers the valid name nearest to `word`."""
     names = {name.casefold(): name for name in valid}

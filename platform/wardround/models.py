@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
-from annotated_types import Ge
+from annotated_types import Ge, Gt
 
 if TYPE_CHECKING:
     from torch import nn
@@ -23,6 +23,8 @@ class Shape:
     `visits`, `clock`. Of a target's past: `last`, `summary`, `change`, `last label`."""
     targets: tuple[int, ...]
     """Per output, the target that it belongs to."""
+    image_size: int = 0
+    """Pixels a side, if visits have images."""
 
     @property
     def inputs(self) -> int:
@@ -43,6 +45,9 @@ class Model(ABC):
     A module with `stacks = True` also accepts a leading axis of sites on its parameters and
     inputs, which lets small sites train together.
     """
+
+    longitudinal: ClassVar = False
+    """Whether the module takes a whole `Batch`, to read histories and images from its timeline."""
 
     @abstractmethod
     def build(self, shape: Shape) -> nn.Module:
@@ -88,3 +93,44 @@ class MLP(Model):
         from wardround.learning.layers import Perceptron
 
         return Perceptron(shape.inputs, self.hidden, shape.outputs, self.activation, self.skip)
+
+
+@dataclass(frozen=True)
+class Node(Model):
+    """A neural ODE: an encoder, a projector, and a latent state that moves in continuous time."""
+
+    longitudinal: ClassVar = True
+
+    cell: Annotated[
+        Literal["none", "rnn", "gru", "lstm"],
+        "`rnn`, `gru` or `lstm` reads every visit so far; `none` starts from the last.",
+    ] = "none"
+    ode: Annotated[bool, "`false` is the head without time."] = True
+    latent: Annotated[int, Ge(1), "The state's size."] = 16
+    width: Annotated[
+        int, Ge(1), "Hidden units of the table's encoder, the projector and the field."
+    ] = 32
+    history: Annotated[
+        Annotated[int, Ge(1)] | None, "The most visits a cell reads. Default: all."
+    ] = None
+    skip: Annotated[bool, "Add a linear path from the table's inputs to the outputs."] = True
+    clock: Annotated[bool, "Let the field depend on the time since the first visit."] = False
+    encoder: Annotated[str, "Of images: `cnn`, `mlp`, or a timm name such as `resnet50`."] = "cnn"
+    pretrained: Annotated[bool | str, "`true` downloads timm's weights; or a file of them."] = False
+    frozen: Annotated[bool, "Leave the image encoder as it is, and compute its features once."] = (
+        False
+    )
+    solver: Annotated[Literal["rk4", "dopri5"], "`rk4`, or torchdiffeq's `dopri5`."] = "rk4"
+    step: Annotated[float, Gt(0), "For `rk4`: the longest step, in typical gaps."] = 0.5
+    tolerance: Annotated[float, Gt(0), "For `dopri5`: each row's relative error a step."] = 1e-3
+    adjoint: Annotated[bool, "For `dopri5`: gradients by the adjoint method."] = False
+    max_steps: Annotated[int, Ge(1), "For one interval."] = 1000
+
+    def __post_init__(self) -> None:
+        if self.adjoint and self.solver != "dopri5":
+            raise ValueError('adjoint needs solver = "dopri5"')
+
+    def build(self, shape: Shape) -> nn.Module:
+        from wardround.learning.progression import Progression
+
+        return Progression(self, shape)

@@ -50,6 +50,8 @@ def create(group: Group, name: str, options: Mapping[str, Any]) -> Any:
         return _adapter(cls).validate_python(options)
     except ValidationError as error:
         problem = error.errors()[0]
+        if not problem["loc"]:
+            raise InputError(f"'{name}': {problem['msg'].removeprefix('Value error, ')}.") from None
         option = "".join(f", option '{part}'" for part in problem["loc"][:1])
         raise InputError(f"'{name}'{option}: {problem['msg']}, not {problem['input']!r}.") from None
 

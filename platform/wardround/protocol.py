@@ -48,8 +48,11 @@ class Ask(StrEnum):
     """The types of message, in the order of a stage."""
 
     SURVEY = "query.survey"
+    PRETRAIN = "train.pretrain"
+    INSPECT = "query.inspect"
     PROBE = "query.probe"
     TRAIN = "train"
+    VALIDATE = "evaluate.validate"
     ERRORS = "query.errors"
     SUMMARISE = "query.summarise"
     CALIBRATE = "evaluate.calibrate"

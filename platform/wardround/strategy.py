@@ -128,6 +128,9 @@ class Strategy:
         """Site, after a stage's last round: tensors that `consolidate` gets, summed over sites."""
         return {}
 
+    def prepare(self, server: Server) -> None:
+        """Server, before a stage's first supervised round."""
+
     def select(self, server: Server, sites: Sequence[str]) -> Sequence[str]:
         """Server, each round: which of these sites train."""
         return sites

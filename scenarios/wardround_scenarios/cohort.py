@@ -13,6 +13,7 @@ from wardround.scenario.examples import Floats, Integers
 from wardround.study import Study
 from wardround_scenarios import cells
 from wardround_scenarios.cells import Words
+from wardround_scenarios.images import Images, read_images
 from wardround_scenarios.reading import Table
 from wardround_scenarios.subgroups import read_subgroups
 from wardround_scenarios.variables import Features, Targets, read_features, read_targets
@@ -28,7 +29,7 @@ class Cohort:
     """Visits sorted by patient, series and time."""
 
     visits: pd.DataFrame
-    """`person, series, time, batch` and the subgroups; persons and series count from 0."""
+    """`person, series, time, batch, picture` and the subgroups; persons and series count from 0."""
     features: Features
     targets: Targets
     people: pd.DataFrame
@@ -37,6 +38,7 @@ class Cohort:
     series: Words | None
     dated: bool
     notes: list[str]
+    images: Images | None
 
     @property
     def firsts(self) -> Integers:
@@ -47,6 +49,7 @@ class Cohort:
 def read_cohort(table: Table, study: Study) -> Cohort:
     data = study.data
     notes = ["The cohort is synthetic."] if data.synthetic else []
+    images, kept = read_images(table), np.ones(len(table.frame), bool)
     time, dated = np.zeros(len(table.frame)), False
     if data.time:
         time, dated = cells.times(table, table.column(data.time, "data.time"))
@@ -54,7 +57,8 @@ def read_cohort(table: Table, study: Study) -> Cohort:
             raise InputError(f"{table.name}: the column '{data.time}' (data.time) is empty.")
         if untimed.any():
             notes.append(f"Rows left out for want of a time: {untimed.sum():,}.")
-            table, time = replace(table, frame=table.frame[~untimed]), time[~untimed]
+            kept = ~untimed
+            table, time = replace(table, frame=table.frame[kept]), time[kept]
     features, targets = read_features(table, study), read_targets(table, study)
     sites = _names(table, data.site, "data.site")
     if sites and (len(sites.keys) > MOST_SITES or "all" in sites.keys):
@@ -65,6 +69,7 @@ def read_cohort(table: Table, study: Study) -> Cohort:
     series = _names(table, data.series, "data.series")
     batches = _names(table, study.stream.batch, "stream.batch")
     rows = pd.DataFrame({"time": time, "split": _splits(table)})
+    rows["picture"], rows["shot"] = (images.of_row[kept], images.keys[kept]) if images else (-1, 0)
     for name, column in ("site", sites), ("series", series), ("batch", batches):
         rows[name] = column.codes if column else 0
     if batches and cells.holds_dates(batches):
@@ -75,11 +80,11 @@ def read_cohort(table: Table, study: Study) -> Cohort:
     for span in cells.column_blocks(features.numbers.shape):
         features.numbers[:, span] = features.numbers[order, span]
     features = replace(features, categories=features.categories[order])
-    visits = rows[["person", "series", "time", "batch"]].reset_index(drop=True)
+    visits = rows[["person", "series", "time", "batch", "picture"]].reset_index(drop=True)
     visits = visits.assign(**{name: group[order] for name, group in groups.items()})
     targets = replace(targets, values=targets.values[order])
-    cohort = Cohort(visits, features, targets, people, sites, series, dated, notes)
-    return _merge_repeats(cohort) if study.task.predict == "next-visit" else cohort
+    cohort = Cohort(visits, features, targets, people, sites, series, dated, notes, images)
+    return _merge_repeats(cohort) if study.task.forecasts else cohort
 
 
 def _names(table: Table, column: str | None, key: str, exact: bool = False) -> Words | None:
@@ -120,6 +125,8 @@ def _identify(
         rows["key"], rows["id"] = seeds.mix(rows["key"].to_numpy(), keys[ids.codes]), ids.codes
     if not ids or rows.duplicated(["key", "series", "time"]).any():
         rows["inputs"] = _digest(features.numbers, features.categories, features.levels)
+        if rows["shot"].any():
+            rows["inputs"] = seeds.mix(rows["inputs"].to_numpy(), rows["shot"].to_numpy(np.uint64))
         rows["outcomes"] = _outcome_digest(targets)
     if not ids:
         rows = _name_by_content(rows)
@@ -193,7 +200,8 @@ def _merge_repeats(cohort: Cohort) -> Cohort:
     )
     values = np.fmax.reduceat(targets.values, starts) if targets.labels else mean(targets.values)
     visits = cohort.visits[new].reset_index(drop=True)
-    visits["batch"] = np.maximum.reduceat(cohort.visits["batch"].to_numpy(), starts)
+    for name in "batch", "picture":
+        visits[name] = np.maximum.reduceat(cohort.visits[name].to_numpy(), starts)
     note = f"Rows merged with another of the same patient and time: {(~new).sum():,}."
     return replace(
         cohort,

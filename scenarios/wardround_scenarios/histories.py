@@ -1,12 +1,14 @@
 """Makes examples of visits. Every input comes from the visit forecast from, or from before it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from wardround.scenario.examples import Codebook, Columns, Examples, Floats, Integers, looked_up
+from wardround.scenario.visits import Visits
 from wardround.study import Study
 from wardround.study.schema import Task
 from wardround_scenarios.cells import column_blocks
@@ -22,9 +24,16 @@ class Pairs:
 
     origin: Integers
     outcome: Integers
+    horizon: Floats | None = None
 
     def __getitem__(self, which: Integers) -> "Pairs":
-        return Pairs(self.origin[which], self.outcome[which])
+        horizon = None if self.horizon is None else self.horizon[which]
+        return Pairs(self.origin[which], self.outcome[which], horizon)
+
+    def ahead(self, cohort: Cohort) -> Floats:
+        """At a fixed horizon, a model is not told how far off the visit really was."""
+        time = cohort.visits["time"].to_numpy(np.float64)
+        return time[self.outcome] - time[self.origin] if self.horizon is None else self.horizon
 
 
 def series_starts(cohort: Cohort) -> Integers:
@@ -54,6 +63,8 @@ def pair_visits(cohort: Cohort, task: Task) -> Pairs:
     if task.predict == "same-visit":
         return Pairs(outcome, outcome)
     starts = series_starts(cohort)
+    if task.horizons:
+        return _at_horizons(cohort, task, outcome)
     if task.schedule or task.ahead > 1:
         points = time_points(cohort, task)
         places = starts * (points.max() + task.ahead + 1) + points
@@ -66,10 +77,44 @@ def pair_visits(cohort: Cohort, task: Task) -> Pairs:
     return Pairs(np.where(earlier >= 0, earlier, outcome - 1), outcome)
 
 
+def consecutive_visits(cohort: Cohort) -> Pairs:
+    """Each visit and the next, whether or not they have targets."""
+    later = np.flatnonzero(np.arange(len(cohort.visits)) > series_starts(cohort))
+    return Pairs(later - 1, later)
+
+
+def _at_horizons(cohort: Cohort, task: Task, measured: Integers) -> Pairs:
+    """From every visit, to the later measured one nearest each horizon, if it is in the window."""
+    visits = pd.DataFrame({"time": cohort.visits["time"], "series": series_starts(cohort)})
+    outcomes = visits.iloc[measured].reset_index(names="outcome").sort_values("time")
+    wanted = visits.reset_index(names="origin").merge(
+        pd.Series(task.horizons, name="ahead"), how="cross"
+    )
+    wanted = wanted.assign(time=wanted["time"] + wanted["ahead"]).sort_values("time")
+    reach: Any = (task.window or 0) + 1e-9 * max(task.horizons or ())
+    found = pd.merge_asof(
+        wanted, outcomes, on="time", by="series", tolerance=reach, direction="nearest"
+    )
+    found = found[found["outcome"] > found["origin"]].sort_values(["origin", "ahead"])
+    origin, outcome = (found[name].to_numpy(np.int64) for name in ("origin", "outcome"))
+    return Pairs(origin, outcome, found["ahead"].to_numpy(np.float64))
+
+
+def make_visits(cohort: Cohort, study: Study) -> Visits:
+    every, starts, time = (
+        np.arange(len(cohort.visits)),
+        series_starts(cohort),
+        cohort.visits["time"].to_numpy(),
+    )
+    examples = make_examples(cohort, Pairs(every, every), study)[0]
+    depth = (every - starts) * study.task.forecasts
+    return Visits(examples, depth, time - time[starts], cohort.visits["picture"].to_numpy())
+
+
 def make_examples(cohort: Cohort, pairs: Pairs, study: Study) -> tuple[Examples, Columns, Codebook]:
     features, targets, data = cohort.features, cohort.targets, study.data
     names, category_names = list(features.number_names), list(features.category_names)
-    levels, forecasts = list(features.levels), study.task.predict == "next-visit"
+    levels, forecasts = list(features.levels), study.task.forecasts
     categories = features.categories[pairs.origin]
     last = np.full((len(pairs.origin), len(data.targets)), np.nan)
     roles = ["number"] * len(names) + ["level"] * len(category_names)
@@ -107,17 +152,20 @@ def make_examples(cohort: Cohort, pairs: Pairs, study: Study) -> tuple[Examples,
         (*(role for role, _ in history.values()), *roles),
         scaled_targets=study.scaling.targets or data.kind != "score",
         dummies=study.scaling.dummies,
+        image_size=cohort.images.size if cohort.images else 0,
     )
     people = cohort.people["key"].to_numpy()[cohort.visits["person"].to_numpy()[pairs.origin]]
     outcomes, rows = targets.values[pairs.outcome], np.arange(len(numbers))
-    examples = Examples(numbers, categories, outcomes, last, people, rows)
+    examples = Examples(
+        numbers, categories, outcomes, last, people, pairs.origin, pairs.ahead(cohort), rows
+    )
     return examples, columns, Codebook(tuple(map(tuple, levels)), tuple(targets.labels))
 
 
 def _time_inputs(cohort: Cohort, pairs: Pairs, starts: Integers) -> History:
     time, origin = cohort.visits["time"].to_numpy(), pairs.origin
     inputs = {
-        "time ahead": ("ahead", time[pairs.outcome] - time[origin]),
+        "time ahead": ("ahead", pairs.ahead(cohort)),
         "time since the first visit": ("elapsed", time[origin] - time[starts[origin]]),
         "earlier visits": ("visits", (origin - starts[origin]).astype(np.float64)),
     }

@@ -23,7 +23,8 @@ def validation_share(cohort: Cohort, study: Study) -> float:
         return 0.0
     if study.split.validation is not None:
         return study.split.validation
-    return 0.0 if study.data.split and study.data.kind != "score" else 0.1
+    needed = study.data.kind == "score" or study.training.keep_best
+    return 0.1 if needed or not study.data.split else 0.0
 
 
 def draw_splits(cohort: Cohort, study: Study) -> Integers:

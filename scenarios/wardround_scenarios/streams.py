@@ -38,7 +38,7 @@ def assign_stages(cohort: Cohort, study: Study, trained: Integers) -> Staging:
     most = 1 if by == "none" else stream.stages or declared
     edges = stream.edges
     if by == "visit":
-        skipped = study.task.ahead * (study.task.predict == "next-visit")
+        skipped = study.task.ahead * study.task.forecasts
         stage = time_points(cohort, study.task) + 1 - skipped
         names = [f"visit {number + skipped}" for number in range(1, most + 1)]
         names[-1] += " on" * bool(stage.max() > most)
@@ -52,7 +52,7 @@ def assign_stages(cohort: Cohort, study: Study, trained: Integers) -> Staging:
         if stream.batch:
             # An example needs its history too, so it waits for the last of that to arrive.
             batches = visits["batch"]
-            if study.task.predict == "next-visit":
+            if study.task.forecasts:
                 batches = batches.groupby(series_starts(cohort)).cummax()
             batch = batches.to_numpy()
             stage = np.searchsorted(np.unique(batch[trained]), batch) + 1

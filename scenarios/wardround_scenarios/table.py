@@ -8,12 +8,19 @@ import pandas as pd
 
 from wardround.errors import InputError, suggest
 from wardround.scenario.contract import SUBGROUP, Benchmark, Scenario
-from wardround.scenario.examples import SPLITS, Codebook, Columns, Examples, Floats, Integers
+from wardround.scenario.examples import PAIRS, SPLITS, Codebook, Columns, Examples, Floats, Integers
+from wardround.scenario.visits import Visits
 from wardround.scoring.intervals import ENOUGH
 from wardround.study.schema import Sites, Study
 from wardround_scenarios import cells, partitions
 from wardround_scenarios.cohort import Cohort, read_cohort
-from wardround_scenarios.histories import Pairs, make_examples, pair_visits
+from wardround_scenarios.histories import (
+    Pairs,
+    consecutive_visits,
+    make_examples,
+    make_visits,
+    pair_visits,
+)
 from wardround_scenarios.reading import fold, read_table
 from wardround_scenarios.streams import Staging, assign_stages
 
@@ -22,7 +29,10 @@ def build(study: Study) -> Scenario:
     """Reads the study's table, and spreads its examples over splits, sites and stages."""
     data = study.data
     predict = study.task.predict or ("next-visit" if data.patient and data.time else "same-visit")
-    task = study.task.model_copy(update={"predict": predict})
+    window = study.task.window
+    if study.task.horizons and window is None:
+        window = study.task.horizons[0] / 4
+    task = study.task.model_copy(update={"predict": predict, "window": window})
     study = study.model_copy(
         update={"task": task, "sites": None if data.site else study.sites or Sites()}
     )
@@ -47,25 +57,35 @@ def build(study: Study) -> Scenario:
     study = study.model_copy(update={"stream": staging.stream})
 
     stages = int(staging.of_visit[pairs.outcome].max())
-    shape, who = (len(site_keys), len(SPLITS), stages), person[pairs.outcome]
-    cell = np.ravel_multi_index((site[who], split[who], staging.of_visit[pairs.outcome] - 1), shape)
-    pairs, sizes = (
-        pairs[np.argsort(cell, kind="stable")],
-        np.bincount(cell, minlength=np.prod(shape)),
-    )
+    shape, stage_of = (len(site_keys), len(SPLITS), stages), staging.of_visit - 1
+    where = site[person], split[person], stage_of
+    pairs, sizes = _sorted(pairs, where, shape)
     examples, columns, codebook = make_examples(cohort, pairs, study)
-    ends, number = sizes.cumsum().reshape(shape), {name: i for i, name in enumerate(site_keys)}
-    starts = ends - sizes.reshape(shape)
+    streams = dict(zip(SPLITS, _cut(examples, sizes), strict=True))
+    if study.pretraining and not study.arrangement().baseline:
+        # Pairs from before the first labels wait for them, since the model is made only then.
+        where = *where[:2], stage_of.clip(min=stage_of[trained].min())
+        loose = consecutive_visits(cohort)
+        loose, counted = _sorted(
+            loose[np.flatnonzero(where[2][loose.outcome] < stages)], where, shape
+        )
+        streams[PAIRS] = _cut(make_examples(cohort, loose, study)[0], counted)[0]
+    visits = {}
+    if study.architecture().longitudinal and not study.arrangement().baseline:
+        every, groups = make_visits(cohort, study), pd.Series(person).groupby(site[person]).indices
+        visits = {
+            name: every[np.asarray(groups.get(i, person[:0]))] for i, name in enumerate(site_keys)
+        }
+    number = {name: i for i, name in enumerate(site_keys)}
 
     def benchmark(site_name: str) -> Benchmark:
         from wardround_scenarios.avalanche_streams import benchmark_of
 
-        bounds = zip(SPLITS, starts[number[site_name]], ends[number[site_name]], strict=True)
-        return benchmark_of({s: [examples[x] for x in map(slice, a, b)] for s, a, b in bounds})
+        return benchmark_of({split: own[number[site_name]] for split, own in streams.items()})
 
     index = _index(cohort, pairs, site, list(site_keys), bool(data.time))
     counts = pd.DataFrame(
-        sizes.reshape(shape).transpose(0, 2, 1).reshape(-1, len(SPLITS)),
+        sizes.transpose(0, 2, 1).reshape(-1, len(SPLITS)),
         pd.MultiIndex.from_product(
             [list(site_keys), range(1, stages + 1)], names=["site", "stage"]
         ),
@@ -81,9 +101,27 @@ def build(study: Study) -> Scenario:
         index,
         cohort.targets.spelling,
         counts.reset_index(),
-        (*cohort.notes, *_notes(cohort, pairs, sizes.reshape(shape))),
-        _fingerprint(examples, codebook, sizes, index),
+        (*cohort.notes, *_notes(cohort, pairs, sizes)),
+        _fingerprint(examples, codebook, sizes, index, cohort, visits),
+        visits,
+        cohort.images.pixels if cohort.images else None,
     )
+
+
+def _sorted(
+    pairs: Pairs, where: tuple[Integers, ...], shape: tuple[int, ...]
+) -> tuple[Pairs, Integers]:
+    """The pairs in order of their outcomes' site, split and stage, and how many each has."""
+    cell = np.ravel_multi_index(tuple(part[pairs.outcome] for part in where), shape)
+    sizes = np.bincount(cell, minlength=np.prod(shape)).reshape(shape)
+    return pairs[np.argsort(cell, kind="stable")], sizes
+
+
+def _cut(examples: Examples, sizes: Integers) -> list[list[list[Examples]]]:
+    """Views by split, site and stage."""
+    ends = sizes.cumsum().reshape(sizes.shape).swapaxes(0, 1)
+    bounds = np.stack([ends - sizes.swapaxes(0, 1), ends], -1).tolist()
+    return [[[examples[a:b] for a, b in site] for site in split] for split in bounds]
 
 
 def _require_examples(
@@ -93,6 +131,10 @@ def _require_examples(
         measured = ~np.isnan(cohort.targets.values[:, t])
         if not measured.any():
             why = "the column is empty. Check data.targets and data.missing"
+        elif study.task.horizons and not measured[pairs.outcome].any():
+            why = (
+                "no visit is near a horizon. Check the unit of task.horizons, or widen task.window"
+            )
         elif not measured[pairs.outcome].any():
             why = (
                 "no patient has it at a later visit than their first. Check data.patient and "
@@ -151,6 +193,8 @@ def _index(
         index["series"] = np.array(cohort.series.spellings, object)[visits["series"]]
     groups = cohort.visits.filter(regex=f"^{SUBGROUP}").iloc[pairs.origin].reset_index(drop=True)
     shown = {"from_time": _shown(start, cohort, timed), "time": _shown(end, cohort, timed)}
+    if pairs.horizon is not None:
+        shown["horizon"] = pairs.horizon
     return pd.DataFrame(
         index
         | shown
@@ -195,9 +239,20 @@ def _notes(cohort: Cohort, pairs: Pairs, sizes: Integers) -> list[str]:
 
 
 def _fingerprint(
-    examples: Examples, codebook: Codebook, sizes: Integers, index: pd.DataFrame
+    examples: Examples,
+    codebook: Codebook,
+    sizes: Integers,
+    index: pd.DataFrame,
+    cohort: Cohort,
+    visits: dict[str, Visits],
 ) -> str:
-    digest = hashlib.sha256(repr((codebook, list(index["site"].cat.categories))).encode())
-    for array in (*vars(examples).values(), sizes):
+    names = (
+        codebook,
+        list(index["site"].cat.categories),
+        cohort.images and cohort.images.fingerprint,
+    )
+    digest = hashlib.sha256(repr(names).encode())
+    read = (x for v in visits.values() for x in (*vars(v.examples).values(), v.elapsed, v.picture))
+    for array in (*vars(examples).values(), sizes, *read):
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

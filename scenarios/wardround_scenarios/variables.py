@@ -115,7 +115,7 @@ def _grades(table: Table, name: str, column: cells.Words) -> list[str]:
 
 def _roles(table: Table, study: Study) -> set[str]:
     data = study.data
-    named = data.patient, data.site, data.series, data.time, data.split, data.item
+    named = data.patient, data.site, data.series, data.time, data.split, data.item, data.images
     return {fold(name) for name in (*named, study.stream.batch, *data.targets) if name}
 
 

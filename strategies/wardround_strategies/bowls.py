@@ -46,17 +46,19 @@ def accumulate(server: Server, sums: Store) -> None:
         shared.update(under("values", {layer: torch.outer(*spectra) / examples.float()}))
 
 
-def add_pull(site: Site, offset: Tensor, gradient: Tensor) -> None:
+def add_pull(site: Site, weights: Tensor, gradient: Tensor) -> None:
     """Adds H (w - mode) / examples, with each eigenvalue h softened to h / (1 + rate h).
 
     That is the step which the penalty alone would take implicitly, and so it cannot diverge.
     """
-    shared, offsets, gradients = site.shared, site.layout.split(offset), site.layout.split(gradient)
+    shared = site.shared
     for layer, values in within("values", shared).items():
+        offset = weights - shared["mode"]
         values = values / (site.examples + site.rate * values)
         if layer == "whole":
             gradient.addmv_(shared["whole"].T, values.sum(1) * (shared["whole"] @ offset))
             continue
+        offsets, gradients = site.layout.split(offset), site.layout.split(gradient)
         left, right = shared[f"outputs/{layer}"], shared[f"inputs/{layer}"]
         rows, columns = len(left), len(right) - 1
         matrix = pad(offsets[f"{layer}weight"][:rows, :columns], (1, 0))

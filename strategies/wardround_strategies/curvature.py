@@ -31,19 +31,22 @@ class Curvature(Strategy):
 
     prior: Annotated[float, Ge(0), "A weight's prior precision, per input of its unit."] = 0.5
 
+    def prepare(self, server: Server) -> None:
+        # Centred on the first weights, the prior keeps what pre-training has learned.
+        server.shared.setdefault("mode", server.weights)
+
     def regularise(self, moment: Moment) -> Iterator[Pull]:
         strength = moment.weights.new_zeros(moment.layout.size)
         for part in moment.layout.split(strength).values():
             if part.dim() > 1:
                 part.fill_(self.prior * math.prod(part.shape[1:]))
         strength += moment.shared.get("diagonal", 0)
-        yield Pull(strength.div_(moment.examples), moment.shared.get("mode", 0 * moment.weights))
+        yield Pull(strength.div_(moment.examples), moment.shared["mode"])
 
     def correct(self, site: Site, weights: Tensor, gradient: Tensor) -> None:
-        if "mode" in site.shared:
-            from wardround_strategies.bowls import add_pull
+        from wardround_strategies.bowls import add_pull
 
-            add_pull(site, weights - site.shared["mode"], gradient)
+        add_pull(site, weights, gradient)
 
     def summarise(self, site: Site) -> Store:
         from wardround_strategies.bowls import curvature_sums

@@ -19,11 +19,14 @@ class Default(Strategy):
     The first stage decides, so that a model which grows keeps what it has learned.
     """
 
+    def prepare(self, server: Server) -> None:
+        _chosen(server).prepare(server)
+
     def regularise(self, moment: Moment) -> Iterable[Pull | Shrink]:
         return _chosen(moment).regularise(moment)
 
     def correct(self, site: Site, weights: "Tensor", gradient: "Tensor") -> None:
-        if "stiffness" not in site.shared:
+        if "stiffness" not in site.shared and site.shared:
             Curvature().correct(site, weights, gradient)
 
     def summarise(self, site: Site) -> Store:

@@ -86,7 +86,7 @@ class Evidence(Strategy):
         size = size if self.weighted else size**0
         trust = size**-2
         if self.outlier:
-            error = site.network.outputs(site.weights, site.data.inputs) - site.data.truth
+            error = site.network.outputs(site.weights, site.data) - site.data.truth
             ratio = self.outlier * site.spread.rms * size / error.abs()
             trust = trust * ratio.nan_to_num(nan=1).clamp(max=1)
         return trust.float()

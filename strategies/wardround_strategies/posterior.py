@@ -4,6 +4,7 @@ Each target's weights are a block of their own. The curvature is stored as `[row
 column j holds weight j's entries with the weights of its block, so that it follows growth.
 """
 
+import copy
 import math
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
@@ -14,7 +15,7 @@ from torch import Tensor
 from wardround.learning import gauss_newton
 from wardround.learning.basis import GAIN, Additive
 from wardround.learning.network import Network
-from wardround.learning.objectives import Batch
+from wardround.learning.objectives import Batch, Softmax
 from wardround.strategy import Store
 
 FAMILIES = {
@@ -31,6 +32,9 @@ BIAS, HISTORY, LOGITS = 2.0, 1.5, 1.5
 FAMILY_FREEDOM, INPUT_FREEDOM = 1.5, 1.0
 """How far the evidence is expected to move those logs: standard deviations."""
 ITERATIONS = 8
+SURPRISE = 0.2
+"""A label that the model ruled out has a steep loss and no curvature, so its quadratic would
+promise a boundless gain. Curvature is taken with this share of probability on the true label."""
 PAST = ("last", "summary", "change", "last label")
 
 
@@ -112,6 +116,9 @@ def likelihood_sums(network: Network, weights: Tensor, data: Batch) -> Store:
     force = -gauss_newton.gradient(network, weights, data)
     places = [block.weights.to(point.device) for block in blocks]
     grams = [point.new_zeros(len(block), len(block)) for block in blocks]
+    if isinstance(objective := network.objective, Softmax):
+        network = copy.copy(network)
+        network.objective = Softmax(objective.spread, objective.labels, SURPRISE)
     rooted = replace(data, measured=data.measured.sqrt())
     for jacobian in gauss_newton.jacobians(network, weights, rooted):
         by_target = jacobian.split(network.objective.roots_by_target)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -51,6 +52,12 @@ def analyse(scenario: Scenario, methods: Sequence[Method], runs: Runs, left_out:
     }
     for method, its in own.items():
         samples |= {(method, *key): x for key, x in _samples(its, ["target"]).items()}
+        by_horizon = (
+            _samples(its, ["target", "horizon"]) if "horizon" in its[0][1].predictions else {}
+        )
+        samples |= {
+            (method, t, f"{metric}_at_{h:g}"): x for (t, h, metric), x in by_horizon.items()
+        }
     order = {name: place for place, name in enumerate([*study.data.targets, *own])}
     samples = dict(sorted(samples.items(), key=lambda x: (order[x[0][0]], order.get(x[0][1], 0))))
     keys = ["method", "target", "metric"]
@@ -76,7 +83,9 @@ def _samples(runs: Runs, by: list[str], only: Sequence[str] = ()) -> dict[tuple[
     for job, run in runs:
         for group, rows in run.predictions.groupby(by, observed=True, sort=False):
             people = rows["person"].to_numpy()
-            for metric, (value, shares) in influence.estimates(rows, job.study.data.kind).items():
+            for metric, (value, shares) in influence.estimates(
+                rows, job.study.data.kind, run.labels
+            ).items():
                 if metric in only or not only:
                     found.setdefault((*group, metric), []).append(
                         (job.study.seed, value, people, shares)
@@ -94,7 +103,7 @@ def _intervals(
     rows = []
     for key, sample in samples.items():
         found = infer(sample, overlap)
-        metric = key[-1].removeprefix("last_value_").removeprefix("constant_")
+        metric = key[-1].removeprefix("last_value_").removeprefix("constant_").partition("_")[0]
         low, high = np.clip([found.low, found.high], *RANGES.get(metric, (-np.inf, np.inf)))
         rows.append((*key, found.mean, low, high, len(sample.values)))
     return pd.DataFrame(rows, columns=[*keys, *INTERVAL, "seeds"])
@@ -103,7 +112,11 @@ def _intervals(
 def _differences(samples: Mapping[Any, Sample], overlap: float | None) -> pd.DataFrame:
     """Every pair of methods. Holm's family is one metric, over all pairs and targets."""
     rows = []
-    tested = [(key, sample) for key, sample in samples.items() if key[2] in TESTED]
+    tested = [
+        (key, sample)
+        for key, sample in samples.items()
+        if re.sub("_(ge|at)_.*", "", key[2]) in TESTED
+    ]
     for (ours, a), (theirs, b) in itertools.combinations(tested, 2):
         if ours[1:] == theirs[1:]:
             found = infer(a - b, overlap)
@@ -112,7 +125,7 @@ def _differences(samples: Mapping[Any, Sample], overlap: float | None) -> pd.Dat
     names = ["method", "other", "target", "metric", "difference", "ci_low", "ci_high", "p"]
     table = pd.DataFrame(rows, columns=names)
     table["p_holm"] = table.groupby("metric")["p"].transform(lambda p: holm(p.to_numpy()))
-    better = (table["difference"] < 0) == table["metric"].isin(ERRORS)
+    better = (table["difference"] < 0) == table["metric"].str.startswith(ERRORS)
     verdict = np.where(better, "better", "worse")
     return table.assign(verdict=np.where(table["p_holm"] < 1 - CONFIDENCE, verdict, "undecided"))
 
@@ -203,7 +216,7 @@ def _reliability(own: Mapping[str, Runs]) -> pd.DataFrame:
                     curves = influence.curves(
                         rows.fillna(dict.fromkeys(rows.filter(regex="^p_"), 0)), kind == "grade"
                     )
-                    pairs = np.vstack([np.zeros((0, 2)), *map(np.column_stack, curves)])
+                    pairs = np.vstack([np.zeros((0, 2)), *map(np.column_stack, curves.values())])
                 # Equal forecasts stay together: nothing tells them apart.
                 tenth = pd.Series(pairs[:, 0]).rank(pct=True).mul(10).clip(upper=9.5) // 1
                 means = pd.DataFrame(pairs).groupby(tenth).mean().to_numpy()

@@ -5,6 +5,8 @@ any number of visits a patient; those of two methods subtract for a paired diffe
 are DeLong's placement values, so this is DeLong's test, with Obuchowski's allowance for clusters.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
@@ -16,22 +18,24 @@ Estimate = tuple[float, Floats]
 """A metric's value, and each example's share in its error."""
 
 
-def estimates(rows: pd.DataFrame, kind: str) -> dict[str, Estimate]:
-    """For one target's rows of a predictions table."""
+def estimates(rows: pd.DataFrame, kind: str, grades: Sequence[str] = ()) -> dict[str, Estimate]:
+    """For one target's rows of a predictions table. `grades` names its `p_` columns' thresholds."""
     with np.errstate(invalid="ignore", divide="ignore"):
-        found = _of_scores(rows) if kind == "score" else _of_labels(rows, kind == "grade")
+        found = _of_scores(rows) if kind == "score" else _of_labels(rows, kind == "grade", grades)
     return {name: estimate for name, estimate in found.items() if np.isfinite(estimate[0])}
 
 
-def curves(rows: pd.DataFrame, ordered: bool) -> list[tuple[Floats, Floats]]:
+def curves(rows: pd.DataFrame, ordered: bool) -> dict[int, tuple[Floats, Floats]]:
     """(probability, outcome) for each grade threshold, or each class against the rest."""
     p, truth = _label_arrays(rows)
     known = np.flatnonzero(p.any(0))
     if ordered:
-        pairs = [(p[:, k:].sum(1), truth >= k) for k in known[1:]]
+        pairs = {k: (p[:, k:].sum(1), truth >= k) for k in known[1:].tolist()}
     else:
-        pairs = [(p[:, k], truth == k) for k in known[len(known) == 2 :]]
-    return [(chance, hit.astype(float)) for chance, hit in pairs if 0 < hit.sum() < len(hit)]
+        pairs = {k: (p[:, k], truth == k) for k in known[len(known) == 2 :].tolist()}
+    return {
+        k: (chance, hit * 1.0) for k, (chance, hit) in pairs.items() if 0 < hit.sum() < len(hit)
+    }
 
 
 def _mean(values: np.ndarray) -> Estimate:
@@ -62,7 +66,7 @@ def _label_arrays(rows: pd.DataFrame) -> tuple[Floats, np.ndarray]:
     return rows[columns].to_numpy(np.float64), labels.get_indexer(pd.Index(rows["observed"]))
 
 
-def _of_labels(rows: pd.DataFrame, ordered: bool) -> dict[str, Estimate]:
+def _of_labels(rows: pd.DataFrame, ordered: bool, grades: Sequence[str]) -> dict[str, Estimate]:
     p, truth = _label_arrays(rows)
     guess, hits = p.argmax(1), truth[:, None] == np.arange(p.shape[1])
     found = {
@@ -70,8 +74,12 @@ def _of_labels(rows: pd.DataFrame, ordered: bool) -> dict[str, Estimate]:
         "brier": _mean(((p - hits) ** 2).sum(1) / 2),
         "kappa": _kappa(truth, guess, p.any(0) | hits.any(0), ordered),
     }
+    found_curves = curves(rows, ordered)
+    found |= {
+        f"auc_ge_{grades[k]}": _auc(*x) for k, x in found_curves.items() if ordered and grades
+    }
     for name, measure in ("auc", _auc), ("calibration_slope", _logistic_slope):
-        if each := [measure(*curve) for curve in curves(rows, ordered)]:
+        if each := [measure(*curve) for curve in found_curves.values()]:
             found[name] = (
                 float(np.mean([e[0] for e in each])),
                 np.mean([e[1] for e in each], axis=0),

@@ -30,6 +30,7 @@ class Finished:
     survivors: int
     seconds: float
     traffic: int
+    labels: tuple[str, ...] = ()
 
 
 def execute(job: Job, root: Path) -> Finished:
@@ -61,6 +62,7 @@ def execute(job: Job, root: Path) -> Finished:
         len(outcome.features),
         json.loads(cost.read_text(encoding="utf-8"))["seconds"],
         outcome.traffic,
+        scenario.codebook.labels,
     )
 
 

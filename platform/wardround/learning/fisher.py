@@ -21,7 +21,7 @@ def diagonal_fisher(network: Network, weights: Tensor, data: Batch) -> Tensor:
         batch = data[start : start + rows]
         if not _add_by_layer(network, weights, batch, total):
             for gradients in example_gradients(network, weights, batch):
-                total += gradients.square().sum(0)
+                total += gradients.square().sum((0, 1))
     return total
 
 
@@ -35,6 +35,8 @@ def layer_signals(
     """
     leaves = network.bind(weights)
     layers = {m: n for n, m in network.module.named_modules() if type(m) in (Dense, nn.Linear)}
+    if sum(len([*layer.parameters()]) for layer in layers) != len(leaves):
+        return None
     calls: list[tuple[nn.Module, Tensor, Tensor]] = []
 
     def record(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
@@ -43,7 +45,8 @@ def layer_signals(
 
     hooks = [layer.register_forward_hook(record) for layer in layers]
     try:
-        outputs = network.module.eval()(batch.inputs)
+        network.module.eval()
+        outputs = network(batch)
     finally:
         for hook in hooks:
             hook.remove()
@@ -72,14 +75,21 @@ def _add_by_layer(network: Network, weights: Tensor, batch: Batch, total: Tensor
     return signals is not None
 
 
-def example_gradients(network: Network, weights: Tensor, batch: Batch) -> Iterator[Tensor]:
-    """Each example's gradients `[roots, weights]`, one by one. This works for any module."""
-    leaves = network.bind(weights)
-    for row in range(len(batch)):
-        example = batch[row : row + 1]
-        outputs = network.module.eval()(example.inputs)
+def example_gradients(network: Network, weights: Tensor, data: Batch) -> Iterator[Tensor]:
+    """Blocks of `[roots, examples, weights]`, for any module.
+
+    One that stacks takes each example as a site of its own; any other takes them one by one.
+    """
+    network.module.eval()
+    size = min(max(2**21 // len(weights), 1), 256) if network.stacks else 1
+    for rows in torch.arange(len(data), device=weights.device).split(size):
+        leaves = network.bind(weights.repeat(len(rows), 1) if network.stacks else weights)
+        batch = data[rows[:, None] if network.stacks else rows]
+        outputs = network(batch)
         gradients = (
             torch.autograd.grad(outputs, leaves, root, retain_graph=True, materialize_grads=True)
-            for root in network.objective.roots(outputs.detach(), example)
+            for root in network.objective.roots(outputs.detach(), batch)
         )
-        yield torch.stack([torch.cat([part.flatten() for part in parts]) for parts in gradients])
+        yield torch.stack(
+            [torch.cat([x.reshape(len(rows), -1) for x in own], 1) for own in gradients]
+        )

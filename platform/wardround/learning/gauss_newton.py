@@ -20,7 +20,7 @@ def jacobians(network: Network, weights: Tensor, data: Batch) -> Iterator[Tensor
         batch = data[start : start + rows]
         signals = layer_signals(network, weights, batch)
         if signals is None:
-            yield torch.stack([*example_gradients(network, weights, batch)], dim=1)
+            yield from example_gradients(network, weights, batch)
             continue
         roots = len(next(iter(signals.values()))[1])
         jacobian = weights.new_empty(roots, len(batch), len(weights))
@@ -68,6 +68,6 @@ def gradient(network: Network, weights: Tensor, data: Batch) -> Tensor:
     network.module.eval()
     for start in range(0, len(data), 4096):
         batch = data[start : start + 4096]
-        loss = network.objective.loss(network.module(batch.inputs), batch).sum()
+        loss = network.objective.loss(network(batch), batch).sum()
         total += torch.cat([g.flatten() for g in torch.autograd.grad(loss, leaves)])
     return total

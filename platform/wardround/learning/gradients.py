@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from wardround.learning import ode
 from wardround.learning.batches import Timetable
 from wardround.learning.layers import Dense
 from wardround.learning.network import Network
@@ -36,8 +37,7 @@ class Gradients:
         rows, shares = timetable.rows[step, self._lead], timetable.shares[step, self._lead]
         if not self.network.stacks:  # Padding would enter batch statistics.
             rows, shares = rows[shares > 0], shares[shares > 0]
-        batch = data[rows]
-        each = self.network.objective.loss(self.network.module(batch.inputs), batch)
+        each = self.network.losses(data[rows], shares > 0)
         return (each * shares).sum(-1)
 
     def add(
@@ -60,7 +60,10 @@ class Gradients:
             (i, *call) for (_, i), tape in zip(self._taped, tapes, strict=True) for call in tape
         ]
         ends = [self.leaves[i] for i in self._others] + [output for _, _, output in calls]
-        found = torch.autograd.grad(losses.sum(), ends, materialize_grads=True)
+        try:
+            found = torch.autograd.grad(losses.sum(), ends, materialize_grads=True)
+        except AssertionError as error:  # The adjoint solves an ODE of its own.
+            raise (ode.failure(error) if data.timeline else error) from None
         for i, gradient in zip(self._others, found, strict=False):
             parts[i].add_(gradient, alpha=factor)
         for (i, inputs, _), gradient in zip(calls, found[len(self._others) :], strict=True):

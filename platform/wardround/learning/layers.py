@@ -7,6 +7,15 @@ import torch
 from torch import Tensor, nn
 
 
+def affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`x @ weight.T + bias`, with or without a leading axis of sites on all three."""
+    if weight.dim() == 2:
+        return nn.functional.linear(x, weight, bias)
+    if bias is None:
+        return torch.bmm(x, weight.mT)
+    return torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
+
+
 class Dense(nn.Module):
     """`nn.Linear` for one site or a stack of them, with weights of variance gain**2 / inputs."""
 
@@ -23,12 +32,7 @@ class Dense(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight if self.tape is None else self.weight.detach()
-        if weight.dim() == 2:
-            y = nn.functional.linear(x, weight, self.bias)
-        elif self.bias is None:
-            y = torch.bmm(x, weight.mT)
-        else:
-            y = torch.baddbmm(self.bias.unsqueeze(1), x, weight.mT)
+        y = affine(x, weight, self.bias)
         if self.tape is not None:
             self.tape.append((x.detach(), y.requires_grad_()))
         return y

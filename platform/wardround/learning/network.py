@@ -1,6 +1,7 @@
 """A torch module and its objective, as a function of flat weights."""
 
-from collections.abc import Iterator, Mapping
+import copy
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
@@ -8,9 +9,10 @@ from torch import Tensor
 
 from wardround import seeds
 from wardround.learning.layout import Layout
-from wardround.learning.objectives import Objective
+from wardround.learning.objectives import Batch, Objective
 from wardround.models import Model, Shape
 
+Loss = Callable[[torch.nn.Module, Batch, Tensor], Tensor]
 FORWARD_VALUES = 2**24
 """Inputs that go through the module at once when nothing is learned."""
 
@@ -35,6 +37,7 @@ class Network:
         with seeded(torch.device("cpu"), seed, "first weights"):
             self.module = model.build(shape).to(device)
         self.shape, self.objective, self.device = shape, objective, device
+        self._loss: Loss | None = None
         self.stacks: bool = getattr(self.module, "stacks", False)
         learned = {n: p for n, p in self.module.named_parameters() if p.requires_grad}
         self.layout = Layout({name: parameter.shape for name, parameter in learned.items()})
@@ -64,10 +67,32 @@ class Network:
         for name, buffer in buffers.items():
             self.module.get_buffer(name).copy_(buffer)
 
+    def __call__(self, batch: Batch) -> Tensor:
+        """The module's outputs under the weights that are bound."""
+        outputs: Tensor = self.module(batch if batch.timeline else batch.inputs)
+        return outputs
+
+    def losses(self, batch: Batch, real: Tensor) -> Tensor:
+        """One for each example. `real` is False for padding."""
+        if self._loss:
+            return self._loss(self.module, batch, real)
+        return self.objective.loss(self(batch), batch)
+
+    def learning(self, loss: Loss) -> "Network":
+        """The same module with another loss, for a phase such as pre-training."""
+        other = copy.copy(self)
+        other._loss = loss
+        return other
+
+    def pieces(self, batch: Batch) -> Iterator[Batch]:
+        """Parts that are small enough to go through the module at once; at least one."""
+        each = max(batch.inputs.shape[1] + 16 * self.shape.image_size**2, 1)
+        rows = min(max(FORWARD_VALUES // each, 1), 2**11 if batch.timeline else 2**14)
+        return (batch[start : start + rows] for start in range(0, max(len(batch), 1), rows))
+
     @torch.no_grad()
-    def outputs(self, weights: Tensor, inputs: Tensor) -> Tensor:
+    def outputs(self, weights: Tensor, batch: Batch) -> Tensor:
         """The module's outputs in evaluation mode."""
         self.bind(weights)
         self.module.eval()
-        rows = min(max(FORWARD_VALUES // max(inputs.shape[1], 1), 1), 2**14)
-        return torch.cat([self.module(part) for part in inputs.split(rows)])
+        return torch.cat([self(part) for part in self.pieces(batch)])

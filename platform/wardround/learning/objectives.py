@@ -3,9 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from wardround.learning.timeline import Timeline
 
 
 @dataclass(frozen=True)
@@ -19,16 +22,29 @@ class Batch:
     """Per target: 1 where it has a value, else 0."""
     start: Tensor
     """Per label: the logit of the starting forecast. Scores have none."""
+    origin: Tensor | None = None
+    """For a longitudinal model: the visit forecast from, in the timeline."""
+    ahead: Tensor | None = None
+    """And how far ahead, in typical gaps."""
+    timeline: Timeline | None = None
 
     def __len__(self) -> int:
         return len(self.inputs)
 
     def __getitem__(self, rows: Tensor | slice) -> "Batch":
-        parts = self.inputs, self.truth, self.measured, self.start
-        if isinstance(rows, slice):
-            return Batch(*(part[rows] for part in parts))
-        flat = rows.flatten()
-        return Batch(*(p.index_select(0, flat).view(rows.shape + p.shape[1:]) for p in parts))
+        def take(part: Any) -> Any:
+            if not isinstance(part, Tensor):
+                return part
+            if isinstance(rows, slice):
+                return part[rows]
+            return part.index_select(0, rows.flatten()).view(rows.shape + part.shape[1:])
+
+        return Batch(*map(take, vars(self).values()))
+
+    def place(self) -> tuple[Timeline, Tensor, Tensor]:
+        """The timeline, the origins and the times ahead."""
+        assert self.timeline and self.origin is not None and self.ahead is not None
+        return self.timeline, self.origin, self.ahead
 
 
 class Objective(ABC):
@@ -79,8 +95,10 @@ class Softmax(Objective):
     every label in proportion to its rank, which makes this an adjacent-category ordinal model.
     """
 
-    def __init__(self, spread: Tensor, labels: Sequence[int]) -> None:
+    def __init__(self, spread: Tensor, labels: Sequence[int], surprise: float = 0.0) -> None:
         self.spread, self.labels, self.outputs = spread, list(labels), len(spread)
+        self.surprise = surprise
+        """In `roots`, the share of probability that is moved to the true label."""
         self.roots_by_target = self.labels
 
     def _log_probabilities(self, outputs: Tensor, batch: Batch) -> list[Tensor]:
@@ -98,6 +116,9 @@ class Softmax(Objective):
         spreads = self.spread.split_with_sizes(self.labels, -1)
         for target, log_p in enumerate(self._log_probabilities(outputs, batch)):
             p, spread = log_p.exp(), spreads[target]
+            if self.surprise:
+                places = torch.arange(p.shape[-1], device=p.device) + sum(self.labels[:target])
+                p = p.lerp((places == batch.truth[..., target, None]).to(p.dtype), self.surprise)
             mean, weight = p @ spread.T, p.sqrt() * batch.measured[..., target, None]
             for label in range(p.shape[-1]):
                 yield weight[..., label, None] * (spread[:, label] - mean)

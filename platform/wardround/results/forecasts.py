@@ -1,12 +1,13 @@
 """Per-patient forecasts, which a simulation gathers from the sites. Training never reads them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from wardround.protocol import FORECASTS
+from wardround.results.tables import metrics_table
 from wardround.scenario.contract import Scenario
 from wardround.scenario.examples import SCORED, Examples, Floats, Integers
 from wardround.scoring.metrics import Scores, measure
@@ -15,7 +16,7 @@ from wardround.server.state import State
 from wardround.site.host import SiteState
 from wardround.text import natural
 
-NAMES = ["site", "patient", "series", "from_time", "time"]
+NAMES = ["site", "patient", "series", "from_time", "time", "horizon"]
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,26 @@ class Forecasts:
         tallies = scorer.tally(self.examples, self.values, self.cells, sites)
         return measure(tallies, [scorer.labels] * sites, scorer.columns, scorer.encoding)
 
+    def by_horizon(self) -> Iterator[pd.DataFrame]:
+        """Rows for metrics.csv: the final model at each fixed horizon, as `METRIC_at_HORIZON`."""
+        scenario = self.scenario
+        for horizon in scenario.study.task.horizons or ():
+            own = self.examples.ahead == horizon
+            part = replace(
+                self, examples=self.examples[own], values=self.values[own], cells=self.cells[own]
+            )
+            rows = metrics_table(
+                {scenario.stages: part.scores()}, list(scenario.site_keys), scenario.columns
+            )
+            yield rows[rows["eval_stage"] == "all"].assign(
+                metric=rows["metric"] + f"_at_{horizon:g}"
+            )
+
     def table(self, split: str = "test") -> pd.DataFrame:
-        """The columns of predictions.csv, then `reference, has_last, person, start, end`."""
+        """The columns of predictions.csv, then `reference, has_last, row, person, start, end`."""
         chosen = self.cells // self.scenario.stages % len(SCORED) == SCORED.index(split)
         examples, values = self.examples[chosen], self.values[chosen]
-        index = self.scenario.index.iloc[examples.rows].reset_index(drop=True)
+        index = self.scenario.index.iloc[examples.rows].reset_index(names="row")
         names, parts = [name for name in NAMES if name in index], []
         for t, target in enumerate(self.scenario.columns.targets):
             columns = self._columns(examples, values, t) | {
@@ -62,7 +78,7 @@ class Forecasts:
         table = pd.concat(parts, ignore_index=True)
         order = {name: i for i, name in enumerate(sorted(set(table["patient"]), key=natural))}
         return table.sort_values(
-            [name for name in names if name != "from_time"],
+            sorted(names, key=lambda name: name == "from_time"),
             key=lambda column: column.map(order) if column.name == "patient" else column,
             kind="stable",
             ignore_index=True,

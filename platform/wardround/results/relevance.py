@@ -5,8 +5,8 @@ import pandas as pd
 import torch
 
 from wardround.learning.threads import threads_for
+from wardround.results.predictor import Predictor
 from wardround.scenario.contract import Scenario
-from wardround.scenario.encoder import Encoder, build_network
 from wardround.scenario.examples import Examples, Floats
 from wardround.server.state import State
 
@@ -25,7 +25,7 @@ def rank_inputs(scenario: Scenario, state: State) -> pd.DataFrame:
         for name, part in state.layout.split(state.weights).items():
             if name.endswith("/weight"):
                 effect = np.hypot(effect, part.norm(dim=0).numpy())
-    elif not arrangement.isolates:
+    elif names and not arrangement.isolates:
         with threads_for(len(state.weights)):
             effect = _slopes(scenario, state)
     table = pd.DataFrame({"input": names, "effect": effect})[effect > 0]
@@ -33,22 +33,16 @@ def rank_inputs(scenario: Scenario, state: State) -> pd.DataFrame:
 
 
 def _slopes(scenario: Scenario, state: State) -> Floats:
-    study = scenario.study
     parts = [part for site in scenario.sites for part in site.streams["train"]]
-    stride = -(-sum(map(len, parts)) // SAMPLE)
-    starts = np.cumsum([0, *map(len, parts)])
-    sample = Examples.join(
-        [p[-start % stride :: stride] for p, start in zip(parts, starts, strict=False)]
-    )
-    encoder = Encoder(
-        state.encoding, scenario.columns, scenario.codebook, study.task.from_last_value
-    )
-    network = build_network(study.architecture(), state.encoding, scenario.columns, study.seed)
-    network.set_buffers(state.buffers)
+    stride, starts = -(-sum(map(len, parts)) // SAMPLE), np.cumsum([0, *map(len, parts)])
+    sample = Examples.join([p[-s % stride :: stride] for p, s in zip(parts, starts, strict=False)])
+    predictor = Predictor(scenario, state)
+    network, batch = predictor.network, predictor.encoder.batch(sample)
     network.bind(state.weights)
-    inputs = encoder.inputs(sample).requires_grad_()
+    network.module.eval()
+    inputs = (batch.timeline.inputs if batch.timeline else batch.inputs).requires_grad_()
     squares = torch.zeros(inputs.shape[1])
-    for output in network.module.eval()(inputs).T:
+    for output in (output for part in network.pieces(batch) for output in network(part).T):
         (slope,) = torch.autograd.grad(output.sum(), inputs, retain_graph=True)
-        squares += slope.square().mean(0)
-    return np.asarray(squares.sqrt().numpy() * inputs.detach().numpy().std(0), np.float64)
+        squares += slope.square().sum(0) / len(batch)
+    return np.asarray(squares.sqrt().numpy() * batch.inputs.detach().numpy().std(0), np.float64)

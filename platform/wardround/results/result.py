@@ -59,7 +59,7 @@ class Result:
 
 def summarise(metrics: pd.DataFrame, study: Study, split: str = "test") -> pd.DataFrame:
     """`target, metric, model, last_value, n`; a same-visit task has `constant` for `last_value`."""
-    reference = "last_value" if study.task.predict == "next-visit" else "constant"
+    reference = "last_value" if study.task.forecasts else "constant"
     final = metrics[metrics["stage"] == metrics["stage"].max()]
     final = final[
         (final["eval_stage"] == "all") & (final["site"] == "all") & (final["split"] == split)

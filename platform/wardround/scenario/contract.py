@@ -1,16 +1,22 @@
 """A scenario: one Avalanche benchmark per site, and what a simulation knows about them."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
+import numpy as np
 import pandas as pd
 
 from wardround import plugins
-from wardround.scenario.examples import SPLITS, Codebook, Columns, Examples, SiteData
+from wardround.scenario.examples import Codebook, Columns, Examples, SiteData
+from wardround.scenario.visits import Visits
 from wardround.study import Study
 from wardround.study.schema import Compare
+
+if TYPE_CHECKING:
+    from wardround.learning.timeline import Gallery
 
 SUBGROUP = "subgroup:"
 """Begins the names of the index's columns that hold subgroups."""
@@ -52,6 +58,10 @@ class Scenario:
     """What was left out or merged, in sentences."""
     fingerprint: str
     """Changes with anything in the table that could change a result."""
+    visits: Mapping[str, Visits] = field(default_factory=dict)
+    """Per site, for a longitudinal model."""
+    pixels: Path | np.ndarray | None = None
+    """The decoded images, or the file that holds them."""
 
     @property
     def stages(self) -> int:
@@ -59,7 +69,7 @@ class Scenario:
 
     def without_examples(self) -> "Scenario":
         """The description alone, so that the examples' memory can be freed."""
-        return replace(self, benchmark=dict[str, Benchmark]().__getitem__)
+        return replace(self, benchmark=dict[str, Benchmark]().__getitem__, visits={})
 
     @cached_property
     def sites(self) -> list[SiteData]:
@@ -67,15 +77,25 @@ class Scenario:
         sites = []
         for name, key in self.site_keys.items():
             streams = self.benchmark(name).streams
-            stages = {split: [stage.examples for stage in streams[split]] for split in SPLITS}
-            sites.append(SiteData(name, key, stages))
+            stages = {split: [stage.examples for stage in streams[split]] for split in streams}
+            sites.append(SiteData(name, key, stages, self.visits.get(name)))
         return sites
+
+    @cached_property
+    def gallery(self) -> "Gallery | None":
+        from wardround.learning.timeline import Gallery
+
+        return None if self.pixels is None else Gallery(self.pixels, self.columns.image_size)
 
 
 def build_scenario(study: Study) -> Scenario:
     """Reads and checks the study's data."""
     study = study.model_copy(
-        update={"training": study.training.filled(), "arms": {}, "compare": Compare()}
+        update={
+            "training": study.training.filled(study.deep),
+            "arms": {},
+            "compare": Compare(),
+        }
     )
     scenario: Scenario = plugins.find("scenarios", "table")(study)
     return scenario

@@ -1,6 +1,7 @@
 """Applies an encoding: examples become a batch, and a network's outputs become forecasts."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -8,9 +9,11 @@ from torch import Tensor
 
 from wardround.learning.network import Network
 from wardround.learning.objectives import Batch, Objective, Softmax, Squared
+from wardround.learning.timeline import Gallery, Timeline
 from wardround.models import Model
 from wardround.scenario.encoding import Encoding
-from wardround.scenario.examples import Codebook, Columns, Examples, Floats
+from wardround.scenario.examples import Codebook, Columns, Examples, Floats, Integers, SiteData
+from wardround.scenario.visits import Visits
 
 CPU = torch.device("cpu")
 KNEE = 5.0
@@ -53,13 +56,37 @@ class Encoder:
     codebook: Codebook
     from_last_value: bool
     device: torch.device = CPU
+    timeline: tuple[Timeline, Integers] | None = None
+    """With its visits' numbers."""
+
+    def over(self, sites: Iterable[SiteData], gallery: Gallery | None) -> "Encoder":
+        """With these sites' visits encoded, if they have any. Each is encoded on its own."""
+        parts = [site.visits for site in sites if site.visits]
+        if not parts:
+            return self
+        visits = Visits.join(parts)
+        inputs, elapsed = self.inputs(visits.examples), visits.elapsed / self.encoding.time_unit
+        inputs[:, torch.tensor(np.isin(self.encoding.inputs, self.columns.having("ahead")))] = 0
+        gap = np.diff(elapsed, prepend=0).clip(0)
+        counts = (torch.tensor(x, device=self.device) for x in (visits.depth, visits.picture))
+        (depth, picture), inputs = counts, inputs.to(self.device)
+        timeline = Timeline(
+            inputs, depth, inputs.new_tensor(elapsed), inputs.new_tensor(gap), picture, gallery
+        )
+        return replace(self, timeline=(timeline, visits.examples.origin))
 
     def batch(self, examples: Examples) -> Batch:
         parts = self._scores(examples) if self.columns.kind == "score" else self._labels(examples)
         truth, measured, start = (torch.from_numpy(part) for part in parts)
         truth = truth.float() if truth.is_floating_point() else truth
         tensors = self.inputs(examples), truth, measured.float(), start.float()
-        return Batch(*(tensor.to(self.device) for tensor in tensors))
+        inputs, truth, measured, start = (tensor.to(self.device) for tensor in tensors)
+        if not self.timeline:
+            return Batch(inputs, truth, measured, start)
+        timeline, numbers = self.timeline
+        origin = torch.from_numpy(np.searchsorted(numbers, examples.origin)).to(self.device)
+        ahead = inputs.new_tensor(examples.ahead / self.encoding.time_unit)
+        return Batch(inputs, truth, measured, start, origin, ahead, timeline)
 
     def inputs(self, examples: Examples) -> Tensor:
         inputs = torch.empty(len(examples), len(self.encoding.inputs))

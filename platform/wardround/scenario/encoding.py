@@ -41,6 +41,8 @@ class Encoding:
     """The (target, label) of each output. None is a score, or a grade's shared severity."""
     commonest: list[str | None]
     """Per target, the commonest label of its first stage."""
+    time_unit: float = 1.0
+    """The typical gap: the first stage's mean time ahead."""
 
     @classmethod
     def blank(cls, columns: Columns) -> "Encoding":
@@ -60,7 +62,9 @@ class Encoding:
 
     def extend(self, survey: Survey, columns: Columns, first: bool) -> "Encoding":
         """This encoding with what a stage's training examples add to it."""
-        return self._with_inputs(survey, columns, first)._with_targets(survey, columns)
+        grown = self._with_inputs(survey, columns, first)._with_targets(survey, columns)
+        unit = float(np.float32(survey.ahead / survey.examples)) or 1.0
+        return replace(grown, time_unit=unit) if first else grown
 
     def names(self, columns: Columns) -> list[str]:
         """What each input is."""
@@ -74,7 +78,7 @@ class Encoding:
         levels = [columns.roles[numbers + c] if level else "absence" for c, level in self.levels]
         candidates = [*columns.roles[:numbers], *["absence"] * numbers, *levels]
         roles = tuple(candidates[candidate] for candidate in self.inputs.tolist())
-        return Shape(roles, tuple(target for target, _ in self.outputs))
+        return Shape(roles, tuple(target for target, _ in self.outputs), columns.image_size)
 
     def drivers(self, columns: Columns) -> list[list[int | None]]:
         """Per target, the inputs that are the time ahead, its last value and its last change."""

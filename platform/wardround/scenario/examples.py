@@ -3,13 +3,18 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+if TYPE_CHECKING:
+    from wardround.scenario.visits import Visits
+
 SPLITS = ("train", "validation", "test")
 SCORED = SPLITS[1:]
+PAIRS = "pairs"
+"""The stream of training patients' consecutive visits, labelled or not, for pre-training."""
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
@@ -29,6 +34,7 @@ class Columns:
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     scaled_targets: bool = True
     dummies: bool = False
+    image_size: int = 0
 
     def having(self, *roles: str) -> list[int]:
         """The positions of the numbers with these roles."""
@@ -71,6 +77,9 @@ class Examples:
     """The targets' latest earlier values."""
     people: NDArray[np.uint64]
     """Each example's patient, as a key."""
+    origin: Integers
+    """The number of the visit forecast from."""
+    ahead: Floats
     rows: Integers
     """Positions in the scenario's index, which names patients and times."""
 
@@ -100,3 +109,5 @@ class SiteData:
     """Names the site's random streams, however its name is spelled."""
     streams: Mapping[str, Sequence[Examples]]
     """Per split, the examples of each stage."""
+    visits: "Visits | None" = None
+    """For a longitudinal model."""

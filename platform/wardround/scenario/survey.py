@@ -21,6 +21,8 @@ class Survey:
     """The same, for scores and grades."""
     levels: list[dict[str, int]]
     labels: list[dict[str, int]]
+    ahead: float
+    """The sum of the times ahead."""
 
     @classmethod
     def of(cls, examples: Examples, columns: Columns, codebook: Codebook) -> "Survey":
@@ -30,7 +32,14 @@ class Survey:
         if columns.kind == "grade":
             values = looked_up(map(float, codebook.labels), values)
         levels = map(_count, examples.categories.T, codebook.levels)
-        return cls(len(examples), _sums(examples.numbers), _sums(values), list(levels), labels)
+        return cls(
+            len(examples),
+            _sums(examples.numbers),
+            _sums(values),
+            list(levels),
+            labels,
+            float(examples.ahead.sum()),
+        )
 
     def __add__(self, other: "Survey") -> "Survey":
         def add(ours: list[dict[str, int]], theirs: list[dict[str, int]]) -> list[dict[str, int]]:
@@ -42,6 +51,7 @@ class Survey:
             self.targets + other.targets,
             add(self.levels, other.levels),
             add(self.labels, other.labels),
+            self.ahead + other.ahead,
         )
 
 

@@ -66,8 +66,15 @@ def _of_labels(
     both = {
         "accuracy": np.trace(confusion, axis1=-2, axis2=-1) / n,
         "kappa": _kappa(confusion, known, quadratic=columns.kind == "grade"),
-        "auc": _mean_auc(np.concatenate(ranks), n.shape, len(names)),
     }
+    aucs = _aucs(np.concatenate(ranks), n.shape, len(names))
+    both["auc"] = np.nansum(aucs, -1) / (~np.isnan(aucs)).sum(-1)
+    if columns.kind == "grade":
+        both |= {
+            f"auc_ge_{name}": aucs[..., place]
+            for place, name in enumerate(names)
+            if known[..., place].any()
+        }
     brier = _pooled([tally["brier"] for tally in tallies]) / n[..., 0]
     return both, {"brier": brier, "n": n[..., 0]}
 
@@ -82,15 +89,14 @@ def _kappa(confusion: Floats, known: np.ndarray, quadratic: bool) -> Floats:
     return np.asarray(1 - (cost * confusion).sum((-2, -1)) / by_chance)
 
 
-def _mean_auc(ranks: Integers, shape: tuple[int, ...], labels: int) -> Floats:
-    """The mean over a target's curves: one per grade threshold, or per class against the rest."""
+def _aucs(ranks: Integers, shape: tuple[int, ...], labels: int) -> Floats:
+    """With a last axis of labels: each grade's threshold, or each class against the rest."""
     for axis in 0, 2:
         pooled = ranks.copy()
         pooled[:, axis] = shape[axis] - 1
         ranks = np.concatenate([ranks, pooled])
     curve = np.ravel_multi_index(tuple(ranks[:, :6].T), (*shape, labels))
-    aucs = _auc(curve, ranks[:, 6:], int(np.prod(shape)) * labels).reshape(*shape, labels)
-    return np.asarray(np.nansum(aucs, -1) / (~np.isnan(aucs)).sum(-1))
+    return _auc(curve, ranks[:, 6:], int(np.prod(shape)) * labels).reshape(*shape, labels)
 
 
 def _auc(curve: Integers, histograms: Integers, size: int) -> Floats:

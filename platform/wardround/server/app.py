@@ -2,14 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from wardround import seeds
 from wardround.errors import DivergedError, InputError
+from wardround.learning import latim
 from wardround.learning.network import Network
 from wardround.learning.proximal import Regulariser
 from wardround.learning.threads import threads_for
@@ -17,11 +19,9 @@ from wardround.parcels import Parcel, within
 from wardround.protocol import Ask, Context, Grid, RecordDict, ServerApp
 from wardround.scenario.encoder import build_network
 from wardround.scenario.encoding import Encoding
-from wardround.scenario.examples import Columns, Integers
+from wardround.scenario.examples import Columns
 from wardround.scenario.survey import Survey
-from wardround.scoring import intervals
-from wardround.scoring.metrics import measure
-from wardround.server import pace
+from wardround.server import pace, scoring
 from wardround.server.federation import Federation
 from wardround.server.merging import Merge
 from wardround.server.state import State
@@ -54,9 +54,11 @@ def server_app(plan: Plan, state: State, watch: Callable[[State], None]) -> Serv
             if not state.round:
                 with threads_for(max(len(state.weights), 64 * len(plan.columns.numbers))):
                     loop.open_stage()
-            with threads_for(len(state.weights) * max(len(plan.sites), sum(state.counts) / 64)):
-                while any(state.counts) and state.round < plan.study.training.rounds:
-                    loop.train_round()
+            pixels = 64 * plan.columns.image_size**2
+            busiest = max(len(plan.sites), sum(state.counts) / 64)
+            with threads_for(max(len(state.weights) * busiest * (not pixels), pixels)):
+                while any(state.counts) and state.round < state.lead + plan.study.training.rounds:
+                    (loop.pretrain_round if state.round < state.lead else loop.train_round)()
                     watch(state)
                 loop.close_stage()
             watch(state)
@@ -82,51 +84,102 @@ class Loop:
     def open_stage(self) -> None:
         """Surveys the new rows, and grows the encoding and the model to fit them."""
         state, total = self.state, None
-        state.counts, state.first_loss = [], 0.0
+        state.counts, state.pairs, state.lead = [], [], 0
         for reply in self.federation.ask(Ask.SURVEY, self.everyone, {}):
-            survey = Survey(**reply.parts())
-            state.counts.append(survey.examples)
-            total = total + survey if total else survey
+            parts = reply.parts()
+            state.pairs.append(parts.pop("pairs"))
+            state.counts.append(parts["examples"])
+            total = total + Survey(**parts) if total else Survey(**parts)
         if not (total and total.examples):
             return
         state.encoding = state.encoding.extend(total, self.plan.columns, first=not state.layout)
         if self.study.arrangement().retrains:
             state.forget()
+        pretraining = self.study.pretraining
+        if pretraining and any(state.pairs) and (pretraining.every_stage or not state.layout):
+            state.lead = pretraining.rounds
         self._grow()
-        if pace.needs_probe(self.study.training):
-            sites = self._trainers()
-            found = zip(sites, self.federation.ask(Ask.PROBE, sites, {}), strict=True)
-            weighted = [state.counts[site] * reply.facts["sharpness"] for site, reply in found]
-            state.sharpness = sum(weighted) / total.examples
+
+    def pretrain_round(self) -> None:
+        """FedAvg on the self-supervised loss. Strategies act on the supervised phase alone."""
+        state, options = self.state, self.study.pretraining
+        assert options
+        sites, merge = [site for site, count in enumerate(state.pairs) if count], Merge(False)
+        facts = pace.instructions(pace.pretraining_of(self.study), state, state.pairs, state.round)
+        if options.method == "byol" and not state.round:
+            state.target = {"target": state.weights}
+        replies = self.federation.ask(Ask.PRETRAIN, sites, facts, **state.target)
+        losses = self._merge(merge, replies, {site: state.pairs[site] for site in sites})
+        self._finish_round(merge.result()[0], merge, losses | {"pretraining": True})
+        if state.target:
+            steps = (
+                facts["steps"] or facts["epochs"] * sum(state.pairs) / len(sites) / facts["batch"]
+            )
+            state.target = {
+                "target": state.weights.lerp(state.target["target"], options.decay**steps)
+            }
+        if state.round == state.lead:
+            sums = self.federation.total(Ask.INSPECT, sites, {})["states"]
+            state.target, state.diversity = {}, list(latim.diversity(sums))
 
     def train_round(self) -> None:
-        state, views = self.state, self._views(self.state.round + 1)
+        state, training = self.state, self.study.training
+        if state.round == state.lead:
+            self._prepare()
+        views = self._views(state.round + 1)
         sites = self._select(views)
-        examples = sum(state.counts[site] for site in sites)
         merge = Merge(keep_all=any(overrides(strategy, "combine") for strategy in self.method))
+        facts = pace.instructions(training, state, state.counts, state.round - state.lead)
+        replies = self.federation.ask(Ask.TRAIN, sites, facts)
+        losses = self._merge(merge, replies, {site: state.counts[site] for site in sites})
+        self._finish_round(self._aggregate(merge, views, sites), merge, losses)
+        if training.keep_best:
+            scoring.remember_if_best(self.federation)
+
+    def _prepare(self) -> None:
+        state, sites = self.state, self._trainers()
+        for strategy, view in self._views(state.round + 1):
+            strategy.prepare(view)
+        if pace.needs_probe(self.study.training):
+            found = zip(sites, self.federation.ask(Ask.PROBE, sites, {}), strict=True)
+            weighted = [state.counts[site] * reply.facts["sharpness"] for site, reply in found]
+            state.sharpness = sum(weighted) / sum(state.counts)
+
+    def _merge(
+        self, merge: Merge, replies: Iterable[Parcel], counts: dict[int, int]
+    ) -> dict[str, Any]:
+        """Takes the replies in, and returns the round's mean losses."""
+        state, examples = self.state, sum(counts.values())
         loss, validation, validated = 0.0, 0.0, 0
-        replies = self.federation.ask(
-            Ask.TRAIN, sites, pace.instructions(self.study.training, state)
-        )
-        for site, reply in zip(sites, replies, strict=True):
-            self._check(site, reply)
-            merge.take(reply, state.counts[site] / examples)
-            loss += reply.facts["loss"] * state.counts[site] / examples
-            validation += reply.facts["validation"][0]
-            validated += reply.facts["validation"][1]
-        weights = self._aggregate(merge, views, sites)
+        fresh = state.round in (0, state.lead)
+        state.first_loss *= not fresh
+        for (site, count), reply in zip(counts.items(), replies, strict=True):
+            if fresh:
+                state.first_loss = max(state.first_loss, reply.facts["first_loss"])
+            if not reply.facts["loss"] <= DIVERGED * (1 + state.first_loss):
+                raise self._diverged(f"at site '{self.plan.sites[site]}'")
+            merge.take(reply, count / examples)
+            own, number = reply.facts.get("validation", (0, 0))
+            loss += reply.facts["loss"] * count / examples
+            validation, validated = validation + own, validated + number
+        return {"loss": loss, "validation_loss": validation / validated if validated else None}
+
+    def _finish_round(self, weights: Tensor, merge: Merge, losses: dict[str, Any]) -> None:
+        state = self.state
         if not math.isfinite(weights.sum()):
             raise self._diverged("in the merged weights")
         state.weights, state.buffers, state.round = weights, merge.buffers, state.round + 1
-        losses = {"loss": loss, "validation_loss": validation / validated if validated else None}
         state.curve.append({"stage": state.stage, "round": state.round} | losses)
 
     def close_stage(self) -> None:
         state = self.state
+        if state.best:
+            state.weights, state.buffers = state.best["weights"], within("buffers", state.best)
+            state.best = {}
         if any(state.counts):
             self._consolidate()
         if state.layout:
-            self._score()
+            scoring.score_stage(self.federation, self.plan.columns)
         state.stage, state.round = state.stage + 1, 0
 
     @property
@@ -199,17 +252,12 @@ class Loop:
             weights = strategy.update(view, weights, within(part, merge.reports))
         return weights
 
-    def _check(self, site: int, reply: Parcel) -> None:
-        state = self.state
-        if not state.round:
-            state.first_loss = max(state.first_loss, reply.facts["first_loss"])
-        if not reply.facts["loss"] <= DIVERGED * (1 + state.first_loss):
-            raise self._diverged(f"at site '{self.plan.sites[site]}'")
-
     def _diverged(self, where: str) -> DivergedError:
         state, rate = self.state, self.study.training.learning_rate
         fix = f'Lower training.learning_rate from {rate}, or set it to "auto"'
-        if rate == "auto":
+        if state.round < state.lead:
+            fix = "Lower pretraining.learning_rate"
+        elif rate == "auto":
             fix = "Look for extreme target values, or set a small training.learning_rate"
         return DivergedError(
             f"The loss diverged {where} in stage {state.stage}, round {state.round + 1}. {fix}."
@@ -232,22 +280,3 @@ class Loop:
                 state.weights = revision.weights if revision else state.weights
                 if not (revision and revision.again):
                     break
-
-    def _score(self) -> None:
-        state = self.state
-        if self.plan.columns.kind == "score":
-            state.intervals["half_widths"] = self._calibrate()
-        asked = self.federation.ask(Ask.SCORE, self.everyone, {}, **state.intervals)
-        replies = [reply.parts() for reply in asked]
-        labels = [reply.pop("labels") for reply in replies]
-        state.scores[state.stage] = measure(replies, labels, self.plan.columns, state.encoding)
-
-    def _calibrate(self) -> Tensor:
-        units = torch.from_numpy(self.state.encoding.units)
-        given = self.state.intervals | {"half_widths": units}
-
-        def histogram(split: str) -> Integers:
-            total = self.federation.total(Ask.CALIBRATE, self.everyone, {"split": split}, **given)
-            return total["histogram"].numpy()
-
-        return torch.from_numpy(intervals.calibrate(histogram)) * units

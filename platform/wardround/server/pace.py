@@ -1,11 +1,12 @@
 """Turns a study's `[training]` into one round's instructions, settling what it leaves to `auto`."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from wardround.learning.optimisers import Settings
 from wardround.server.state import State
-from wardround.study.schema import Training
+from wardround.study.schema import Study, Training
 
 ADAM_RATE = 0.003
 MOST_SGD_RATE = 0.1
@@ -19,19 +20,41 @@ def needs_probe(training: Training) -> bool:
     return training.learning_rate == "auto" and training.optimizer == "sgd"
 
 
-def instructions(training: Training, state: State) -> dict[str, Any]:
-    """The facts of the next round's request."""
+def pretraining_of(study: Study) -> Training:
+    """The pre-training phase, in the terms of `[training]`."""
+    assert study.pretraining
+    keys = study.pretraining.model_dump(include={"rounds", "local_epochs", "learning_rate"})
+    keys |= study.training.model_dump(include={"batch_size", "weight_decay"})
+    return Training(**keys, optimizer="adamw", schedule="one-cycle").filled()
+
+
+def instructions(
+    training: Training, state: State, counts: Sequence[int], done: int
+) -> dict[str, Any]:
+    """The facts of the next round's request, when `done` rounds of its phase are over."""
     rate, clip, steps = training.learning_rate, None, training.local_steps
     if needs_probe(training):
         sharpness = max(state.sharpness, 0.5 / MOST_SGD_RATE)
         rate, clip = (1 - training.momentum) * 0.5 / sharpness, CLIP * math.sqrt(sharpness)
-    rate = ADAM_RATE if rate == "auto" else rate
-    if training.schedule == "cosine":
-        rate *= (1 + math.cos(math.pi * state.round / training.rounds)) / 2
+    rate = (ADAM_RATE if rate == "auto" else rate) * rate_share(training, done)
     if steps == "auto":
         # The same number everywhere: a site's say is then its share of the examples, as intended.
-        typical = sum(state.counts) / sum(count > 0 for count in state.counts)
+        typical = sum(counts) / sum(count > 0 for count in counts)
         steps = min(max(math.ceil(typical / training.batch_size), STEPS[0]), STEPS[1])
-    settings = Settings(training.optimizer, rate, training.momentum, training.weight_decay, clip)
-    plan = {"epochs": training.local_epochs, "steps": steps, "optimiser": vars(settings)}
-    return plan | {"round": state.round + 1}
+    settings = Settings(
+        str(training.optimizer), rate, training.momentum, training.weight_decay, clip
+    )
+    plan = {"epochs": training.local_epochs, "steps": steps, "batch": training.batch_size}
+    return plan | {"optimiser": vars(settings), "round": state.round + 1}
+
+
+def rate_share(training: Training, done: int) -> float:
+    """One-cycle is PyTorch's curve, read at the middle of each round."""
+
+    def between(start: float, end: float, share: float) -> float:
+        return end + (start - end) * (1 + math.cos(math.pi * share)) / 2
+
+    if training.schedule == "one-cycle":
+        at = (done + 0.5) / training.rounds
+        return between(1 / 25, 1, at / 0.3) if at < 0.3 else between(1, 4e-6, (at - 0.3) / 0.7)
+    return between(1, 0, done / training.rounds) if training.schedule == "cosine" else 1.0

@@ -13,7 +13,20 @@ from wardround.scenario.examples import Columns
 from wardround.scoring.metrics import Scores
 from wardround.strategy import Store
 
-_FACTS = ("stage", "round", "counts", "sharpness", "first_loss", "curve", "sent", "received")
+_STORES = ("buffers", "intervals", "target", "best")
+_FACTS = (
+    "stage",
+    "round",
+    "counts",
+    "pairs",
+    "lead",
+    "diversity",
+    "sharpness",
+    "first_loss",
+    "curve",
+    "sent",
+    "received",
+)
 
 
 @dataclass
@@ -34,6 +47,16 @@ class State:
     units, of an interval of average spread."""
     counts: list[int] = field(default_factory=list)
     """Each site's training examples in this stage."""
+    pairs: list[int] = field(default_factory=list)
+    """And its pairs of visits."""
+    lead: int = 0
+    """How many of this stage's rounds pre-train."""
+    target: Store = field(default_factory=dict)
+    """While BYOL pre-trains: the moving average of the weights."""
+    diversity: list[float] = field(default_factory=list)
+    """After pre-training: the variance of the states' directions, and their dimensions."""
+    best: Store = field(default_factory=dict)
+    """With `keep_best`: the stage's lowest validation loss, and its weights and buffers."""
     sharpness: float = 0.0
     first_loss: float = 0.0
     """The largest loss of this stage's first batches, against which divergence is judged."""
@@ -57,8 +80,9 @@ class State:
         facts = {name: getattr(self, name) for name in _FACTS}
         facts |= {"layout": self.layout and self.layout.shapes, "strategies": len(self.shared)}
         facts["scores"] = [(stage, list(scores)) for stage, scores in self.scores.items()]
-        tensors = {"weights": self.weights} | under("buffers", self.buffers)
-        tensors |= under("intervals", self.intervals)
+        tensors = {"weights": self.weights}
+        for name in _STORES:
+            tensors |= under(name, getattr(self, name))
         for part, (shared, private) in enumerate(zip(self.shared, self.private, strict=True)):
             tensors |= under(f"shared/{part}", shared) | under(f"private/{part}", private)
         for stage, scores in self.scores.items():
@@ -68,16 +92,16 @@ class State:
     @classmethod
     def restore(cls, parcel: Parcel) -> "State":
         facts, tensors = parcel.facts, parcel.tensors
+        kept: dict[str, Any] = {name: facts[name] for name in _FACTS}
+        kept |= {name: within(name, tensors) for name in _STORES}
         parts = range(facts["strategies"])
         return cls(
-            **{name: facts[name] for name in _FACTS},
+            **kept,
             encoding=Encoding.restore(parcel["encoding"].parts()),
             shared=[within(f"shared/{part}", tensors) for part in parts],
             private=[within(f"private/{part}", tensors) for part in parts],
             layout=None if facts["layout"] is None else Layout(facts["layout"]),
             weights=tensors["weights"],
-            buffers=within("buffers", tensors),
-            intervals=within("intervals", tensors),
             scores={
                 stage: {name: tensors[f"scores/{stage}/{name}"].numpy() for name in metrics}
                 for stage, metrics in facts["scores"]

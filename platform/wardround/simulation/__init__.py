@@ -37,9 +37,11 @@ def simulate(scenario: Scenario, folder: Path, title: str, progress: OnProgress)
         train = train_in_isolation if arrangement.isolates else train_federated
         (train_baseline if arrangement.baseline else train)(course)
     state = course.state
+    forecasts = Forecasts.gather(scenario, state, course.kept)
+    metrics = metrics_table(state.scores, list(scenario.site_keys), scenario.columns)
     outcome = Outcome(
-        metrics_table(state.scores, list(scenario.site_keys), scenario.columns),
-        Forecasts.gather(scenario, state, course.kept).table(),
+        pd.concat([metrics, *forecasts.by_horizon()], ignore_index=True),
+        forecasts.table(),
         rank_inputs(scenario, state),
         state.sent + state.received,
     )

@@ -9,7 +9,8 @@ from wardround.references import Arrangement
 from wardround.results import storage
 from wardround.results.forecasts import Forecasts
 from wardround.scenario.contract import Scenario
-from wardround.scenario.examples import Examples, SiteData
+from wardround.scenario.examples import PAIRS, Examples, SiteData
+from wardround.scenario.visits import Visits
 from wardround.server.app import Plan
 from wardround.server.state import State
 from wardround.site.host import SiteState
@@ -36,7 +37,7 @@ class Course:
         """What these sites and their server each know, for a run up to the given stage."""
         study, columns = self.scenario.study, self.scenario.columns
         plan = Plan(study, columns, [site.name for site in sites.values()], stages)
-        return Holding(study, columns, self.scenario.codebook, sites), plan
+        return Holding(study, columns, self.scenario.codebook, sites, self.scenario.gallery), plan
 
     def score_exactly(self, stage: int) -> None:
         """From the forecasts that the sites keep."""
@@ -48,16 +49,25 @@ class Course:
 
 def _arranged(sites: Sequence[SiteData], arrangement: Arrangement) -> list[SiteData]:
     """Only training examples move, so every method is scored on the same sites and stages."""
-    streams = [list(site.streams["train"]) for site in sites]
+    for name in (name for name in ("train", PAIRS) if name in sites[0].streams):
+        streams = _moved([list(site.streams[name]) for site in sites], arrangement)
+        sites = [
+            replace(site, streams={**site.streams, name: stream})
+            for site, stream in zip(sites, streams, strict=True)
+        ]
+    if arrangement.pools and sites[0].visits:
+        visits = Visits.join([site.visits for site in sites if site.visits])
+        return [replace(sites[0], visits=visits), *sites[1:]]
+    return list(sites)
+
+
+def _moved(streams: list[list[Examples]], arrangement: Arrangement) -> list[list[Examples]]:
     stages, nothing = len(streams[0]), streams[0][0][:0]
     if arrangement.pools:
         pooled = [part for stage in zip(*streams, strict=True) for part in stage]
-        streams = [[nothing] * stages for _ in sites]
+        streams = [[nothing] * stages for _ in streams]
         for stage in range(stages) if arrangement.retrains else [stages - 1]:
-            streams[0][stage] = Examples.join(pooled[: (stage + 1) * len(sites)])
+            streams[0][stage] = Examples.join(pooled[: (stage + 1) * len(streams)])
     elif arrangement.retrains:
         streams = [[Examples.join(own[: stage + 1]) for stage in range(stages)] for own in streams]
-    return [
-        replace(site, streams={**site.streams, "train": stream})
-        for site, stream in zip(sites, streams, strict=True)
-    ]
+    return streams

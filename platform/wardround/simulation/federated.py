@@ -17,7 +17,9 @@ def train_federated(course: Course) -> None:
         def watch(state: State) -> None:
             nonlocal saved
             course.progress(
-                state.stage, state.round, state.curve[-1]["loss"] if state.curve else None
+                state.stage,
+                max(state.round - state.lead, 0),
+                state.curve[-1]["loss"] if state.curve else None,
             )
             if state.round and time.monotonic() - saved < scenario.study.engine.checkpoint_seconds:
                 return

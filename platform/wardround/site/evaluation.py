@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from torch import Tensor
 
 from wardround import protocol
 from wardround.learning.spread import error_sums
@@ -13,12 +14,30 @@ from wardround.scoring.tallies import Scorer
 from wardround.site.workspace import Workspace
 
 
+def validation_losses(
+    space: Workspace, contexts: Sequence[protocol.Context], weights: Tensor
+) -> dict[int, tuple[float, int]]:
+    """Per site, the sum of the losses of the stage's validation examples, and their number."""
+    pack, sums = space.pack("validation").part([c.node_id for c in contexts]), np.zeros(1)
+    if len(pack.data):
+        losses = space.network.objective.loss(space.network.outputs(weights, pack.data), pack.data)
+        sums = np.append(0, losses.double().cpu().numpy().cumsum())
+    return {node: (sums[r.stop] - sums[r.start], len(r)) for node, r in pack.rows.items()}
+
+
+def validate(
+    space: Workspace, contexts: Sequence[protocol.Context], request: Parcel
+) -> Iterator[Parcel]:
+    for loss in validation_losses(space, contexts, space.load(request)).values():
+        yield Parcel.of({"loss": np.array(loss)})
+
+
 def errors(
     space: Workspace, contexts: Sequence[protocol.Context], request: Parcel
 ) -> Iterator[Parcel]:
     """Sums over the stage's training errors, from which their spread is modelled."""
-    pack = space.pack("train")
-    outputs = space.network.outputs(space.load(request), pack.data.inputs)
+    pack = space.pack("train").part([context.node_id for context in contexts])
+    outputs = space.network.outputs(space.load(request), pack.data)
     for rows in (pack.rows[context.node_id] for context in contexts):
         own = slice(rows.start, rows.stop)
         yield Parcel({}, {"errors": error_sums(space.drivers, pack.data[own], outputs[own])})

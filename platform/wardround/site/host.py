@@ -6,15 +6,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import torch
 
 from wardround import protocol
-from wardround.errors import InputError
+from wardround.errors import InputError, SolveError
 from wardround.parcels import Parcel
 from wardround.protocol import BODY, BRIEFING, Ask, ClientApp, Context, Message, RecordDict
+from wardround.scenario.examples import PAIRS
 from wardround.scenario.survey import Survey
-from wardround.site import evaluation, learning
+from wardround.site import evaluation, learning, pretraining
 from wardround.site.workspace import Holding, Workspace
 
 Handler = Callable[[Workspace, Sequence[Context], Parcel], Iterator[Parcel]]
 HANDLERS: dict[str, Handler] = {
+    Ask.PRETRAIN: pretraining.pretrain,
+    Ask.INSPECT: pretraining.inspect,
+    Ask.VALIDATE: evaluation.validate,
     Ask.PROBE: learning.probe,
     Ask.TRAIN: learning.train,
     Ask.ERRORS: evaluation.errors,
@@ -55,7 +59,7 @@ class Host:
         for _, alike in itertools.groupby(messages, key=_request):
             group = list(alike)
             contexts = [self.contexts[message.metadata.dst_node_id] for message in group]
-            self._announced = self._answer(group, contexts)
+            self._announced = itertools.chain.from_iterable(map(self._answer, [group], [contexts]))
             try:
                 yield from map(self.app, group, contexts)
             finally:
@@ -70,10 +74,15 @@ class Host:
         }
 
     def _reply(self, message: Message, context: Context) -> Message:
+        name, meta = self.holding.sites[context.node_id].name, message.metadata
         try:
             answer = next(self._announced or self._answer([message], [context]))
+        except SolveError as error:
+            if not self._announced:
+                raise SolveError(f"At site '{name}' in {meta.group_id}, {error}") from None
+            self._announced = None  # One by one, to find which site of the stack it was.
+            return self._reply(message, context)
         except Exception as error:
-            name, meta = self.holding.sites[context.node_id].name, message.metadata
             error.add_note(f"At site '{name}' or its stack, {meta.group_id}: {meta.message_type}.")
             raise
         return Message(protocol.put(RecordDict(), BODY, answer), reply_to=message)
@@ -90,8 +99,10 @@ class Host:
 
     def _survey(self, node: int, stage: int) -> Parcel:
         holding = self.holding
-        examples = holding.sites[node].streams["train"][stage - 1]
-        return Parcel.of(vars(Survey.of(examples, holding.columns, holding.codebook)))
+        streams = holding.sites[node].streams
+        survey = Survey.of(streams["train"][stage - 1], holding.columns, holding.codebook)
+        pairs = len(streams[PAIRS][stage - 1]) if PAIRS in streams else 0
+        return Parcel.of(vars(survey) | {"pairs": pairs})
 
     def _workspace(self, context: Context, request: Parcel) -> Workspace:
         if self._space is None or self._space.stage != request.facts["stage"]:

@@ -1,6 +1,6 @@
 """A site's answers to the messages that train. Sites that get the same request are stacked."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 
@@ -10,11 +10,12 @@ from torch import Tensor
 
 from wardround import protocol
 from wardround.learning import batches, training
-from wardround.learning.network import seeded
+from wardround.learning.network import Network, seeded
 from wardround.learning.optimisers import Settings
 from wardround.learning.proximal import Regulariser
 from wardround.parcels import Parcel, under
-from wardround.site.workspace import Workspace
+from wardround.site.evaluation import validation_losses
+from wardround.site.workspace import Pack, Workspace
 from wardround.strategy import Site, Strategy, overrides
 
 Contexts = Sequence[protocol.Context]
@@ -26,46 +27,80 @@ WINDOW_VALUES = 2**24
 
 def probe(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator[Parcel]:
     """How sharply the loss curves, from which the server sets an `auto` learning rate."""
-    weights, data = space.load(request), space.pack("train").data
+    weights, pack = space.load(request), space.pack("train")
+    plan = {
+        "round": 0,
+        "epochs": None,
+        "steps": 1,
+        "batch": space.holding.study.training.batch_size,
+    }
     for window in _windows(space, contexts):
         found: dict[int, float] = {}
-        for stack, timetable in _stacks(space, window, 0, None, 1):
+        for stack, timetable in _stacks(space, window, pack, Parcel(plan)):
             with seeded(weights.device, space.random(stack[0].node_id).integers(2**62)):
-                sharpness = training.sharpness(space.network, weights, data, timetable)
+                sharpness = training.sharpness(space.network, weights, pack.data, timetable)
             found |= dict(zip((c.node_id for c in stack), sharpness.tolist(), strict=True))
         yield from (Parcel({"sharpness": found[context.node_id]}) for context in window)
 
 
 def train(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator[Parcel]:
     """A round of local steps, and the validation loss of the weights that it starts from."""
-    facts, network, weights = request.facts, space.network, space.load(request)
-    moments = space.moments(facts["round"], weights)
-    terms = [t for s, m in zip(space.method, moments, strict=True) for t in s.regularise(m)]
-    regulariser, settings = Regulariser(terms, network.layout), Settings(**facts["optimiser"])
-    steered = any(overrides(s, hook) for s in space.method for hook in ("penalty", "correct"))
-    hooked = steered or any(overrides(strategy, "report") for strategy in space.method)
-    validation = _validation_losses(space, weights)
+    method, network, weights = space.method, space.network, space.load(request)
+    moments, rate = (
+        space.moments(request.facts["round"], weights),
+        request.facts["optimiser"]["rate"],
+    )
+    terms = [t for s, m in zip(method, moments, strict=True) for t in s.regularise(m)]
+    regulariser, validation = (
+        Regulariser(terms, network.layout),
+        validation_losses(space, contexts, weights),
+    )
+    views: dict[int, list[Site]] = {}
+
+    def views_of(context: protocol.Context) -> list[Site]:
+        if context.node_id not in views:
+            views[context.node_id] = space.views(context, moments, "train", rate=rate)
+        return views[context.node_id]
+
+    def correction(stack: Contexts) -> training.Correction:
+        return partial(_correct, method, [*map(views_of, stack)])
+
+    steered = any(overrides(s, hook) for s in method for hook in ("penalty", "correct"))
+    hooked = steered or any(overrides(strategy, "report") for strategy in method)
+    work = network, space.pack("train"), regulariser, correction if steered else None
+    for context, reply in train_sites(space, contexts, request, *work):
+        reply.facts["validation"] = validation[context.node_id]
+        if hooked:
+            reply.tensors.update(
+                _reports(space, context, views_of(context), regulariser, reply.tensors)
+            )
+            del views[context.node_id]
+        yield reply
+
+
+def train_sites(
+    space: Workspace,
+    contexts: Contexts,
+    request: Parcel,
+    network: Network,
+    pack: Pack,
+    regulariser: Regulariser,
+    correction: Callable[[Contexts], training.Correction] | None = None,
+) -> Iterator[tuple[protocol.Context, Parcel]]:
+    """Each site's weights and losses after the request's steps, in the order of `contexts`."""
+    settings = Settings(**request.facts["optimiser"])
     for window in _windows(space, contexts):
         replies = {}
-        plan = facts["round"], facts["epochs"], facts["steps"]
-        for stack, timetable in _stacks(space, window, *plan):
-            views = [
-                space.views(context, moments, "train", rate=settings.rate)
-                for context in stack
-                if hooked
-            ]
-            correct = partial(_correct, space.method, views) if steered else None
-            data = space.pack("train").data
-            space.load(request)
+        for stack, timetable in _stacks(space, window, pack, request):
+            weights, correct = space.load(request), correction(stack) if correction else None
+            name = space.holding.study.seed, space.holding.sites[stack[0].node_id].key, space.stage
             with (
                 nullcontext()
                 if network.stacks
-                else seeded(
-                    weights.device, space.random(stack[0].node_id, facts["round"]).integers(2**62)
-                )
+                else seeded(weights.device, name, request.facts["round"])
             ):
                 trained = training.train(
-                    network, weights, data, timetable, settings, regulariser, correct
+                    network, weights, pack.data, timetable, settings, regulariser, correct
                 )
             buffers = under("buffers", network.buffers())
             first, total = trained.losses[0].tolist(), trained.losses.sum(0).tolist()
@@ -73,12 +108,9 @@ def train(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator[Par
                 tensors = {"weights": trained.weights[i]} | buffers
                 if trained.reach is not None:
                     tensors["reach"] = trained.reach[i]
-                if hooked:
-                    tensors |= _reports(space, context, views[i], regulariser, tensors)
                 losses = {"first_loss": first[i], "loss": total[i] / timetable.steps[i]}
-                losses["validation"] = validation[context.node_id]
                 replies[context.node_id] = Parcel(losses, tensors)
-        yield from (replies.pop(context.node_id) for context in window)
+        yield from ((context, replies.pop(context.node_id)) for context in window)
 
 
 def summarise(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator[Parcel]:
@@ -100,11 +132,11 @@ def _windows(space: Workspace, contexts: Contexts) -> Iterator[Contexts]:
 
 
 def _stacks(
-    space: Workspace, contexts: Contexts, round_: int, epochs: int | None, steps: int | None
+    space: Workspace, contexts: Contexts, pack: Pack, request: Parcel
 ) -> Iterator[tuple[Contexts, batches.Timetable]]:
     """Groups of sites with similar amounts of work, and their batches."""
-    pack, network = space.pack("train"), space.network
-    size = space.holding.study.training.batch_size
+    network = space.network
+    round_, size, epochs, steps = (request.facts[x] for x in ("round", "batch", "epochs", "steps"))
     drawn = {
         node: batches.draw(pack.rows[node], size, space.random(node, round_), epochs, steps)
         for node in (context.node_id for context in contexts)
@@ -116,15 +148,6 @@ def _stacks(
     for part in np.array_split(np.arange(len(waiting)), -(-len(waiting) // most)):
         stack = [waiting[i] for i in part]
         yield stack, batches.Timetable.of([drawn[c.node_id] for c in stack], network.device)
-
-
-def _validation_losses(space: Workspace, weights: Tensor) -> dict[int, tuple[float, int]]:
-    pack, sums = space.pack("validation"), np.zeros(1)
-    if len(pack.data):
-        outputs = space.network.outputs(weights, pack.data.inputs)
-        losses = space.network.objective.loss(outputs, pack.data)
-        sums = np.append(0, losses.double().cpu().numpy().cumsum())
-    return {node: (sums[r.stop] - sums[r.start], len(r)) for node, r in pack.rows.items()}
 
 
 def _correct(

@@ -1,5 +1,6 @@
 """What the sites in one process keep resident during a stage: the network and encoded examples."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from wardround import protocol, seeds
 from wardround.learning.layout import Layout
 from wardround.learning.objectives import Batch
 from wardround.learning.spread import Spread
+from wardround.learning.timeline import Gallery
 from wardround.models import Model
 from wardround.parcels import Parcel, under, within
 from wardround.scenario.encoder import Encoder, build_network
@@ -31,6 +33,7 @@ class Holding:
     columns: Columns
     codebook: Codebook
     sites: Mapping[int, SiteData]
+    gallery: Gallery | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,20 @@ class Pack:
     data: Batch
     independence: Tensor
     rows: dict[int, range]
+
+    def part(self, nodes: Sequence[int]) -> "Pack":
+        """Of these sites alone."""
+        if sum(len(self.rows[node]) for node in nodes) == len(self.data):
+            return Pack(self.data, self.independence, {node: self.rows[node] for node in nodes})
+        chosen = np.concatenate([np.arange(self.rows[n].start, self.rows[n].stop) for n in nodes])
+        rows = torch.from_numpy(chosen).to(self.independence.device)
+        sizes = {node: len(self.rows[node]) for node in nodes}
+        return Pack(self.data[rows], self.independence[rows], _end_to_end(sizes))
+
+
+def _end_to_end(sizes: Mapping[int, int]) -> dict[int, range]:
+    ends = itertools.pairwise(itertools.accumulate(sizes.values(), initial=0))
+    return {node: range(*own) for node, own in zip(sizes, ends, strict=True)}
 
 
 class Workspace:
@@ -51,7 +68,7 @@ class Workspace:
         encoding = Encoding.restore(briefing["encoding"].parts())
         self.encoder = Encoder(
             encoding, holding.columns, holding.codebook, study.task.from_last_value, device
-        )
+        ).over(holding.sites.values(), holding.gallery)
         model = Choice(**briefing.facts["model"]).create("models", Model)
         self.network = build_network(model, encoding, holding.columns, study.seed, device)
         self.drivers = encoding.drivers(holding.columns)
@@ -80,8 +97,7 @@ class Workspace:
         if split not in self._packs:
             nodes = list(self.holding.sites)
             parts = self.examples(split, self.stage, nodes)
-            ends = np.cumsum([0, *map(len, parts)]).tolist()
-            rows = {node: range(ends[i], ends[i + 1]) for i, node in enumerate(nodes)}
+            rows = _end_to_end(dict(zip(nodes, map(len, parts), strict=True)))
             examples = Examples.join(parts)
             data = self.encoder.batch(examples)
             if split == "train" and self.holding.study.scaling.per_site:
@@ -108,7 +124,7 @@ class Workspace:
     def forecast(self, request: Parcel, examples: Examples) -> Floats:
         """Probabilities of labels; or means, followed by the half-widths of their intervals."""
         batch, spread = self.encoder.batch(examples), self.spread(request)
-        outputs = self.network.outputs(self.load(request), batch.inputs)
+        outputs = self.network.outputs(self.load(request), batch)
         values = self.encoder.forecasts(examples, self.network.objective.forecast(outputs, batch))
         if spread is None:
             return values

@@ -38,6 +38,8 @@ def study_text(study: Study) -> str:
         del keys["arms"], keys["compare"]
     if isinstance(study.data.table, Path):
         keys["data"] = {"table": str(study.data.table)} | keys["data"]
+    if study.data.image_file:
+        keys["data"]["image_file"] = str(study.data.image_file)
     return tomli_w.dumps(keys)
 
 
@@ -65,8 +67,9 @@ def _read(source: str | os.PathLike[str]) -> dict[str, Any]:
         raise InputError(f"{source} is not valid TOML: {error}.") from None
     arms = keys["arms"].values() if isinstance(keys.get("arms"), dict) else ()
     for data in (own.get("data") for own in (keys, *arms) if isinstance(own, dict)):
-        if isinstance(data, dict) and isinstance(data.get("table"), str):
-            data["table"] = os.path.abspath(path.parent / os.path.expanduser(data["table"]))  # noqa: PTH100, PTH111
+        for key in "table", "image_file":
+            if isinstance(data, dict) and isinstance(name := data.get(key), str):
+                data[key] = os.path.abspath(path.parent / os.path.expanduser(name))  # noqa: PTH100, PTH111
     return keys
 
 

@@ -98,6 +98,12 @@ class Data(Section):
     """A column of `train`, `validation` and `test`. Omitted: `[split]` draws them."""
     item: str | None = None
     """Names a row. Without `patient`, it is the id in predictions.csv."""
+    images: str | None = None
+    """A column of PNG or JPEG paths, relative to the table; or of positions in `image_file`."""
+    image_file: Path | None = None
+    """A `.npy` or `.npz` file of images. Without `images`, it has one for each row, in order."""
+    image_size: int | None = Field(default=None, ge=8, le=2048)
+    """Pixels a side that a model sees. Default: 224, or an array's own size if that is less."""
     subgroups: Names | None = None
     """Columns by which `compare` breaks results down. Default: up to three categorical features."""
     levels: list[str | float] | None = None
@@ -111,7 +117,7 @@ class Data(Section):
     date_format: str | None = None
     """A `strftime` pattern such as `%d/%m/%Y`, where the dates are ambiguous."""
 
-    @field_validator("table")
+    @field_validator("table", "image_file")
     @classmethod
     def _path_or_frame(cls, table: Any) -> Any:
         if isinstance(table, str | os.PathLike):
@@ -137,7 +143,7 @@ class Data(Section):
 class Task(Section):
     """What is predicted from what."""
 
-    predict: Literal["next-visit", "same-visit"] | None = None
+    predict: Literal["next-visit", "same-visit", "horizon"] | None = None
     """Default: `next-visit` when `data.patient` and `data.time` are given."""
     from_last_value: bool = True
     """Let a next-visit model start from the last value, and learn the change."""
@@ -149,7 +155,24 @@ class Task(Section):
     """The planned times of visits. Each visit counts as the nearest, so a missed one is a gap.
     For dates, these are days from each patient's first visit."""
 
-    @field_validator("schedule")
+    horizons: list[Annotated[float, Field(gt=0)]] | None = Field(default=None, min_length=1)
+    """For `horizon`: the times ahead, in the table's unit; for dates, in days."""
+    window: float | None = Field(default=None, ge=0)
+    """How far from a horizon its visit may be. Default: a quarter of the shortest horizon."""
+
+    @property
+    def forecasts(self) -> bool:
+        return self.predict in ("next-visit", "horizon")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.predict == "horizon") != bool(self.horizons):
+            raise InputError('predict = "horizon" and horizons = [...] need each other.')
+        if self.horizons and (self.schedule or self.ahead > 1):
+            raise InputError("horizons take the place of a schedule and of ahead. Remove those.")
+        return self
+
+    @field_validator("schedule", "horizons")
     @classmethod
     def _in_order(cls, schedule: list[float] | None) -> list[float] | None:
         return schedule and sorted(set(schedule))
@@ -229,30 +252,66 @@ class Training(Section):
     """Steps per round. Default: `auto`, one pass at an average site, within 5 to 500."""
     batch_size: Count = 32
     """Examples per step; a smaller site uses all it has."""
-    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
-    """As in PyTorch."""
+    optimizer: Literal["sgd", "adam", "adamw"] | None = None
+    """As in PyTorch. Default: `sgd`, but `adamw` with images, pre-training or the adjoint."""
     learning_rate: Annotated[float, Field(ge=0, le=1e30)] | Literal["auto"] = "auto"
     """`auto`: for SGD, from the curvature of each stage's loss, with clipping; else 0.003."""
-    schedule: Literal["constant", "cosine"] | None = None
+    schedule: Literal["constant", "cosine", "one-cycle"] | None = None
     """The rate over a stage's rounds. Default: `cosine` for an `auto` rate, else `constant`."""
     momentum: float = Field(default=0.0, ge=0, lt=1)
     """For SGD."""
     weight_decay: float = Field(default=0.0, ge=0)
     """As in PyTorch: added to the gradient, but decoupled in AdamW."""
+    keep_best: bool = False
+    """End each stage with its round of the lowest validation loss, instead of its last."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.local_epochs and self.local_steps not in (None, "auto"):
             raise InputError("give local_epochs or local_steps, not both.")
-        if self.momentum and self.optimizer != "sgd":
+        if self.momentum and self.optimizer not in (None, "sgd"):
             raise InputError('momentum needs optimizer = "sgd".')
         return self
 
-    def filled(self) -> Self:
+    def filled(self, deep: bool = False) -> Self:
         """With the defaults that depend on other keys."""
         steps = None if self.local_epochs else self.local_steps or "auto"
         schedule = self.schedule or ("cosine" if self.learning_rate == "auto" else "constant")
-        return self.model_copy(update={"local_steps": steps, "schedule": schedule})
+        return self.model_copy(
+            update={
+                "optimizer": self.optimizer or ("adamw" if deep and not self.momentum else "sgd"),
+                "local_steps": steps,
+                "schedule": schedule,
+            }
+        )
+
+
+class Pretraining(Section):
+    """LaTiM's self-supervised phase before a `node` model's first stage. It uses AdamW with a
+    one-cycle schedule, and the batch size and weight decay of `[training]`."""
+
+    method: Literal["simclr", "byol"] = "byol"
+    """The form of the loss."""
+    rounds: Count = 10
+    """How many."""
+    local_epochs: Count | None = None
+    """Passes over a site's pairs of visits per round. Default: steps as for `auto`."""
+    learning_rate: float = Field(default=0.003, gt=0, le=1e30)
+    """At the schedule's peak."""
+    every_stage: bool = False
+    """Pre-train before each stage, on its new pairs."""
+    delta: Literal["aligned", "unaligned", "fixed"] = "aligned"
+    """For `simclr`: the time between the two views. `aligned` reads the first target."""
+    month: float | None = Field(default=None, gt=0)
+    """For `simclr`: a month in the table's unit. Default: a twelfth of the typical gap."""
+    temperature: float = Field(default=0.2, gt=0)
+    """For `simclr`."""
+    backward: bool = True
+    """For `byol`: also predict the earlier visit from the later (temporal consistency)."""
+    decay: float = Field(default=0.99, ge=0, le=1)
+    """For `byol`: the share of the moving-average target that is kept per local step."""
+    centre: bool = True
+    """For `byol`: subtract each batch's mean state first, so that collapse does not pay."""
 
 
 class Engine(Section):
@@ -297,7 +356,8 @@ class Study(Section):
     stream: Stream = Stream()
     scaling: Scaling = Scaling()
     model: Choice = Field(default=Choice(name="basis"), validate_default=True)
-    """`name`, then that model's options. Default: `basis`."""
+    """`name`, then that model's options. Default: `basis`, or `node` with images."""
+    pretraining: Pretraining | None = None
     training: Training = Training()
     strategies: list[Choice] = Field(default=[Choice(name="default")], validate_default=True)
     """Each a `name` and its options. They compose in order. Default: `default`; `[]` is FedAvg."""
@@ -305,6 +365,14 @@ class Study(Section):
     compare: Compare = Compare()
     arms: dict[str, dict[str, Any]] = {}
     """Named sets of overrides, each of which `compare` can use as a method."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _images_mean_node(cls, given: Any) -> Any:
+        data = given.get("data") if isinstance(given, dict) else None
+        keys = dict(data) if isinstance(data, dict | Data) else {}
+        model = given.get("model", {}) if keys.get("images") or keys.get("image_file") else None
+        return given | {"model": {"name": "node"} | model} if isinstance(model, dict) else given
 
     @field_validator("model", mode="before")
     @classmethod
@@ -328,8 +396,8 @@ class Study(Section):
         data = self.data
         if data.site and self.sites:
             raise InputError("[sites] simulates sites, but data.site names real ones. Remove one.")
-        if self.task.predict == "next-visit" and not (data.patient and data.time):
-            raise InputError("a next-visit task needs data.patient and data.time.")
+        if self.task.forecasts and not (data.patient and data.time):
+            raise InputError("a forecast needs data.patient and data.time.")
         if self.stream.by == "time" and not data.time:
             raise InputError("a stream by time needs data.time.")
         if self.stream.by == "visit" and data.patient and not data.time:
@@ -338,8 +406,25 @@ class Study(Section):
             raise InputError('data.levels needs kind = "grade".')
         if data.synthetic and data.table is not None:
             raise InputError("give data.table or data.synthetic, not both.")
-        self.arrangement()
+        model, learns = self.architecture(), not self.arrangement().baseline
+        if learns and (data.images or data.image_file) and not model.longitudinal:
+            raise InputError(f"the model '{self.model.name}' cannot read images. Use 'node'.")
+        if learns and self.pretraining and not getattr(model, "ode", False):
+            raise InputError("[pretraining] needs the model 'node', with its ODE.")
+        if self.pretraining and (
+            self.task.predict == "same-visit" or not (data.patient and data.time)
+        ):
+            raise InputError("[pretraining] needs a forecast, with data.patient and data.time.")
+        sgd = self.training.filled(self.deep).optimizer == "sgd"
+        if sgd and self.training.learning_rate == "auto" and getattr(model, "adjoint", False):
+            raise InputError("with the adjoint, SGD needs a number for training.learning_rate.")
         return self
+
+    @property
+    def deep(self) -> bool:
+        """Whether plain SGD is a poor default."""
+        images = self.data.images or self.data.image_file
+        return bool(images or self.pretraining or getattr(self.architecture(), "adjoint", False))
 
     def arrangement(self) -> Arrangement:
         """What the method's references and baseline ask for."""

@@ -40,11 +40,16 @@ def write_report(
         study=study,
         reference=title(scenario.columns.reference),
         patients=scenario.index["person"].nunique(),
-        learning=_learning_curve(state) if state.curve else None,
+        learning=[
+            _learning_curve(heading, rounds)
+            for heading, phase in (("Pre-training loss", True), ("Loss on the stage in hand", None))
+            if (rounds := [point for point in state.curve if point.get("pretraining") is phase])
+        ],
+        diversity=state.diversity,
         features=features,
         inputs=len(state.encoding.inputs),
         targets=[
-            _target(scenario, target, summary, test, predictions)
+            _target(scenario, state, target, summary, test, predictions)
             for target in scenario.columns.targets
             if target in scored
         ],
@@ -55,22 +60,21 @@ def write_report(
     )
 
 
-def _learning_curve(state: State) -> Chart:
-    curve = pd.DataFrame(state.curve, dtype=float).rename_axis("x").reset_index()
-    starts = curve.loc[curve["round"] == 1, "x"].to_numpy()
+def _learning_curve(heading: str, rounds: list[dict[str, Any]]) -> Chart:
+    curve = pd.DataFrame(rounds, dtype=float).rename_axis("x").reset_index()
+    starts = curve.loc[curve["stage"].diff() != 0, "x"].to_numpy()
     curve = curve.iloc[:: -(-len(curve) // MOST_POINTS)]
     breaks = pd.DataFrame({"x": starts - 0.5})
     curve = pd.concat([curve, breaks]).sort_values("x")
     series = [Series("Training", curve["x"] + 1, curve["loss"])]
     if curve["validation_loss"].notna().any():
         series.append(Series("Validation", curve["x"] + 1, curve["validation_loss"], 1))
-    return Chart(
-        "Loss on the stage in hand", "round", series, rules=starts[1:] + 0.5, size=(940, 240)
-    )
+    return Chart(heading, "round", series, rules=starts[1:] + 0.5, size=(940, 240))
 
 
 def _target(
     scenario: Scenario,
+    state: State,
     target: str,
     summary: pd.DataFrame,
     test: pd.DataFrame,
@@ -79,7 +83,7 @@ def _target(
     metric, last = HEADLINE[scenario.columns.kind], scenario.stages
     naive = f"{scenario.columns.reference}_{metric}"
     rows = test[test["target"] == target]
-    pooled = (
+    pooled: dict[Any, float] = (
         rows[rows["site"] == "all"].set_index(["metric", "stage", "eval_stage"])["value"].to_dict()
     )
     stages = range(1, last + 1)
@@ -113,8 +117,17 @@ def _target(
         "matrix": [list(zip(row, _gain(row, baseline, metric), strict=True)) for row in matrix],
         "baseline": baseline,
         "continual": {name: value(f"{name}_{metric}", last, "all") for name in CONTINUAL},
+        "details": {
+            title(name): own
+            for (name, stage, on), own in pooled.items()
+            if (stage, on) == (last, "all")
+            and ("_ge_" in name or "_at_" in name)
+            and not name.startswith(scenario.columns.reference)
+        },
         "sites": _sites(scenario, rows, metric, naive),
-        "trajectories": sample_trajectories(scenario, own) if scenario.columns.forecasts else [],
+        "trajectories": sample_trajectories(scenario, state, own)
+        if scenario.columns.forecasts
+        else [],
     }
 
 

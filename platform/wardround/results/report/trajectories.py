@@ -3,14 +3,24 @@
 import numpy as np
 import pandas as pd
 
+from wardround.learning.threads import threads_for
+from wardround.results.predictor import Predictor
 from wardround.results.report.charts import Chart, Series, Ticks
 from wardround.scenario.contract import Scenario
+from wardround.server.state import State
 
 PATIENTS = 6
 
 
-def sample_trajectories(scenario: Scenario, predictions: pd.DataFrame) -> list[Chart]:
+def sample_trajectories(scenario: Scenario, state: State, predictions: pd.DataFrame) -> list[Chart]:
     """From one target's rows. Patients are chosen by their number of visits, never by fit."""
+    if "horizon" in predictions:
+        predictions = predictions[predictions["horizon"] == predictions["horizon"].min()]
+    study, arrangement = scenario.study, scenario.study.arrangement()
+    continuous = study.architecture().longitudinal and not (
+        arrangement.baseline or arrangement.isolates
+    )
+    predictor = Predictor(scenario, state) if continuous else None
     keys = [name for name in ("person", "series") if name in predictions]
     visits = predictions.groupby(keys)["end"].transform("size")
     histories = predictions[visits >= visits.median()].groupby(keys)
@@ -19,10 +29,11 @@ def sample_trajectories(scenario: Scenario, predictions: pd.DataFrame) -> list[C
         np.linspace(0, len(ranked) - 1, min(PATIENTS, len(ranked))).round().astype(int)
     )
     chosen = (key if isinstance(key, tuple) else (key,) for key in ranked[picks])
-    return [_chart(scenario, histories.get_group(key)) for key in chosen]
+    with threads_for(64 * scenario.columns.image_size**2):
+        return [_chart(scenario, predictor, histories.get_group(key)) for key in chosen]
 
 
-def _chart(scenario: Scenario, rows: pd.DataFrame) -> Chart:
+def _chart(scenario: Scenario, predictor: Predictor | None, rows: pd.DataFrame) -> Chart:
     first, ticks = rows.iloc[0], None
     values = rows[["reference", "observed", "predicted"]]
     if scenario.columns.kind != "score":
@@ -37,10 +48,20 @@ def _chart(scenario: Scenario, rows: pd.DataFrame) -> Chart:
     forecast = Series(
         "Forecast", times[1:], values["predicted"], 0, "dots", rows.get("lower"), rows.get("upper")
     )
+    series = [observed, forecast]
+    if predictor:
+        target = scenario.columns.targets.index(first["target"])
+        ahead, means = predictor.paths(rows["row"].tolist(), target)
+        breaks = np.full((len(rows), 1), np.nan)
+        x, y = (
+            np.hstack([x, breaks]).ravel()
+            for x in (rows[["start"]].to_numpy() - origin + ahead, means)
+        )
+        series.insert(1, Series("Continuous forecast", x, y))
     name = ", ".join(str(first[key]) for key in ("patient", "series") if key in first)
     label = f"days from {first['from_time']:%Y-%m-%d}" if dated else str(scenario.study.data.time)
     title = f"Patient {name} at {first['site']}"
-    return Chart(title, label, [observed, forecast], y_ticks=ticks, size=(300, 190))
+    return Chart(title, label, series, y_ticks=ticks, size=(300, 190))
 
 
 def _thinned(ticks: Ticks) -> Ticks:

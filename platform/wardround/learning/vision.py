@@ -1,0 +1,88 @@
+"""Encoders of images: an MLP, a small CNN, or any timm backbone."""
+
+import itertools
+
+import torch
+from torch import Tensor, nn
+
+from wardround.errors import InputError, suggest
+from wardround.learning.timeline import Gallery
+
+CHANNELS = (3, 16, 32, 48)
+BLOCK = 16
+"""A frozen encoder always sees the same blocks, so its features do not depend on who asks."""
+
+
+class _Pool(nn.Module):
+    """The mean and the maximum over the image: how much there is, and whether there is any."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([x.mean((2, 3)), x.amax((2, 3))], 1)
+
+
+def _backbone(name: str, pretrained: bool | str, size: int) -> nn.Module:
+    if name in ("mlp", "cnn") and pretrained:
+        raise InputError(f"There are no pretrained weights for '{name}'. Name a timm backbone.")
+    if name == "mlp":
+        return nn.Sequential(nn.Flatten(), nn.Linear(3 * size * size, 128), nn.ReLU())
+    if name == "cnn":
+        blocks = (
+            (nn.Conv2d(inputs, outputs, 3, 2, 1), nn.GroupNorm(4, outputs), nn.ReLU())
+            for inputs, outputs in itertools.pairwise(CHANNELS)
+        )
+        return nn.Sequential(*itertools.chain(*blocks), _Pool())
+    import timm
+
+    if not timm.is_model(name):
+        hint = suggest(name, ["cnn", "mlp", *timm.list_models()])
+        raise InputError(f"model.encoder: there is no '{name}'. {hint}")
+    file = {"file": pretrained} if isinstance(pretrained, str) else None
+    try:
+        return timm.create_model(name, bool(pretrained), None, file, num_classes=0)
+    except (OSError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot load the weights of '{name}': {str(error).splitlines()[0]} "
+            "Give model.pretrained a file of them."
+        ) from None
+
+
+class Vision(nn.Module):
+    """Encodes each distinct image of a batch once. A visit without an image gives zeros."""
+
+    def __init__(self, name: str, pretrained: bool | str, frozen: bool, size: int) -> None:
+        super().__init__()
+        backbone = _backbone(name, pretrained, size).eval()
+        try:
+            with torch.no_grad():
+                self.width: int = backbone(torch.zeros(1, 3, size, size)).shape[1]
+        except (AssertionError, RuntimeError) as error:
+            raise InputError(f"'{name}' cannot take data.image_size = {size}: {error}") from None
+        self.backbone = None if frozen else backbone
+        # In a list it is no part of the module, so it is never sent, averaged or saved.
+        self._frozen = [backbone.requires_grad_(False)] if frozen else []
+
+    def forward(self, gallery: Gallery, pictures: Tensor) -> Tensor:
+        numbers, places = pictures.unique(return_inverse=True)
+        present = numbers[numbers >= 0]
+        features = torch.zeros(len(numbers) - len(present), self.width, device=pictures.device)
+        if len(present):
+            features = torch.cat([features, self._encode(gallery, present)])
+        return features[places]
+
+    def _encode(self, gallery: Gallery, numbers: Tensor) -> Tensor:
+        if self.backbone is None:
+            blocks = (divmod(number, BLOCK) for number in numbers.tolist())
+            return torch.stack([self._block(gallery, b, numbers.device)[i] for b, i in blocks])
+        # BatchNorm cannot train on one value a channel.
+        self.backbone.train(self.training and len(numbers) > 1)
+        features: Tensor = self.backbone(gallery.load(numbers))
+        return features
+
+    @torch.no_grad()
+    def _block(self, gallery: Gallery, block: int, device: torch.device) -> Tensor:
+        if block not in gallery.features:
+            numbers = torch.arange(block * BLOCK, (block + 1) * BLOCK, device=device)
+            images = gallery.load(numbers.clamp(max=len(gallery.pixels) - 1))
+            features = self._frozen[0].to(device)(images)
+            gallery.features[block] = nn.functional.layer_norm(features, [self.width])
+        return gallery.features[block]

@@ -1,0 +1,195 @@
+"""Decodes a study's images once, into a file that training reads a batch at a time."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import platformdirs
+from PIL import Image, ImageOps
+
+from wardround import seeds
+from wardround.errors import InputError
+from wardround.scenario.examples import Integers
+from wardround_scenarios import cells
+from wardround_scenarios.reading import Table
+
+LARGEST_DEFAULT = 224
+
+
+@dataclass(frozen=True)
+class Images:
+    pixels: Path | np.ndarray
+    """`[count, size, size, 3]` bytes, or the `.npy` file that holds them."""
+    size: int
+    of_row: Integers
+    """Each row's image, or -1."""
+    keys: np.ndarray
+    """A hash of each row's image name, which does not depend on other rows."""
+    fingerprint: str
+
+
+def read_images(table: Table) -> Images | None:
+    """Call it before any row is dropped: an array's images may be in the table's order."""
+    data = table.data
+    if not (data.images or data.image_file):
+        return None
+    if data.synthetic or data.image_file:
+        return _from_array(table)
+    column = table.column(str(data.images), "data.images")
+    names = cells.words(table, column, exact=True)
+    base = data.table.parent if isinstance(data.table, Path) else Path.cwd()
+    paths = [base / name.replace("\\", "/") for name in names.spellings]
+    used = [code for code, key in enumerate(names.keys) if key]
+    if not used:
+        raise InputError(f"{table.name}: the column '{column}' (data.images) is empty.")
+
+    def attempt(work: Callable[[Path], Any], number: int) -> Any:
+        path = paths[used[number]]
+        try:
+            return work(path)
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            problem = f"cannot read the image {path} ({error}). Replace it, or empty the cell."
+            raise table.fault(
+                int((names.codes == used[number]).argmax()), column, problem
+            ) from None
+
+    size = data.image_size or LARGEST_DEFAULT
+    stamps = [attempt(_stamp, number) for number in range(len(used))]
+    file = _cached(
+        stamps, size, len(used), lambda number: attempt(lambda p: _decode(p, size), number)
+    )
+    of_row = np.where(names.missing, -1, np.searchsorted(used, names.codes))
+    keys = np.array([*map(seeds.key, names.keys)], np.uint64)[names.codes]
+    return Images(file, size, of_row, keys, file.stem)
+
+
+def _from_array(table: Table) -> Images:
+    data = table.data
+    array = (
+        data.synthetic.create("cohorts", object).images()
+        if data.synthetic
+        else _load(data.image_file)
+    )
+    array = array[..., None] if array.ndim == 3 else array
+    if array.ndim == 4 and array.shape[1] in (1, 3) and array.shape[3] > 4:
+        array = array.transpose(0, 2, 3, 1)
+    if array.ndim != 4 or array.shape[3] > 4 or array.dtype.kind not in "uif" or not len(array):
+        raise InputError(
+            f"{data.image_file} should hold [images, height, width] numbers, with up to four "
+            f"channels; it has {array.shape}."
+        )
+    of_row = np.arange(len(table.frame))
+    if data.images:
+        column = table.column(data.images, "data.images")
+        places = cells.numbers(table, [column], "With data.image_file, it holds positions from 0.")[
+            :, 0
+        ]
+        if (wrong := (places % 1 > 0) | (places < 0) | (places >= len(array))).any():
+            raise table.fault(
+                int(wrong.argmax()), column, f"it should be from 0 to {len(array) - 1}."
+            )
+        of_row = np.nan_to_num(places, nan=-1).astype(np.int64)
+    elif len(array) != len(of_row):
+        raise InputError(
+            f"{data.image_file} has {len(array):,} images and {table.name} {len(of_row):,} rows. "
+            "Name a column of positions in data.images."
+        )
+    size = data.image_size or min(max(array.shape[1:3]), LARGEST_DEFAULT)
+
+    def decode(number: int) -> np.ndarray:
+        values = _bytes(array[number], f"{data.image_file}, image {number}")
+        return _fitted(Image.fromarray(values[..., 0] if array.shape[3] == 1 else values), size)
+
+    keys = (of_row + 1).astype(np.uint64)
+    if data.synthetic:
+        pixels = (
+            array
+            if array.shape[1:] == (size, size, 3)
+            else np.stack([*map(decode, range(len(array)))])
+        )
+        return Images(pixels, size, of_row, keys, "")
+    file = _cached([_stamp(Path(str(data.image_file)))], size, len(array), decode)
+    return Images(file, size, of_row, keys, file.stem)
+
+
+def _load(path: Any) -> np.ndarray:
+    try:
+        found = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(found, np.ndarray):
+            return found
+        names = [name for name in found.files if name == "images" or len(found.files) == 1]
+        if names:
+            return np.asarray(found[names[0]])
+    except (OSError, ValueError, EOFError, BadZipFile) as error:
+        raise InputError(f"Cannot read {path} as a .npy or .npz file: {error}") from None
+    raise InputError(f"{path} holds {', '.join(found.files)}. Name the one to use 'images'.")
+
+
+def _stamp(path: Path) -> tuple[str, int, int]:
+    status = path.stat()
+    return str(path.resolve()), status.st_size, status.st_mtime_ns
+
+
+def _decode(path: Path, size: int) -> np.ndarray:
+    with Image.open(path, formats=("PNG", "JPEG")) as image:
+        image.draft("RGB", (size, size))
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I"):  # Converting would cut 16 bits off at 255.
+            upright = Image.fromarray(_bytes(np.asarray(upright, np.uint16), str(path)))
+        return _fitted(upright, size)
+
+
+def _bytes(values: np.ndarray, name: str) -> np.ndarray:
+    """Bytes stay as they are. Anything else is stretched over its own range, image by image."""
+    if values.dtype == np.uint8:
+        return np.asarray(values)
+    if not np.isfinite(values).all():
+        raise InputError(f"{name} has values that are not numbers. Replace them.")
+    low = float(values.min())
+    return np.asarray((255 * (values - low) / (float(values.max()) - low or 1)).round(), np.uint8)
+
+
+def _fitted(image: Image.Image, size: int) -> np.ndarray:
+    """Whole and undistorted, on black."""
+    return np.asarray(ImageOps.pad(image.convert("RGB"), (size, size), Image.Resampling.BILINEAR))
+
+
+def _cached(
+    stamps: Sequence[object], size: int, count: int, decode: Callable[[int], np.ndarray]
+) -> Path:
+    folder = Path(
+        os.environ.get("WARDROUND_CACHE") or platformdirs.user_cache_dir("wardround")
+    ).absolute()
+    file = folder / f"{hashlib.sha256(repr((stamps, size)).encode()).hexdigest()[:32]}.npy"
+    if file.exists():
+        return file
+    shape = count, size, size, 3
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if np.prod(shape) > shutil.disk_usage(folder).free:
+            raise OSError(f"they need {np.prod(shape) / 1e9:.1f} GB")
+        with tempfile.TemporaryDirectory(dir=folder) as scratch, ThreadPoolExecutor() as pool:
+            with Path(scratch, "images").open("wb") as out:
+                np.lib.format.write_array_header_1_0(
+                    out, {"descr": "|u1", "fortran_order": False, "shape": shape}
+                )
+                for start in range(0, count, 256):
+                    out.writelines(
+                        x.tobytes() for x in pool.map(decode, range(count)[start : start + 256])
+                    )
+                out.flush()
+                os.fsync(out.fileno())
+            Path(scratch, "images").replace(file)
+    except OSError as error:
+        raise InputError(
+            f"Cannot keep decoded images in {folder}: {error}. Set WARDROUND_CACHE."
+        ) from None
+    return file
