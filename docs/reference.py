@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wardround import plugins
 from wardround.catalogue import entries
-from wardround.study import schema
+from wardround.study import data_keys, run_keys, schema, sections
 
 SECTIONS = [
     "data",
@@ -54,10 +54,10 @@ def key(name, field, choices):
 def page():
     parts = [HEAD]
     for name in SECTIONS:
-        section = getattr(schema, name.capitalize())
-        rows = [key(k, field, schema.choices(field)) for k, field in section.model_fields.items()]
+        section = (vars(data_keys) | vars(run_keys))[name.capitalize()]
+        rows = [key(k, field, sections.choices(field)) for k, field in section.model_fields.items()]
         parts.append(f"## [{name}]\n\n{inspect.getdoc(section)}\n\n{table(rows)}")
-    fields = schema.Study.model_fields | schema.Data.model_fields
+    fields = schema.Study.model_fields | data_keys.Data.model_fields
     for group, heading in GROUPS.items():
         parts.append(f"## {heading}\n\n{fields[heading.strip('[]').split('.')[-1]].description}\n")
         for entry in entries():

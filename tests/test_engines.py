@@ -14,7 +14,7 @@ from wardround import InputError
 from wardround.engines.ray_grid import pool_shape
 from wardround.engines.ray_runtime import ray_runtime
 from wardround.results import storage
-from wardround.study.schema import Engine
+from wardround.study.run_keys import Engine
 
 ADDRESS = re.compile(r'inet_addr\("([^"]+)"\)|inet_pton\(AF_INET6, "([^"]+)"')
 

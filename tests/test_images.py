@@ -58,8 +58,8 @@ def test_files_and_arrays_give_the_same_run_in_any_order(run, files, tmp_path):
     assert contents(results[1].folder, ["metrics.csv"]) == contents(
         results[0].folder, ["metrics.csv"]
     )
-    assert results[2].predictions["p_1.0"].to_numpy() == pytest.approx(
-        results[0].predictions["p_1.0"], abs=1e-4
+    assert results[2].predictions["p_1"].to_numpy() == pytest.approx(
+        results[0].predictions["p_1"], abs=1e-4
     )
     assert wardround.resume(results[1].folder, table=TABLE).metrics.equals(results[0].metrics)
 

@@ -30,7 +30,7 @@ from wardround.learning.network import Network
 from wardround.models import Node
 from wardround.results import storage
 from wardround.server.pace import rate_share
-from wardround.study.schema import Training
+from wardround.study.run_keys import Training
 
 GRU = {"name": "node", "cell": "gru"}
 GRADE = {"targets": ["grade"], "kind": "grade"}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from wardround.scenario.examples import Codebook, Columns, Examples, Floats, Integers, looked_up
 from wardround.scenario.visits import Visits
 from wardround.study import Study
-from wardround.study.schema import Task
+from wardround.study.data_keys import Task
 from wardround_scenarios.cells import column_blocks
 from wardround_scenarios.cohort import Cohort
 

@@ -11,7 +11,7 @@ import numpy as np
 from wardround import seeds
 from wardround.scenario.examples import Floats, Integers
 from wardround.study import Study
-from wardround.study.schema import Sites
+from wardround.study.data_keys import Sites
 from wardround_scenarios.cohort import Cohort
 
 SCORE_BANDS = 4

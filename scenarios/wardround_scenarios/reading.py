@@ -16,7 +16,7 @@ from typing import Any
 import pandas as pd
 
 from wardround.errors import InputError, suggest
-from wardround.study.schema import Data
+from wardround.study.data_keys import Data
 from wardround.text import read_text
 
 MISSING = ("", "na", "n/a", "nan", "<na>", "nat", "null", "#n/a", ".", "?", "-", "--", "–", "—")  # noqa: RUF001

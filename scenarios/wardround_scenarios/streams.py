@@ -12,7 +12,7 @@ from wardround import seeds
 from wardround.errors import InputError
 from wardround.scenario.examples import Floats, Integers
 from wardround.study import Study
-from wardround.study.schema import DEFAULT_STAGES, Stream
+from wardround.study.data_keys import DEFAULT_STAGES, Stream
 from wardround_scenarios import cells
 from wardround_scenarios.cohort import Cohort
 from wardround_scenarios.histories import series_starts, time_points

@@ -49,9 +49,8 @@ class SyntheticFundus:
         ]
         table = pd.concat(eyes, ignore_index=True)
         grade = (table["severity"] + 0.15 * random.normal(size=len(table))).clip(0, GRADES - 1) // 1
-        return table.assign(
-            grade=grade.mask(random.random(len(table)) < UNGRADED), image=table.index
-        )
+        grade = grade.astype("Int64").mask(random.random(len(table)) < UNGRADED)
+        return table.assign(grade=grade, image=table.index)
 
     def images(self) -> np.ndarray:
         """One for each row of the table."""

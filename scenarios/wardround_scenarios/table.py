@@ -11,7 +11,8 @@ from wardround.scenario.contract import SUBGROUP, Benchmark, Scenario
 from wardround.scenario.examples import PAIRS, SPLITS, Codebook, Columns, Examples, Floats, Integers
 from wardround.scenario.visits import Visits
 from wardround.scoring.intervals import ENOUGH
-from wardround.study.schema import Sites, Study
+from wardround.study.data_keys import Sites
+from wardround.study.schema import Study
 from wardround_scenarios import cells, partitions
 from wardround_scenarios.cohort import Cohort, read_cohort
 from wardround_scenarios.histories import (

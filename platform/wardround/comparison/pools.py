@@ -19,7 +19,7 @@ import torch
 
 from wardround.comparison.jobs import Finished, execute
 from wardround.comparison.plan import Job
-from wardround.study.schema import Engine
+from wardround.study.run_keys import Engine
 
 Pool = Callable[[Sequence[Job]], Iterator[tuple[int, Finished]]]
 """Gives each job's position and result, in the order in which they finish."""

@@ -19,7 +19,7 @@ from wardround.parcels import Parcel
 from wardround.protocol import BODY, Message, RecordDict
 from wardround.site.host import Host, SiteState
 from wardround.site.workspace import Holding
-from wardround.study.schema import Engine
+from wardround.study.run_keys import Engine
 
 MOST_WORKERS = 8
 REPLY_BYTES = 2**27

@@ -23,7 +23,7 @@ def spans(mode: str, ahead: Tensor, change: Tensor, month: float, draws: Tensor)
         delta = 2 * delta * draws[:, 0]
     elif mode == "aligned":
         year = 12 * month
-        rate = change.abs() / (ahead / year)
+        rate: Tensor = change.abs() / (ahead / year)
         delta = torch.where(rate > 0, rate * 12 / 365 * year, delta)
     delta = torch.minimum(delta, 0.99 * ahead)
     return torch.stack([delta * draws[:, 1], delta * (1 - draws[:, 1])], 1)
@@ -46,10 +46,8 @@ class Contrast:
         other = torch.cat([real, real], -1).unsqueeze(-2) & ~itself
         similarity: Tensor = views @ views.mT / self.temperature
         paired = similarity.diagonal(count, -2, -1)
-        return (
-            similarity.masked_fill(~other, -1e9).logsumexp(-1).unflatten(-1, (2, -1)).mean(-2)
-            - paired
-        )
+        rivals = similarity.masked_fill(~other, -1e9).logsumexp(-1)
+        return (rivals[..., :count] + rivals[..., count:]) / 2 - paired
 
 
 @dataclass(frozen=True)

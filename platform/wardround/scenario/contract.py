@@ -13,7 +13,7 @@ from wardround import plugins
 from wardround.scenario.examples import Codebook, Columns, Examples, SiteData
 from wardround.scenario.visits import Visits
 from wardround.study import Study
-from wardround.study.schema import Compare
+from wardround.study.run_keys import Compare
 
 if TYPE_CHECKING:
     from wardround.learning.timeline import Gallery

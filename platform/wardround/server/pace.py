@@ -6,7 +6,8 @@ from typing import Any
 
 from wardround.learning.optimisers import Settings
 from wardround.server.state import State
-from wardround.study.schema import Study, Training
+from wardround.study.run_keys import Training
+from wardround.study.schema import Study
 
 ADAM_RATE = 0.003
 MOST_SGD_RATE = 0.1

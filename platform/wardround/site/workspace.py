@@ -20,7 +20,8 @@ from wardround.scenario.encoder import Encoder, build_network
 from wardround.scenario.encoding import Encoding
 from wardround.scenario.examples import Codebook, Columns, Examples, Floats, SiteData
 from wardround.strategy import Moment, Site
-from wardround.study.schema import Choice, Study
+from wardround.study.schema import Study
+from wardround.study.sections import Choice
 
 FEATURES = ("number", "level", "absence")
 

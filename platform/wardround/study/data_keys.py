@@ -1,0 +1,184 @@
+"""The keys that say what the examples are. Their descriptions are the study reference."""
+
+import itertools
+import os
+from datetime import date, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from wardround.errors import InputError
+from wardround.study.sections import Choice, Names, Section
+
+DEFAULT_STAGES = 5
+
+
+class Data(Section):
+    """The table, and what its columns mean."""
+
+    table: Any = None
+    """A delimited text file, relative to the study file. In Python, also a DataFrame."""
+    synthetic: Choice | None = None
+    """Instead of a table: a generated cohort's `name` and options."""
+    patient: str | None = None
+    """The patient's id, unique within a site. Omitted: each row is one patient."""
+    site: str | None = None
+    """The hospital. Omitted: `[sites]` simulates them."""
+    series: str | None = None
+    """Tells apart several histories of one patient, such as two eyes. They are split together."""
+    time: str | None = None
+    """When the visit was: numbers in any unit, or dates."""
+    targets: Names = Field(min_length=1)
+    """The columns to predict."""
+    kind: Literal["score", "grade", "class"] = "score"
+    """What the targets are: numbers, ordered grades or unordered classes."""
+    features: Names = []
+    """Names or globs. A glob never takes a target, id, site, time, split or batch column."""
+    categorical: Names = []
+    """Features whose numbers are codes. Text columns are categorical anyway."""
+    split: str | None = None
+    """A column of `train`, `validation` and `test`. Omitted: `[split]` draws them."""
+    item: str | None = None
+    """Names a row. Without `patient`, it is the id in predictions.csv."""
+    images: str | None = None
+    """A column of PNG or JPEG paths, relative to the table; or of positions in `image_file`."""
+    image_file: Path | None = None
+    """A `.npy` or `.npz` file of images. Without `images`, it has one for each row, in order."""
+    image_size: int | None = Field(default=None, ge=8, le=2048)
+    """Pixels a side that a model sees. Default: 224, or an array's own size if that is less."""
+    subgroups: Names | None = None
+    """Columns by which `compare` breaks results down. Default: up to three categorical features."""
+    levels: list[str | float] | None = None
+    """Grades that are words, from lowest to highest."""
+    bounds: dict[str, tuple[float, float]] = {}
+    """`column = [low, high]`: scale this feature or target by its bounds instead of its rows."""
+    missing: list[str | float] = []
+    """Marks of a missing value besides the usual ones, such as `999`."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, where the file leaves it ambiguous."""
+    date_format: str | None = None
+    """A `strftime` pattern such as `%d/%m/%Y`, where the dates are ambiguous."""
+
+    @field_validator("table", "image_file")
+    @classmethod
+    def _path_or_frame(cls, table: Any) -> Any:
+        if isinstance(table, str | os.PathLike):
+            return Path(os.path.realpath(os.path.expanduser(table)))  # noqa: PTH111
+        if table is not None and not hasattr(table, "columns"):
+            raise InputError(f"should be a file name or a DataFrame, not {table!r}.")
+        return table
+
+    @field_validator("synthetic")
+    @classmethod
+    def _fill_cohort(cls, cohort: Choice | None) -> Choice | None:
+        return cohort and cohort.filled("cohorts", object)
+
+    @field_validator("bounds")
+    @classmethod
+    def _ordered(cls, bounds: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+        for name, (low, high) in bounds.items():
+            if low >= high:
+                raise InputError(f"'{name}' should be [low, high], not [{low}, {high}].")
+        return bounds
+
+
+class Task(Section):
+    """What is predicted from what."""
+
+    predict: Literal["next-visit", "same-visit", "horizon"] | None = None
+    """Default: `next-visit` when `data.patient` and `data.time` are given."""
+    from_last_value: bool = True
+    """Let a next-visit model start from the last value, and learn the change."""
+    history: bool = True
+    """Give a next-visit model the times and the targets' past, besides the features."""
+    ahead: int = Field(default=1, ge=1, le=1000)
+    """How many visits, or points of the `schedule`, ahead to forecast."""
+    schedule: list[float] | None = Field(default=None, min_length=2)
+    """The planned times of visits. Each visit counts as the nearest, so a missed one is a gap.
+    For dates, these are days from each patient's first visit."""
+
+    horizons: list[Annotated[float, Field(gt=0)]] | None = Field(default=None, min_length=1)
+    """For `horizon`: the times ahead, in the table's unit; for dates, in days."""
+    window: float | None = Field(default=None, ge=0)
+    """How far from a horizon its visit may be. Default: a quarter of the shortest horizon."""
+
+    @property
+    def forecasts(self) -> bool:
+        return self.predict in ("next-visit", "horizon")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.predict == "horizon") != bool(self.horizons):
+            raise InputError('predict = "horizon" and horizons = [...] need each other.')
+        if self.horizons and (self.schedule or self.ahead > 1):
+            raise InputError("horizons take the place of a schedule and of ahead. Remove those.")
+        return self
+
+    @field_validator("schedule", "horizons")
+    @classmethod
+    def _in_order(cls, schedule: list[float] | None) -> list[float] | None:
+        return schedule and sorted(set(schedule))
+
+
+class Split(Section):
+    """Shares of patients, drawn by a stable hash of (seed, real site, patient)."""
+
+    test: float = Field(default=0.2, ge=0, lt=1)
+    """Ignored with `data.split`."""
+    validation: float | None = Field(default=None, ge=0, lt=1)
+    """Default: 0.1; but 0 for grades and classes with `data.split`, whose own rows always win."""
+    hold_out: str | float | None = None
+    """A site that takes no part in training: all of its patients are test patients."""
+
+    @model_validator(mode="after")
+    def _leaves_training(self) -> Self:
+        if self.test + (self.validation or 0) >= 1:
+            raise InputError("test and validation leave no patients to train on. Lower them.")
+        return self
+
+
+class Sites(Section):
+    """Simulated sites, for a table without `data.site`."""
+
+    count: int = Field(default=4, ge=1, le=100_000)
+    """How many."""
+    partition: Literal["even", "size-skewed", "label-skewed", "feature-shifted"] = "even"
+    """How the sites differ."""
+    skew: float = Field(default=1.0, gt=0, le=100)
+    """How much they differ; see the page on data."""
+
+
+class Stream(Section):
+    """How examples arrive in stages."""
+
+    by: Literal["visit", "time", "batch", "none"] | None = None
+    """Default: `time` for dates, `visit` for other times, `none` without a time."""
+    stages: int | None = Field(default=None, ge=1, le=1000)
+    """At most this many; later visits fall into the last. Default: 5, or what `edges` gives."""
+    edges: list[float] | list[date] | list[datetime] | None = Field(default=None, max_length=999)
+    """By time: where the second, third, ... stage starts. Default: about equal stages."""
+    batch: str | None = None
+    """By batch: a column that names each row's batch. Default: patients arrive at random."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name, by in ("edges", "time"), ("batch", "batch"):
+            if getattr(self, name) is not None and self.by != by:
+                raise InputError(f"'{name}' needs by = \"{by}\".")
+        edges: list[Any] = self.edges or []
+        if any(a >= b for a, b in itertools.pairwise(edges)):
+            raise InputError("'edges' should rise from first to last.")
+        return self
+
+
+class Scaling(Section):
+    """Departures from the usual scaling, for reproducing published recipes."""
+
+    per_site: bool = False
+    """Each site standardises its training features with its own rows of the stage. Validation and
+    test examples keep the pooled scale."""
+    dummies: bool = False
+    """Code a category without its first level, and standardise the others like numbers."""
+    targets: bool = True
+    """`false` leaves scores in the table's units."""

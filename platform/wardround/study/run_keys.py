@@ -1,0 +1,111 @@
+"""The keys that say how a study is run. Their descriptions are the study reference."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from wardround.errors import InputError
+from wardround.study.sections import Count, Names, Section
+
+
+class Training(Section):
+    """Local training. Optimiser state starts afresh in each round."""
+
+    rounds: Count = 10
+    """Rounds per stage."""
+    local_epochs: Count | None = None
+    """Passes over a site's rows per round, instead of `local_steps`."""
+    local_steps: Count | Literal["auto"] | None = None
+    """Steps per round. Default: `auto`, one pass at an average site, within 5 to 500."""
+    batch_size: Count = 32
+    """Examples per step; a smaller site uses all it has."""
+    optimizer: Literal["sgd", "adam", "adamw"] | None = None
+    """As in PyTorch. Default: `sgd`, but `adamw` with images, pre-training or the adjoint."""
+    learning_rate: Annotated[float, Field(ge=0, le=1e30)] | Literal["auto"] = "auto"
+    """`auto`: for SGD, from the curvature of each stage's loss, with clipping; else 0.003."""
+    schedule: Literal["constant", "cosine", "one-cycle"] | None = None
+    """The rate over a stage's rounds. Default: `cosine` for an `auto` rate, else `constant`."""
+    momentum: float = Field(default=0.0, ge=0, lt=1)
+    """For SGD."""
+    weight_decay: float = Field(default=0.0, ge=0)
+    """As in PyTorch: added to the gradient, but decoupled in AdamW."""
+    keep_best: bool = False
+    """End each stage with its round of the lowest validation loss, instead of its last."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.local_epochs and self.local_steps not in (None, "auto"):
+            raise InputError("give local_epochs or local_steps, not both.")
+        if self.momentum and self.optimizer not in (None, "sgd"):
+            raise InputError('momentum needs optimizer = "sgd".')
+        return self
+
+    def filled(self, deep: bool = False) -> Self:
+        """With the defaults that depend on other keys."""
+        steps = None if self.local_epochs else self.local_steps or "auto"
+        schedule = self.schedule or ("cosine" if self.learning_rate == "auto" else "constant")
+        return self.model_copy(
+            update={
+                "optimizer": self.optimizer or ("adamw" if deep and not self.momentum else "sgd"),
+                "local_steps": steps,
+                "schedule": schedule,
+            }
+        )
+
+
+class Pretraining(Section):
+    """LaTiM's self-supervised phase before a `node` model's first stage. It uses AdamW with a
+    one-cycle schedule, and the batch size and weight decay of `[training]`."""
+
+    method: Literal["simclr", "byol"] = "byol"
+    """The form of the loss."""
+    rounds: Count = 10
+    """How many."""
+    local_epochs: Count | None = None
+    """Passes over a site's pairs of visits per round. Default: steps as for `auto`."""
+    learning_rate: float = Field(default=0.003, gt=0, le=1e30)
+    """At the schedule's peak."""
+    every_stage: bool = False
+    """Pre-train before each stage, on its new pairs."""
+    delta: Literal["aligned", "unaligned", "fixed"] = "aligned"
+    """For `simclr`: the time between the two views. `aligned` reads the first target."""
+    month: float | None = Field(default=None, gt=0)
+    """For `simclr`: a month in the table's unit. Default: a twelfth of the typical gap."""
+    temperature: float = Field(default=0.2, gt=0)
+    """For `simclr`."""
+    backward: bool = True
+    """For `byol`: also predict the earlier visit from the later (temporal consistency)."""
+    decay: float = Field(default=0.99, ge=0, le=1)
+    """For `byol`: the share of the moving-average target that is kept per local step."""
+    centre: bool = True
+    """For `byol`: subtract each batch's mean state first, so that collapse does not pay."""
+
+
+class Engine(Section):
+    """Where the sites run. It changes results by rounding only."""
+
+    name: Literal["local", "ray"] = "local"
+    """`local` runs in this process; `ray` starts a private Ray on this machine."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes a GPU when there is one."""
+    workers: Count | None = None
+    """Ray actors, each hosting many sites. Default: one per core, at most 8."""
+    gpu_share: float | None = Field(default=None, gt=0, le=1)
+    """The share of a GPU per Ray actor. Default: the GPUs, divided evenly."""
+    checkpoint_seconds: float = Field(default=5.0, ge=0)
+    """Work between checkpoints, besides the one at each stage's end."""
+
+
+class Compare(Section):
+    """What `wardround compare` does. `run` ignores it."""
+
+    methods: Names = []
+    """Unless `--methods` names them."""
+    seeds: int = Field(default=10, ge=1, le=10_000)
+    """How many splits, from the study's seed on."""
+    grid: dict[str, Any] = {}
+    """Dotted study keys, each with a list of values for validation patients to choose among."""
+    budget: int | None = Field(default=None, ge=1, le=10_000)
+    """The most trials for each method and seed. Without a grid, each method's usual one is used."""
+    leave_site_out: bool = False
+    """Also run each method without each site, and score it there."""

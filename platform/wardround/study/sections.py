@@ -1,0 +1,63 @@
+"""What all tables of a study file share."""
+
+import dataclasses
+from types import NoneType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic.fields import FieldInfo
+
+from wardround import plugins
+from wardround.errors import InputError, suggest
+
+Count = Annotated[int, Field(ge=1)]
+Names = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)]
+
+
+def choices(field: FieldInfo) -> tuple[str, ...]:
+    """The words that a key may be, if it is a choice among words."""
+    kind = field.annotation
+    kinds = (
+        [k for k in get_args(kind) if k is not NoneType] if get_origin(kind) is Union else [kind]
+    )
+    return get_args(kinds[0]) if len(kinds) == 1 and get_origin(kinds[0]) is Literal else ()
+
+
+class Section(BaseModel):
+    """A table of a study file. It refuses an unknown key with the nearest valid one."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for name, value in given.items() if isinstance(given, dict) else ():
+            if name not in cls.model_fields:
+                raise InputError(f"unknown key '{name}'. {suggest(name, cls.model_fields)}")
+            if isinstance(value, bool) and cls.model_fields[name].annotation is not bool:
+                raise InputError(f"{name} cannot be {str(value).lower()}.")
+            valid = choices(cls.model_fields[name])
+            if valid and isinstance(value, str) and value not in valid:
+                raise InputError(f"{name} cannot be '{value}'. {suggest(value, valid)}")
+        return given
+
+
+class Choice(BaseModel):
+    """A plug-in's name, with its options as further keys."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+    name: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
+
+    def create(self, group: plugins.Group, base: type) -> Any:
+        plugin = plugins.create(group, self.name, self.model_extra or {})
+        if not isinstance(plugin, base):
+            raise InputError(f"'{self.name}' must be a subclass of wardround.{base.__name__}.")
+        return plugin
+
+    def filled(self, group: plugins.Group, base: type) -> "Choice":
+        return Choice(name=self.name, **dataclasses.asdict(self.create(group, base)))
