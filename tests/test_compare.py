@@ -98,7 +98,7 @@ def test_finished_runs_are_reused_and_another_study_is_refused(tmp_path):
     for other in (
         study(training={"rounds": 3}),
         study(visits(seed=1)),
-        study(arms={"default": {"seed": 1, "stream": {"stages": 3}}}),
+        study(arms={"default": {"stream": {"stages": 3}}}),
     ):
         with pytest.raises(InputError, match="another study"):
             wardround.compare(other, ["default"], 2, tmp_path)
@@ -188,6 +188,7 @@ def test_a_method_replaces_the_strategies_and_an_arm_overrides_any_key():
         (["ewc"], {"compare": {"grid": {"strategies.dmopwc.l1": [1]}}}, "no method has"),
         (["ewc"], {"compare": {"grid": {"training.rounds": [1, 0]}}}, "training.rounds should be"),
         (["ewc"], {"compare": {"grid": {"training.rounds": 1}}}, "list of values"),
+        (["ewc"], {"compare": {"grid": {"seed": [1, 2]}}}, "cannot vary 'seed'"),
     ],
 )
 def test_mistakes_are_refused_before_anything_runs(methods, sections, message):
@@ -221,6 +222,13 @@ def test_subgroups_need_not_be_features_and_labels_get_calibration(tmp_path):
     )
     assert groups["column"].value_counts().to_dict() == {"age": 3, "arm": 2}
     assert {"brier", "calibration_slope", "auc"} <= set(found.summary["metric"])
+
+
+def test_methods_scored_on_other_examples_get_no_verdict(tmp_path):
+    arms = {"now": {"task": {"predict": "same-visit"}}}
+    found = wardround.compare(study(arms=arms), ["ridge", "now+ridge"], 2, tmp_path)
+    assert found.differences.empty
+    assert "scored on other examples" in found.verdicts[0]
 
 
 def test_the_same_method_twice_cannot_be_told_apart(tmp_path):

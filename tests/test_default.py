@@ -1,6 +1,7 @@
 """The default recipe, against closed forms and scikit-learn."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -16,7 +17,7 @@ from wardround.learning import gauss_newton
 from wardround.learning.network import Network
 from wardround.learning.objectives import Batch, Softmax, Squared
 from wardround.models import MLP, Basis, Shape
-from wardround_strategies import curvature, posterior
+from wardround_strategies import curvature, evidence, posterior
 
 PLAIN = {"name": "evidence", "weighted": False, "outlier": 1e9}
 ROLES = ("ahead", "visits", "last", "summary", "number", "level", "absence", "last label")
@@ -125,6 +126,22 @@ def test_rare_jumps_between_grades_do_not_throw_the_default_off(run):
     data = {"targets": ["grade"], "kind": "grade"}
     ours, trees = (run(table, data, strategies=[name]) for name in ("default", "boosting"))
     assert final(ours, "brier") < 1.05 * final(trees, "brier")
+
+
+@pytest.mark.parametrize("method, inputs", [("default", 2500), ("ridge", 300)])
+def test_many_lasting_features_of_noise_do_no_harm(run, method, inputs):
+    table = visits(150)
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(150, inputs))).add_prefix("x")
+    table = table.join(noise.set_axis(table["id"].unique()), on="id")
+    result = run(table, {"features": ["age", "arm", "x*"]}, strategies=[method], training={})
+    assert final(result, "rmse") < 0.85 * final(result, "last_value_rmse")
+
+
+def test_the_default_carries_on_when_a_model_outgrows_the_exact_solution(run, monkeypatch):
+    monkeypatch.setattr(evidence, "MOST_WEIGHTS", 170)
+    result = run(visits(300), strategies=["default", spy()], training={})
+    assert len(SEEN["servers"][0].weights) <= 170 < len(SEEN["servers"][1].weights)
+    assert final(result, "rmse") < 0.7 * final(result, "last_value_rmse")
 
 
 def test_intervals_cover_ninety_percent_and_widen_with_the_noise(run):

@@ -232,7 +232,7 @@ def _notes(cohort: Cohort, pairs: Pairs, sizes: Integers) -> list[str]:
     notes = {
         f"Visits without a measured target: {unmeasured:,}.": unmeasured,
         f"Patients who give no example: {unused:,} of {len(cohort.people):,}.": unused,
-        "There are too few validation examples, so intervals use training errors and may be too "
+        "There are few validation examples, so the intervals are rough, and may be too "
         "narrow.": not cohort.targets.labels and sizes[:, 1].sum() < ENOUGH,
         "There are no test examples.": not sizes[:, 2].any(),
     }

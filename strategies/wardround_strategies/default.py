@@ -1,6 +1,7 @@
 """The recipe that a study gets when it names no strategy."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,21 +13,33 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
+ORDINARY_NOISE = 0.5
+"""Of a scaled score's change, or of a label."""
+
+
 @dataclass(frozen=True)
 class Default(Strategy):
     """Keeps a posterior instead of old rows: `evidence` where the model allows, else `curvature`.
 
-    The first stage decides, so that a model which grows keeps what it has learned.
+    A `basis` or `linear` model that is too large for `evidence` gets the lasso's universal
+    threshold instead of a Gaussian prior, which would drown a few real inputs in the many.
     """
 
     def prepare(self, server: Server) -> None:
+        if "stiffness" in server.shared and not Evidence.suits(server.network):  # It has grown.
+            server.shared["diagonal"] = server.shared.pop("stiffness")
+            server.private.clear()
         _chosen(server).prepare(server)
 
-    def regularise(self, moment: Moment) -> Iterable[Pull | Shrink]:
-        return _chosen(moment).regularise(moment)
+    def regularise(self, moment: Moment) -> Iterator[Pull | Shrink]:
+        yield from (chosen := _chosen(moment)).regularise(moment)
+        if chosen == Curvature(prior=0):
+            yield Shrink(
+                ORDINARY_NOISE * math.sqrt(2 * math.log(moment.layout.size) / moment.examples)
+            )
 
     def correct(self, site: Site, weights: "Tensor", gradient: "Tensor") -> None:
-        if "stiffness" not in site.shared and site.shared:
+        if site.shared and "stiffness" not in site.shared:
             Curvature().correct(site, weights, gradient)
 
     def summarise(self, site: Site) -> Store:
@@ -37,5 +50,8 @@ class Default(Strategy):
 
 
 def _chosen(moment: Moment) -> Strategy:
-    exact = "stiffness" in moment.shared if moment.shared else Evidence.suits(moment.network)
-    return Evidence() if exact else Curvature()
+    from wardround.learning.basis import Additive
+
+    if Evidence.suits(moment.network):
+        return Evidence()
+    return Curvature(prior=0) if isinstance(moment.network.module, Additive) else Curvature()

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from wardround.learning.network import Network
 
 MOST_WEIGHTS = 2000
-"""Per target. A site sends the square of this, and the server's work grows with its cube."""
+"""Per target. A site sends the square of this, and the server's work grows with its cube.
+A site's work also grows with the number of labels, so beyond six the limit falls."""
 NEWTON_PASSES = 3
 
 
@@ -42,12 +43,15 @@ class Evidence(Strategy):
     @staticmethod
     def suits(network: Network) -> bool:
         """Whether the model is linear in its weights, and small enough."""
-        from wardround_strategies.posterior import blocks_of
+        from wardround.learning.basis import Additive
 
-        return (
-            max(map(len, blocks_of(network, MOST_WEIGHTS)), default=MOST_WEIGHTS + 1)
-            <= MOST_WEIGHTS
-        )
+        module, roots = network.module, max(network.objective.roots_by_target)
+        if not isinstance(module, Additive):
+            return False
+        outputs = max(map(module.shape.targets.count, module.shape.targets), default=0)
+        each = module.shape.inputs + 1 + len(module.curve_terms)
+        weights = outputs * each + len(module.joint_terms)
+        return weights**2 * max(roots / 6, 1) <= MOST_WEIGHTS**2
 
     def regularise(self, moment: Moment) -> Iterator[Pull]:
         if "stiffness" in moment.shared:

@@ -65,11 +65,9 @@ class Posterior:
 _BLOCKS: WeakKeyDictionary[Network, list[Block]] = WeakKeyDictionary()
 
 
-def blocks_of(network: Network, most: float = math.inf) -> list[Block]:
-    """Empty for a model that is not linear in its weights, or has more inputs than `most`."""
+def blocks_of(network: Network) -> list[Block]:
     module = network.module
-    if not isinstance(module, Additive) or module.shape.inputs > most:
-        return []
+    assert isinstance(module, Additive)
     if network not in _BLOCKS:
         meanings, targets = module.meanings(), module.shape.targets
         _BLOCKS[network] = [

@@ -63,7 +63,9 @@ def analyse(scenario: Scenario, methods: Sequence[Method], runs: Runs, left_out:
     keys = ["method", "target", "metric"]
     tables = {
         "summary": _intervals(samples, keys, overlap),
-        "differences": _differences(samples, overlap),
+        "differences": _differences(
+            samples, overlap, {name: _tested(its) for name, its in own.items()}
+        ),
         "sites": _by_group(own, "site", overlap),
         "subgroups": _subgroups(own, overlap),
         "left_out": _left_out(left_out),
@@ -109,8 +111,17 @@ def _intervals(
     return pd.DataFrame(rows, columns=[*keys, *INTERVAL, "seeds"])
 
 
-def _differences(samples: Mapping[Any, Sample], overlap: float | None) -> pd.DataFrame:
-    """Every pair of methods. Holm's family is one metric, over all pairs and targets."""
+def _tested(runs: Runs) -> dict[Any, int]:
+    """Per target, a hash of which outcomes the runs were scored on."""
+    rows = pd.concat(run.predictions[["target", "person", "start", "end"]] for _, run in runs)
+    hashes = pd.util.hash_pandas_object(rows, index=False)
+    return hashes.groupby(rows["target"].to_numpy()).sum().to_dict()
+
+
+def _differences(
+    samples: Mapping[Any, Sample], overlap: float | None, examples: Mapping[str, Mapping[Any, int]]
+) -> pd.DataFrame:
+    """Each pair with the same test examples. Holm's family is a metric's pairs and targets."""
     rows = []
     tested = [
         (key, sample)
@@ -118,7 +129,7 @@ def _differences(samples: Mapping[Any, Sample], overlap: float | None) -> pd.Dat
         if re.sub("_(ge|at)_.*", "", key[2]) in TESTED
     ]
     for (ours, a), (theirs, b) in itertools.combinations(tested, 2):
-        if ours[1:] == theirs[1:]:
+        if ours[1:] == theirs[1:] and examples[ours[0]][ours[1]] == examples[theirs[0]][ours[1]]:
             found = infer(a - b, overlap)
             p = found.p if abs(found.mean) > ROUNDING * abs(a.values.mean()) else 1.0
             rows.append((ours[0], theirs[0], *ours[1:], found.mean, found.low, found.high, p))

@@ -191,7 +191,8 @@ def _gain(rows: pd.DataFrame, metric: str, colours: dict[str, int]) -> Chart | N
     ]
     if table.shape[1] < 2:
         return None
-    base = next(name for name in ("site-only", "last-value", table.columns[-1]) if name in table)
+    alone = (name for name in table.columns if "site-only" in name.split("+"))
+    base = next(name for name in (*alone, "last-value", table.columns[-1]) if name in table)
     gains = table.drop(columns=base).sub(table[base], axis=0) * (-1 if metric in ERRORS else 1)
     nudges = np.linspace(0.2, -0.2, gains.shape[1] + 2)[1:-1] * 1.5
     series = [

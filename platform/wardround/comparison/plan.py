@@ -16,6 +16,7 @@ from wardround.study.overrides import flatten
 
 RATES = ("auto", 0.003, 0.01, 0.03, 0.1)
 MOST_RUNS = 100_000
+SETS_THE_TEST = ("seed", "split", "data", "task")
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def plan_methods(study: Study) -> list[Method]:
 
 def slug(name: str) -> str:
     """A folder's name: the text itself where that is safe everywhere."""
-    if re.fullmatch(r"[\w+][\w+.-]{0,60}", name, re.ASCII):
+    if re.fullmatch(r"[\w+][\w+-]{0,60}", name, re.ASCII):
         return name
     return f"{re.sub(r'[^A-Za-z0-9+]+', '-', name)[:40].strip('-')}-{seeds.key(name):016x}"[:-8]
 
@@ -150,6 +151,14 @@ def _usual_grid(study: Study) -> dict[str, Any]:
 def _candidates(grid: Mapping[str, Any], budget: int | None, seed: int) -> list[dict[str, Any]]:
     """The whole grid or, if that is over the budget, its first point and a random sample."""
     for key, values in grid.items():
+        if key.startswith(SETS_THE_TEST) and key not in (
+            "data.features",
+            "task.history",
+            "task.from_last_value",
+        ):
+            raise InputError(
+                f"A grid cannot vary '{key}': its trials would be scored on other examples."
+            )
         if not isinstance(values, list | tuple) or not values:
             raise InputError(f"The grid's '{key}' should be a list of values, not {values!r}.")
     sizes = [len(values) for values in grid.values()]

@@ -12,6 +12,7 @@ PHRASES = {
     "worse": "is worse than",
     "undecided": "cannot be told apart from",
     "better": "is better than",
+    None: "was scored on other examples than",
 }
 
 
@@ -37,7 +38,11 @@ def verdicts(
             clauses = [
                 f"{phrase} {_listed(others, len(rows) - 1)}"
                 for verdict, phrase in PHRASES.items()
-                if (others := [x for x in rows.index if against.get((method, x)) == verdict])
+                if (
+                    others := [
+                        x for x in rows.index.drop([method]) if against.get((method, x)) == verdict
+                    ]
+                )
             ]
             sentences.append(
                 f"{method} ({figure(mean)}) {'; it '.join(clauses) or 'stands alone'}."

@@ -9,8 +9,8 @@ from wardround.scenario.examples import Floats, Integers
 LEVEL = 0.9
 EDGES = 2.0 ** (np.arange(-20 * 64, 12 * 64) / 64)
 """Upper ends of the bins, in units of the target's scale; each is 1% above the one before."""
-ENOUGH = 9
-"""The fewest errors whose largest is a 90% bound."""
+ENOUGH = 30
+"""Fewer validation errors than this come from so few patients that they may all be lucky."""
 
 
 def error_histogram(errors: Floats) -> Integers:
@@ -20,10 +20,12 @@ def error_histogram(errors: Floats) -> Integers:
 
 
 def calibrate(histogram: Callable[[str], Integers]) -> Floats:
-    """Half-widths from validation errors; a target with too few gets its training errors too."""
+    """Half-widths from validation errors; with few of those, no less than the training errors'."""
     errors = histogram("validation")
-    scarce = errors.sum(1, keepdims=True) < ENOUGH
-    return half_widths(errors + scarce * histogram("train") if scarce.any() else errors)
+    widths, scarce = half_widths(errors), errors.sum(1) < ENOUGH
+    if scarce.any():
+        widths[scarce] = np.fmax(widths, half_widths(histogram("train")))[scarce]
+    return widths
 
 
 def half_widths(histogram: Integers) -> Floats:

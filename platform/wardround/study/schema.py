@@ -55,6 +55,18 @@ class Study(Section):
     def _fill_model(cls, model: Choice) -> Choice:
         return model.filled("models", Model)
 
+    @field_validator("arms")
+    @classmethod
+    def _check_arms(cls, arms: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        for name, arm in arms.items():
+            if {"seed", "compare", "arms"} & arm.keys():
+                raise InputError(f"'{name}' cannot set the seed, [compare] or other arms.")
+            if not isinstance(arm.get("grid", {}), dict) or not isinstance(
+                arm.get("strategies", []), list | dict
+            ):
+                raise InputError(f"in '{name}', grid should be a table and strategies a list.")
+        return arms
+
     @field_validator("strategies")
     @classmethod
     def _fill_strategies(cls, strategies: list[Choice]) -> list[Choice]:

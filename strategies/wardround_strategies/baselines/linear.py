@@ -7,7 +7,12 @@ import numpy as np
 from annotated_types import Gt
 
 from wardround.references import Baseline, Fitted, Rows
-from wardround_strategies.baselines.fitting import from_estimator, patient_folds, stage_by_stage
+from wardround_strategies.baselines.fitting import (
+    Folds,
+    from_estimator,
+    patient_folds,
+    stage_by_stage,
+)
 
 
 @dataclass(frozen=True)
@@ -52,8 +57,7 @@ class Ridge(Baseline):
                 if folds
                 else linear.Lasso(alpha)
             )
-        # Leave-one-out is exact and costs one fit, where folds would cost a hundred.
-        return linear.RidgeCV(n * np.logspace(-5, 3, 33)) if folds else linear.Ridge(alpha * n)
+        return linear.Ridge(n * (_best_ridge(rows, folds) if folds else alpha))
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,21 @@ class Lasso(Ridge):
 
     search: ClassVar = {"alpha": (None, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3)}
     sparse: ClassVar = True
+
+
+def _best_ridge(rows: Rows, folds: Folds) -> float:
+    """One eigendecomposition a fold serves every penalty, where a grid search would refit."""
+    alphas, errors = np.logspace(-5, 3, 33), np.zeros(33)
+    for fit, held in folds:
+        x, y, centre = rows.inputs[fit], rows.truth[fit], rows.inputs[fit].mean(0)
+        x -= centre
+        asked, wide = rows.inputs[held] - centre, len(x) < x.shape[1]
+        values, vectors = np.linalg.eigh((x @ x.T if wide else x.T @ x).astype(np.float64))
+        force = vectors.T @ (y - y.mean() if wide else (y - y.mean()) @ x)
+        solutions = vectors @ (force[:, None] / (values.clip(0)[:, None] + len(x) * alphas))
+        forecasts = (asked @ x.T if wide else asked) @ solutions + y.mean()
+        errors += ((forecasts - rows.truth[held, None]) ** 2).sum(0)
+    return float(alphas[errors.argmin()])
 
 
 def _log_likelihood(model: Any, inputs: np.ndarray, truth: np.ndarray) -> float:

@@ -44,7 +44,7 @@ class MixedEffects(Baseline):
             raise InputError(
                 f"'mixed-effects' cannot be fit here ({error}). Use 'ridge'."
             ) from None
-        beta[kept], covariance = found.fe_params, np.asarray(found.cov_re) / found.scale
+        beta[kept], covariance = found.fe_params, np.asarray(found.cov_re) / (found.scale or np.inf)
 
         def predict(asked: Rows) -> np.ndarray:
             x, z, y, series, examples = _visits(asked, unit)
