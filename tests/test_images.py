@@ -71,6 +71,8 @@ def test_images_are_decoded_once_until_one_changes(files, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(images, "_decode", lambda *_: 1 / 0)
         assert check(files, images="image", image_size=16).fingerprint == first.fingerprint
+    (files.parent / "scans/001.png").touch()
+    assert check(files, images="image", image_size=16).fingerprint == first.fingerprint
     Image.new("L", (8, 4), 200).save(files.parent / "scans/000.png", "JPEG")
     changed = check(files, images="image", image_size=16)
     assert changed.fingerprint != first.fingerprint
@@ -101,6 +103,20 @@ def test_an_unreadable_image_is_named(files, damage):
     ):
         check(files, images="image", image_size=16)
     assert not list(files.parent.glob("cache/*"))
+
+
+def test_half_precision_arrays_do_not_overflow(tmp_path):
+    np.save(
+        tmp_path / "all.npy", np.tile(np.linspace(0, 2040, 16, dtype="f2"), (len(TABLE), 16, 1))
+    )
+    pixels = check(TABLE, image_file=tmp_path / "all.npy").gallery.pixels
+    assert pixels[0, 0, :, 0].tolist() == list(range(0, 256, 17))
+
+
+def test_a_missing_file_of_weights_is_named(run, files):
+    model = {"name": "node", "encoder": "test_resnet", "pretrained": "nowhere.pth"}
+    with pytest.raises(InputError, match=r"nowhere\.pth"):
+        run(files, EYES | {"images": "image", "image_size": 16}, model=model)
 
 
 def test_an_array_that_does_not_match_the_table_is_refused(tmp_path):

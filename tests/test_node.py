@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 from torch.nn.functional import cross_entropy, normalize
 
@@ -161,7 +163,7 @@ def test_one_cycle_follows_torchs_curve():
 
 
 def test_keep_best_ends_with_the_round_of_the_lowest_validation_loss(run):
-    training = {"rounds": 25, "learning_rate": 0.05, "keep_best": True}
+    training = {"rounds": 25, "optimizer": "adamw", "learning_rate": 0.05, "keep_best": True}
     result = run(visits(), model="node", strategies=[], training=training, stream={"by": "none"})
     state = storage.load_checkpoint(result.folder)[0]
     losses = [point["validation_loss"] for point in state.curve[1:]]
@@ -230,31 +232,43 @@ def test_same_day_unsorted_and_single_visits_work_with_each_reference(run, metho
     assert final(result, "rmse") < final(result, "last_value_rmse")
 
 
-@pytest.mark.parametrize("solver, steps", [("rk4", 500), ("dopri5", 20)])
+@pytest.mark.parametrize("solver, steps", [("rk4", 20), ("dopri5", 12)])
 def test_a_solve_past_its_limit_names_the_site_and_keeps_the_weights_finite(
     run, tmp_path, solver, steps
 ):
     table = visits()
-    late = (table["clinic"] == "Cork") & (table.groupby("id").cumcount() >= 2)
-    table = table.assign(week=table["week"] + 1e7 * late, part="train")
+    odd = table["id"] == "p002"
+    table = table.assign(
+        week=table["week"] * np.where(odd, 1e9, 1), part=np.where(odd, "test", "train")
+    )
     model = {"name": "node", "solver": solver, "max_steps": steps, "tolerance": 1e-6}
-    with pytest.raises(InputError, match=r"At site 'Cork' in stage 2.*model\.max_steps"):
-        run(table, {"split": "part"}, model=model, split={"validation": 0})
+    with pytest.raises(InputError, match=r"At site 'Cork' in stage 1.*model\.max_steps"):
+        run(table, {"split": "part"}, model=model, engine={"checkpoint_seconds": 0})
     assert storage.load_checkpoint(tmp_path / "run-0")[0].weights.isfinite().all()
 
 
-def test_fixed_horizons_take_the_nearest_visit_within_the_window():
-    table = pd.DataFrame({"id": 1, "clinic": "a", "week": [0, 10, 13, 25, 40], "score": range(5)})
-    task = {"predict": "horizon", "horizons": [12, 24], "window": 2}
+def test_a_screening_visit_does_not_set_the_pace_of_time(run):
+    table = visits(200)
+    screening = table.drop_duplicates("id").assign(week=-0.001)
+    result = run(pd.concat([table, screening]), model="node", training={})
+    assert final(result, "rmse") < 0.8 * final(result, "last_value_rmse")
+
+
+@given(st.sets(st.integers(0, 60), min_size=2, max_size=9), st.integers(1, 30), st.integers(0, 40))
+def test_a_horizon_takes_the_nearest_later_visit_within_the_window(weeks, horizon, window):
+    horizon += 0.25  # No two visits are then equally near.
+    weeks |= {100, 100 + horizon}
+    table = pd.DataFrame({"id": 1, "clinic": "a", "week": list(weeks), "score": 1.0})
+    task = {"predict": "horizon", "horizons": [horizon], "window": window}
     data = COLUMNS | {"table": table, "features": []}
     index = wardround.check(
         wardround.Study(data=data, task=task, split={"test": 0, "validation": 0})
     ).index
-    assert sorted(index[["from_time", "horizon", "time"]].to_numpy().tolist()) == [
-        [0, 12, 13],
-        [0, 24, 25],
-        [13, 12, 25],
-    ]
+    misses = {(a, b): abs(b - a - horizon) for a in weeks for b in weeks if b > a}
+    ranked = sorted(misses, key=misses.get, reverse=True)
+    assert dict(index[["from_time", "time"]].to_numpy()) == {
+        a: b for a, b in ranked if misses[a, b] <= window
+    }
 
 
 def test_each_horizon_and_each_grade_threshold_has_its_metrics(run):

@@ -40,7 +40,8 @@ def carry_on(scenario: Scenario, folder: Path, progress: bool) -> Outcome:
         )
     if scenario.fingerprint != record["data"]:
         raise InputError(
-            f"The table of {folder} has changed since the run began. Restore it, or run anew."
+            f"The table of {folder} has changed since the run began, or its images have. "
+            "Restore them, or run anew."
         )
     if not (folder / "study.toml").exists():
         folders.write_text(folder / "study.toml", record["study"])

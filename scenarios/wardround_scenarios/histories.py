@@ -90,12 +90,25 @@ def _at_horizons(cohort: Cohort, task: Task, measured: Integers) -> Pairs:
     wanted = visits.reset_index(names="origin").merge(
         pd.Series(task.horizons, name="ahead"), how="cross"
     )
-    wanted = wanted.assign(time=wanted["time"] + wanted["ahead"]).sort_values("time")
+    # A window wider than a horizon must not find the visit itself, so the search starts after it.
+    following = outcomes[["series", "time"]].assign(next=outcomes["time"])
+    wanted = pd.merge_asof(
+        wanted.sort_values("time"),
+        following,
+        on="time",
+        by="series",
+        direction="forward",
+        allow_exact_matches=False,
+    )
     reach: Any = (task.window or 0) + 1e-9 * max(task.horizons or ())
+    due = wanted["time"] + wanted["ahead"]
+    wanted = wanted.assign(time=np.maximum(due, wanted["next"]))[
+        wanted["next"] <= due + reach
+    ].sort_values("time")
     found = pd.merge_asof(
         wanted, outcomes, on="time", by="series", tolerance=reach, direction="nearest"
     )
-    found = found[found["outcome"] > found["origin"]].sort_values(["origin", "ahead"])
+    found = found.dropna().sort_values(["origin", "ahead"])
     origin, outcome = (found[name].to_numpy(np.int64) for name in ("origin", "outcome"))
     return Pairs(origin, outcome, found["ahead"].to_numpy(np.float64))
 

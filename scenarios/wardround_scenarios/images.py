@@ -68,7 +68,7 @@ def read_images(table: Table) -> Images | None:
     )
     of_row = np.where(names.missing, -1, np.searchsorted(used, names.codes))
     keys = np.array([*map(seeds.key, names.keys)], np.uint64)[names.codes]
-    return Images(file, size, of_row, keys, file.stem)
+    return Images(file, size, of_row, keys, _digest(file))
 
 
 def _from_array(table: Table) -> Images:
@@ -81,7 +81,7 @@ def _from_array(table: Table) -> Images:
     array = array[..., None] if array.ndim == 3 else array
     if array.ndim == 4 and array.shape[1] in (1, 3) and array.shape[3] > 4:
         array = array.transpose(0, 2, 3, 1)
-    if array.ndim != 4 or array.shape[3] > 4 or array.dtype.kind not in "uif" or not len(array):
+    if array.ndim != 4 or array.shape[3] > 4 or array.dtype.kind not in "uifb" or not array.size:
         raise InputError(
             f"{data.image_file} should hold [images, height, width] numbers, with up to four "
             f"channels; it has {array.shape}."
@@ -96,6 +96,8 @@ def _from_array(table: Table) -> Images:
             raise table.fault(
                 int(wrong.argmax()), column, f"it should be from 0 to {len(array) - 1}."
             )
+        if np.isnan(places).all():
+            raise InputError(f"{table.name}: the column '{column}' (data.images) is empty.")
         of_row = np.nan_to_num(places, nan=-1).astype(np.int64)
     elif len(array) != len(of_row):
         raise InputError(
@@ -117,7 +119,7 @@ def _from_array(table: Table) -> Images:
         )
         return Images(pixels, size, of_row, keys, "")
     file = _cached([_stamp(Path(str(data.image_file)))], size, len(array), decode)
-    return Images(file, size, of_row, keys, file.stem)
+    return Images(file, size, of_row, keys, _digest(file))
 
 
 def _load(path: Any) -> np.ndarray:
@@ -131,6 +133,15 @@ def _load(path: Any) -> np.ndarray:
     except (OSError, ValueError, EOFError, BadZipFile) as error:
         raise InputError(f"Cannot read {path} as a .npy or .npz file: {error}") from None
     raise InputError(f"{path} holds {', '.join(found.files)}. Name the one to use 'images'.")
+
+
+def _digest(file: Path) -> str:
+    """Of the decoded pixels, so that a cohort may be copied or moved. It is kept beside them."""
+    note = file.with_suffix(".sha256")
+    if not note.exists() or note.stat().st_size < 64:
+        with file.open("rb") as pixels:
+            note.write_text(hashlib.file_digest(pixels, "sha256").hexdigest())
+    return note.read_text()
 
 
 def _stamp(path: Path) -> tuple[str, int, int]:
@@ -153,7 +164,7 @@ def _bytes(values: np.ndarray, name: str) -> np.ndarray:
         return np.asarray(values)
     if not np.isfinite(values).all():
         raise InputError(f"{name} has values that are not numbers. Replace them.")
-    low = float(values.min())
+    values, low = values.astype(np.float64), float(values.min())
     return np.asarray((255 * (values - low) / (float(values.max()) - low or 1)).round(), np.uint8)
 
 

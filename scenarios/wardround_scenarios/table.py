@@ -40,6 +40,9 @@ def build(study: Study) -> Scenario:
     table = read_table(data)
     cohort, name = read_cohort(table, study), table.name
     del table
+    if study.pretraining and cohort.dated and not study.pretraining.month:
+        pretraining = study.pretraining.model_copy(update={"month": 30.44})
+        study = study.model_copy(update={"pretraining": pretraining})
     share = {"validation": partitions.validation_share(cohort, study)}
     study = study.model_copy(update={"split": study.split.model_copy(update=share)})
     person, split = cohort.visits["person"].to_numpy(), partitions.draw_splits(cohort, study)
@@ -102,7 +105,7 @@ def build(study: Study) -> Scenario:
         index,
         cohort.targets.spelling,
         counts.reset_index(),
-        (*cohort.notes, *_notes(cohort, pairs, sizes)),
+        (*cohort.notes, *_notes(cohort, pairs, sizes, len(task.horizons or ()))),
         _fingerprint(examples, codebook, sizes, index, cohort, visits),
         visits,
         cohort.images.pixels if cohort.images else None,
@@ -226,7 +229,7 @@ def _attrition(
     return {"enrolled": enrolled, "returned": count(pairs.outcome)}
 
 
-def _notes(cohort: Cohort, pairs: Pairs, sizes: Integers) -> list[str]:
+def _notes(cohort: Cohort, pairs: Pairs, sizes: Integers, horizons: int) -> list[str]:
     unmeasured = np.isnan(cohort.targets.values).all(axis=1).sum()
     unused = len(cohort.people) - cohort.visits["person"].iloc[pairs.outcome].nunique()
     notes = {
@@ -234,6 +237,8 @@ def _notes(cohort: Cohort, pairs: Pairs, sizes: Integers) -> list[str]:
         f"Patients who give no example: {unused:,} of {len(cohort.people):,}.": unused,
         "There are few validation examples, so the intervals are rough, and may be too "
         "narrow.": not cohort.targets.labels and sizes[:, 1].sum() < ENOUGH,
+        "Some horizons match no visit.": pairs.horizon is not None
+        and len(set(pairs.horizon)) < horizons,
         "There are no test examples.": not sizes[:, 2].any(),
     }
     return [note for note, applies in notes.items() if applies]

@@ -67,7 +67,7 @@ class Field(nn.Module):
         if not (most := float(counts.max())) <= self.solver.max_steps:
             raise SolveError(
                 f"a gap between visits needs {most:.0f} steps, and model.max_steps is "
-                f"{self.solver.max_steps}. Check the times, or raise model.step or model.max_steps."
+                f"{self.solver.max_steps}. Raise model.step or model.max_steps."
             )
         matrix = self.inner_weight @ self.outer_weight
         drift = (self.inner_weight @ self.outer_bias.unsqueeze(-1)).squeeze(-1)
@@ -125,6 +125,6 @@ def failure(error: AssertionError) -> SolveError:
     """torchdiffeq gives up by failing an assertion."""
     return SolveError(
         f"the ODE solver gave up ({str(error).splitlines()[0][:40]}). "
-        "Lower training.learning_rate, "
+        "Lower the phase's learning_rate, "
         'raise model.max_steps or model.tolerance, or set model.solver = "rk4".'
     )

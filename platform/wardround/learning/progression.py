@@ -17,6 +17,15 @@ if TYPE_CHECKING:
     from wardround.models import Node, Shape
 
 
+LONG_GAP = 10.0
+
+
+def _tamed(time: Tensor) -> Tensor:
+    """Beyond ten typical gaps, time runs logarithmically: no field was fit that far out."""
+    near = time.clamp(-LONG_GAP, LONG_GAP)
+    return near + time.sign() * (time - near).abs().log1p()
+
+
 class Cell(nn.Module):
     """Takes a visit into the state, with the equations of torch's RNN, GRU and LSTM cells."""
 
@@ -91,7 +100,7 @@ class Progression(nn.Module):
         """The state `length` after the visit. The head without time leaves it as it is."""
         if self.field is None:
             return state
-        return self.field.evolve(state, timeline.elapsed[visit], length)
+        return self.field.evolve(state, _tamed(timeline.elapsed[visit]), _tamed(length))
 
     def _embed(self, timeline: Timeline, visits: Tensor) -> Tensor:
         hidden = self.projector[0](self.encoder(timeline.inputs[visits]).tanh())

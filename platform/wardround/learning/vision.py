@@ -39,10 +39,10 @@ def _backbone(name: str, pretrained: bool | str, size: int) -> nn.Module:
     file = {"file": pretrained} if isinstance(pretrained, str) else None
     try:
         return timm.create_model(name, bool(pretrained), None, file, num_classes=0)
-    except (OSError, RuntimeError) as error:
+    except Exception as error:  # Each format of file fails in its own way.
         raise InputError(
-            f"Cannot load the weights of '{name}': {str(error).splitlines()[0]} "
-            "Give model.pretrained a file of them."
+            f"Cannot load the weights of '{name}' from {pretrained if file else 'the model hub'} "
+            f"({type(error).__name__}). Give model.pretrained a file of them."
         ) from None
 
 

@@ -17,6 +17,8 @@ from wardround.text import natural
 
 CONSTANT = 1e-5
 """A spread below this share of the centre is rounding, not variation."""
+NEW_UNIT = 5
+"""Gaps this many times longer, as after a screening visit, become the typical ones."""
 CLOCK_GAPS = 4
 """Time runs on after the first stage, so its scale is at least this many gaps."""
 
@@ -42,7 +44,7 @@ class Encoding:
     commonest: list[str | None]
     """Per target, the commonest label of its first stage."""
     time_unit: float = 1.0
-    """The typical gap: the first stage's mean time ahead."""
+    """The typical gap: the mean time ahead of the first stage, or of a later one far longer."""
 
     @classmethod
     def blank(cls, columns: Columns) -> "Encoding":
@@ -63,8 +65,8 @@ class Encoding:
     def extend(self, survey: Survey, columns: Columns, first: bool) -> "Encoding":
         """This encoding with what a stage's training examples add to it."""
         grown = self._with_inputs(survey, columns, first)._with_targets(survey, columns)
-        unit = float(np.float32(survey.ahead / survey.examples)) or 1.0
-        return replace(grown, time_unit=unit) if first else grown
+        gap = float(np.float32(survey.ahead / survey.examples)) or 1.0
+        return replace(grown, time_unit=gap) if first or gap > NEW_UNIT * self.time_unit else grown
 
     def names(self, columns: Columns) -> list[str]:
         """What each input is."""

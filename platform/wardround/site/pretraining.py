@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -65,7 +66,12 @@ def _spans(space: Workspace, pack: Pack, round_: int) -> Tensor:
     pairs = Examples.join(
         [x.outcomes() for x in space.examples(PAIRS, space.stage, list(pack.rows))]
     )
-    now, before = pairs.targets[:, 0], pairs.last[:, 0]
+    visits = Examples.join(
+        [x.examples.outcomes() for s in holding.sites.values() if (x := s.visits)]
+    )
+    order = np.argsort(visits.origin)
+    earlier = order[np.searchsorted(visits.origin, pairs.origin, sorter=order)]
+    now, before = pairs.targets[:, 0], visits.targets[earlier, 0]
     if holding.columns.kind == "grade":
         change = looked_up(map(float, holding.codebook.labels), now)
         change -= looked_up(map(float, holding.codebook.labels), before)

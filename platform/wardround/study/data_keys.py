@@ -64,7 +64,9 @@ class Data(Section):
     @classmethod
     def _path_or_frame(cls, table: Any) -> Any:
         if isinstance(table, str | os.PathLike):
-            return Path(os.path.realpath(os.path.expanduser(table)))  # noqa: PTH111
+            # A linked file keeps its own name, since its images lie beside the link.
+            path = Path(os.path.expanduser(table))  # noqa: PTH111
+            return Path(os.path.realpath(path.parent), path.name)
         if table is not None and not hasattr(table, "columns"):
             raise InputError(f"should be a file name or a DataFrame, not {table!r}.")
         return table

@@ -1,5 +1,6 @@
 """Reads studies from TOML files or built-in names, applies overrides, and writes them back."""
 
+import itertools
 import os
 import tomllib
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from wardround.study.overrides import apply_overrides
 from wardround.study.schema import Study
 from wardround.text import read_text
 
+FILE_KEYS = ("data", "table"), ("data", "image_file"), ("model", "pretrained")
 StudyLike = Study | str | os.PathLike[str]
 
 
@@ -66,10 +68,10 @@ def _read(source: str | os.PathLike[str]) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{source} is not valid TOML: {error}.") from None
     arms = keys["arms"].values() if isinstance(keys.get("arms"), dict) else ()
-    for data in (own.get("data") for own in (keys, *arms) if isinstance(own, dict)):
-        for key in "table", "image_file":
-            if isinstance(data, dict) and isinstance(name := data.get(key), str):
-                data[key] = os.path.abspath(path.parent / os.path.expanduser(name))  # noqa: PTH100, PTH111
+    for own, (section, key) in itertools.product((keys, *arms), FILE_KEYS):
+        table = own.get(section) if isinstance(own, dict) else None
+        if isinstance(table, dict) and isinstance(name := table.get(key), str):
+            table[key] = str((path.parent / os.path.expanduser(name)).absolute())  # noqa: PTH111
     return keys
 
 

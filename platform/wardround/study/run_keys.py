@@ -70,7 +70,8 @@ class Pretraining(Section):
     delta: Literal["aligned", "unaligned", "fixed"] = "aligned"
     """For `simclr`: the time between the two views. `aligned` reads the first target."""
     month: float | None = Field(default=None, gt=0)
-    """For `simclr`: a month in the table's unit. Default: a twelfth of the typical gap."""
+    """For `simclr`: a month in the table's unit. Default: 30.44 for dates, else a twelfth of
+    the typical gap."""
     temperature: float = Field(default=0.2, gt=0)
     """For `simclr`."""
     backward: bool = True

@@ -96,6 +96,10 @@ class Study(Section):
             self.task.predict == "same-visit" or not (data.patient and data.time)
         ):
             raise InputError("[pretraining] needs a forecast, with data.patient and data.time.")
+        if self.pretraining and self.training.batch_size < 2:
+            raise InputError(
+                "[pretraining] compares the pairs of a batch. Raise training.batch_size."
+            )
         sgd = self.training.filled(self.deep).optimizer == "sgd"
         if sgd and self.training.learning_rate == "auto" and getattr(model, "adjoint", False):
             raise InputError("with the adjoint, SGD needs a number for training.learning_rate.")
