@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -64,6 +65,18 @@ def test_ray_resumes_with_its_sites_stores_and_leaves_no_child(tmp_path, monkeyp
         k: v for k, v in os.environ.items() if environment.get(k) != v and re.match("RAY|HOME", k)
     } == {}
     assert_agree(whole, wardround.run(study, tmp_path / "local"))
+
+
+def test_nothing_of_ray_outlives_a_kill_9(tmp_path):
+    study, out = write_study(tmp_path, visits(), training={"rounds": 150}), tmp_path / "out"
+    with subprocess.Popen(command("run", study, "--engine", "ray", "--out", out)) as process:
+        while process.poll() is None and not (out / storage.CHECKPOINT).exists():
+            time.sleep(0.05)
+        family = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+    assert len(family) > 4
+    alive = psutil.wait_procs(family, timeout=10)[1]
+    assert [p for p in alive if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")

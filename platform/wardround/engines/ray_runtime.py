@@ -9,10 +9,12 @@ import logging
 import os
 import secrets
 import site
+import subprocess
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -26,6 +28,7 @@ PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name: loopback only, on Linux too.
     "RAY_AUTH_MODE": "token",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_worker_niceness": "0",  # At Ray's own 15, workers starve on a busy machine.
 }
 LONGEST_FOLDER = 36
 """Ray's sockets lie some 70 characters below its folder, and a socket's path has at most 107."""
@@ -63,32 +66,43 @@ class Runtime:
 @contextmanager
 def ray_runtime() -> Iterator[Runtime]:
     """The Ray that the caller has already started, or else a private one for the block."""
-    with tempfile.TemporaryDirectory(prefix="wardround", dir=_short_folder()) as home:
+    import ray
+
+    runtime = Runtime(ray)
+    if ray.is_initialized():
+        try:
+            yield runtime
+        finally:
+            for actor in runtime.actors:
+                ray.kill(actor)
+        return
+    daemons: set[psutil.Process] = set()
+    try:
+        with _private_home() as home, _settings(PRIVATE | {"RAY_AUTH_TOKEN_PATH": f"{home}/token"}):
+            others = set(psutil.Process().children())
+            try:
+                _start(ray, home)
+                daemons = set(psutil.Process().children()) - others
+                yield runtime
+            finally:
+                ray.shutdown()
+    finally:
+        psutil.wait_procs(daemons, timeout=1)  # Ray kills them, but does not collect them.
+
+
+@contextmanager
+def _private_home() -> Iterator[str]:
+    """A folder for Ray. When the block or this process ends, it goes, with all that ran from it."""
+    home = os.path.realpath(tempfile.mkdtemp(prefix="wardround", dir=_short_folder()))
+    script = Path(__file__).with_name("ray_janitor.py")
+    janitor = subprocess.Popen([sys.executable, "-P", script, home], stdin=subprocess.PIPE)
+    try:
         # With this file in its home Ray believes that it knows its cloud, and does not ask.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         Path(home, "token").write_text(secrets.token_hex(32))
-        private = PRIVATE | {"RAY_AUTH_TOKEN_PATH": str(Path(home, "token"))}
-        import ray
-
-        runtime = Runtime(ray)
-        if ray.is_initialized():
-            try:
-                yield runtime
-            finally:
-                for actor in runtime.actors:
-                    ray.kill(actor)
-            return
-        try:
-            with _settings(private):
-                try:
-                    _start(ray, home)
-                    yield runtime
-                finally:
-                    ours = _processes(home)
-                    ray.shutdown()
-                    _reap(ours)
-        finally:
-            _reread_settings()
+        yield home
+    finally:
+        janitor.communicate(b".")
 
 
 def _short_folder() -> str:
@@ -98,14 +112,15 @@ def _short_folder() -> str:
 
 @contextmanager
 def _settings(variables: Mapping[str, str]) -> Iterator[None]:
-    """Ray reads these as it loads, so whoever imported it earlier has left it with others."""
-    with (
-        mock.patch.dict(os.environ, variables),
-        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-    ):
-        os.environ.pop("RAY_AUTH_TOKEN", None)
+    """Ray reads these as it loads, so it is told again, and again when they are undone."""
+    loopback = mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+    try:
+        with mock.patch.dict(os.environ, variables), loopback:
+            os.environ.pop("RAY_AUTH_TOKEN", None)
+            _reread_settings()
+            yield
+    finally:
         _reread_settings()
-        yield
 
 
 def _reread_settings() -> None:
@@ -126,21 +141,3 @@ def _start(ray: Any, home: str) -> None:
             _node_ip_address="127.0.0.1",
             _temp_dir=home,
         )
-
-
-def _processes(home: str) -> list[psutil.Process]:
-    """Those that Ray started from this folder, and theirs."""
-    found = []
-    for child in psutil.Process().children():
-        with suppress(psutil.Error):
-            if any(home in argument for argument in child.cmdline()):
-                found += [child, *child.children(recursive=True)]
-    return found
-
-
-def _reap(processes: list[psutil.Process]) -> None:
-    """`ray.shutdown()` returns while its workers and agents are still alive."""
-    for process in processes:
-        with suppress(psutil.Error):
-            process.kill()
-    psutil.wait_procs(processes, timeout=0.5)
