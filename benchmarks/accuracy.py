@@ -1,4 +1,4 @@
-"""The default recipe beside pooled ridge and boosting, with nothing set but `[data]`.
+"""The default recipe beside pooled ridge and boosting, with only `[data]` set; and `node`.
 
     python benchmarks/accuracy.py DATA
 
@@ -68,5 +68,21 @@ def main(folder):
         print(f"| {' | '.join(cells)} | {', '.join(wins['other'])} |", flush=True)
 
 
+def node(folder):
+    """`node` with its defaults, on two scores and a grade."""
+    tables = cohorts(folder)
+    stage = wardround.load_study("pbc-stage").data.model_dump(exclude_unset=True)
+    chosen = {name: tables[name] for name in ("cdystonia, twstrs", "paquid, MMSE")}
+    for name, data in (chosen | {"pbc, stage": stage}).items():
+        with tempfile.TemporaryDirectory() as out:
+            found = wardround.compare(wardround.Study(data=data, model="node"), "default", 10, out)
+        means, metric = (
+            found.summary.set_index("metric")["mean"],
+            "auc" if data is stage else "rmse",
+        )
+        print(f"| {name} | {metric} | {means[metric]:.4g} | {means[f'last_value_{metric}']:.4g} |")
+
+
 if __name__ == "__main__":
     main(Path(sys.argv[1]))
+    node(Path(sys.argv[1]))
