@@ -51,14 +51,16 @@ def add_pull(site: Site, weights: Tensor, gradient: Tensor) -> None:
 
     That is the step which the penalty alone would take implicitly, and so it cannot diverge.
     """
-    shared = site.shared
-    for layer, values in within("values", shared).items():
-        offset = weights - shared["mode"]
+    shared, spectra = site.shared, within("values", site.shared)
+    if not spectra:
+        return
+    offset = weights - shared["mode"]
+    offsets, gradients = site.layout.split(offset), site.layout.split(gradient)
+    for layer, values in spectra.items():
         values = values / (site.examples + site.rate * values)
         if layer == "whole":
             gradient.addmv_(shared["whole"].T, values.sum(1) * (shared["whole"] @ offset))
             continue
-        offsets, gradients = site.layout.split(offset), site.layout.split(gradient)
         left, right = shared[f"outputs/{layer}"], shared[f"inputs/{layer}"]
         rows, columns = len(left), len(right) - 1
         matrix = pad(offsets[f"{layer}weight"][:rows, :columns], (1, 0))

@@ -40,13 +40,14 @@ def train_baseline(course: Course) -> None:
     baseline = scenario.study.arrangement().baseline
     assert baseline
     held = [_scored(site) for site in sites.values()]
+    scored = Examples.join(held)
     stage_of = np.zeros(len(scenario.index), np.int64)
     for stream in (stream for site in scenario.sites for stream in site.streams.values()):
         for stage, examples in enumerate(stream, 1):
             stage_of[examples.rows] = stage
 
     def learn(stage: int) -> Learned:
-        train, scored = sites[1].streams["train"][stage - 1], Examples.join(held)
+        train = sites[1].streams["train"][stage - 1]
         encoder = Encoder(
             course.state.encoding,
             scenario.columns,
@@ -155,6 +156,7 @@ def _rows(course: Course, encoder: Encoder, examples: Examples, stage_of: Intege
         start = (start - np.nan_to_num(encoding.target_centre)) / encoding.units
     else:
         truth = scorer.places(truth)
+    roles, times = encoding.shape(scenario.columns).roles, index[["start", "end"]].to_numpy()
     rows = []
     for t, known in enumerate(encoding.labels):
         own = truth[:, t], naive[:, t]
@@ -164,7 +166,7 @@ def _rows(course: Course, encoder: Encoder, examples: Examples, stage_of: Intege
         rows.append(
             Rows(
                 inputs,
-                encoding.shape(scenario.columns).roles,
+                roles,
                 own[0],
                 start[:, t],
                 own[1],
@@ -173,7 +175,7 @@ def _rows(course: Course, encoder: Encoder, examples: Examples, stage_of: Intege
                 stage_of[examples.rows],
                 examples.people,
                 series,
-                index[["start", "end"]].to_numpy(),
+                times,
             )
         )
     return rows
