@@ -11,17 +11,24 @@ from wardround.study import data_keys, run_keys, schema, sections
 
 SECTIONS = [
     "data",
+    "forms.NAME",
     "task",
     "split",
     "sites",
     "stream",
     "scaling",
     "pretraining",
+    "curriculum",
     "training",
     "engine",
     "compare",
 ]
-GROUPS = {"models": "[model]", "strategies": "[[strategies]]", "cohorts": "[data.synthetic]"}
+GROUPS = {
+    "models": "[model]",
+    "strategies": "[[strategies]]",
+    "cohorts": "[data.synthetic]",
+    "sources": "[data.source]",
+}
 HEAD = """# Study reference
 
 Generated from the schema by `make docs`. Only `[data]` is required. The one key outside a table is
@@ -54,7 +61,7 @@ def key(name, field, choices):
 def page():
     parts = [HEAD]
     for name in SECTIONS:
-        section = (vars(data_keys) | vars(run_keys))[name.capitalize()]
+        section = (vars(data_keys) | vars(run_keys))[name.removesuffix("s.NAME").capitalize()]
         rows = [key(k, field, sections.choices(field)) for k, field in section.model_fields.items()]
         parts.append(f"## [{name}]\n\n{inspect.getdoc(section)}\n\n{table(rows)}")
     fields = schema.Study.model_fields | data_keys.Data.model_fields

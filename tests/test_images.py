@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 import wardround
 from helpers import SHARED, contents, final, needs_shared, weights
 from wardround import InputError
-from wardround.learning.timeline import Gallery
+from wardround.learning.gallery import Gallery
 from wardround.results.storage import load_checkpoint
 from wardround_scenarios import images
 from wardround_scenarios.synthetic_fundus import SyntheticFundus
@@ -66,8 +66,8 @@ def test_files_and_arrays_give_the_same_run_in_any_order(run, files, tmp_path):
 
 def test_images_are_decoded_once_until_one_changes(files, monkeypatch):
     first = check(files, images="image", image_size=16)
-    assert np.array_equal(first.gallery.pixels, PIXELS)
-    assert isinstance(first.gallery.pixels, np.memmap)
+    assert np.array_equal(first.galleries[0].pixels, PIXELS)
+    assert isinstance(first.galleries[0].pixels, np.memmap)
     with monkeypatch.context() as patch:
         patch.setattr(images, "_decode", lambda *_: 1 / 0)
         assert check(files, images="image", image_size=16).fingerprint == first.fingerprint
@@ -76,14 +76,14 @@ def test_images_are_decoded_once_until_one_changes(files, monkeypatch):
     Image.new("L", (8, 4), 200).save(files.parent / "scans/000.png", "JPEG")
     changed = check(files, images="image", image_size=16)
     assert changed.fingerprint != first.fingerprint
-    assert changed.gallery.pixels[0, [0, 8], 8].tolist() == [[0] * 3, [200] * 3]
+    assert changed.galleries[0].pixels[0, [0, 8], 8].tolist() == [[0] * 3, [200] * 3]
 
 
 def test_sixteen_bit_images_keep_their_contrast(files):
     Image.fromarray(np.arange(0, 4096, 16, dtype=np.uint16).reshape(16, 16)).save(
         files.parent / "scans/000.png"
     )
-    assert check(files, images="image", image_size=16).gallery.pixels[
+    assert check(files, images="image", image_size=16).galleries[0].pixels[
         0, ..., 0
     ].ravel().tolist() == list(range(256))
 
@@ -109,7 +109,7 @@ def test_half_precision_arrays_do_not_overflow(tmp_path):
     np.save(
         tmp_path / "all.npy", np.tile(np.linspace(0, 2040, 16, dtype="f2"), (len(TABLE), 16, 1))
     )
-    pixels = check(TABLE, image_file=tmp_path / "all.npy").gallery.pixels
+    pixels = check(TABLE, image_file=tmp_path / "all.npy").galleries[0].pixels
     assert pixels[0, 0, :, 0].tolist() == list(range(0, 256, 17))
 
 
@@ -151,7 +151,7 @@ def test_a_frozen_pretrained_encoder_sees_each_image_once_and_is_never_sent(
     )
     save_file(backbone.state_dict(), tmp_path / "weights.safetensors")
     monkeypatch.setattr(
-        Gallery, "load", lambda self, numbers: loaded.append(self) or load(self, numbers)
+        Gallery, "load", lambda self, *more: loaded.append(self) or load(self, *more)
     )
     model = {
         "name": "node",

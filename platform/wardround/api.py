@@ -45,8 +45,8 @@ def run(
     scenario, name = _scenario(chosen), study_name(study)
     folder = folders.fresh_folder(name) if out is None else Path(out)
     with folders.locked(folder):
-        runs.start(scenario, folder, name, progress)
-    return _result(scenario, folder)
+        outcome = runs.start(scenario, folder, name, progress)
+    return _result(scenario, folder, outcome.notes)
 
 
 def compare(
@@ -86,7 +86,7 @@ def resume(
     study = _load(
         file if file.exists() else runs.recorded_study(record), None, {"data.table": table}
     )
-    if study.data.table is None and not study.data.synthetic:
+    if study.data.table is None and not (study.data.synthetic or study.data.source):
         raise InputError(f"{path} began from a DataFrame. In Python, resume it with table=...")
     if record.get("comparison"):
         from wardround.comparison import run_comparison
@@ -94,8 +94,8 @@ def resume(
         return run_comparison(study, record["name"], path, progress)
     with folders.locked(path):
         scenario = _scenario(study)
-        runs.carry_on(scenario, path, progress)
-    return _result(scenario, path)
+        outcome = runs.carry_on(scenario, path, progress)
+    return _result(scenario, path, outcome.notes)
 
 
 def check(
@@ -122,7 +122,7 @@ def _scenario(study: Study) -> Scenario:
     return build_scenario(study)
 
 
-def _result(scenario: Scenario, folder: Path) -> Result:
+def _result(scenario: Scenario, folder: Path, notes: Sequence[str]) -> Result:
     from wardround.results.result import Result
 
-    return Result(folder.absolute(), scenario.study, scenario.notes)
+    return Result(folder.absolute(), scenario.study, (*scenario.notes, *notes))

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from annotated_types import Ge, Gt
+from annotated_types import Ge, Gt, Le, MinLen
 
 if TYPE_CHECKING:
     from torch import nn
+
+Widths = tuple[Annotated[int, Ge(1)], ...]
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,12 @@ class Shape:
     `visits`, `clock`. Of a target's past: `last`, `summary`, `change`, `last label`."""
     targets: tuple[int, ...]
     """Per output, the target that it belongs to."""
-    image_size: int = 0
-    """Pixels a side, if visits have images."""
+    pictures: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """Per form of images or volumes: its channels, and then its sides."""
+    forms: Mapping[str, tuple[int, ...] | None] = field(default_factory=dict)
+    """Each form's places among the inputs; None before it joins and after it is retired."""
+    blueprint: Any = None
+    """What `Model.grown` or `Model.without` last returned."""
 
     @property
     def inputs(self) -> int:
@@ -48,10 +55,22 @@ class Model(ABC):
 
     longitudinal: ClassVar = False
     """Whether the module takes a whole `Batch`, to read histories and images from its timeline."""
+    blocks: ClassVar = False
+    """Whether it is made of blocks, with a branch for each form. With images it takes a `Batch`."""
+    values_per_pixel: ClassVar = 1
+    """In its widest layer, roughly. It says whether images are worth several threads."""
 
     @abstractmethod
     def build(self, shape: Shape) -> nn.Module:
         """A new module. Torch's generator is seeded for the call."""
+
+    def grown(self, shape: Shape) -> Any:
+        """The blueprint for a new cycle, as JSON, for a model that changes its architecture."""
+        return None
+
+    def without(self, shape: Shape, units: Collection[int]) -> Any:
+        """The blueprint less these units, for a module that has `units` and `axes`."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -85,7 +104,7 @@ class Basis(Model):
 class MLP(Model):
     """A multilayer perceptron."""
 
-    hidden: Annotated[tuple[Annotated[int, Ge(1)], ...], "Units in each hidden layer."] = (32,)
+    hidden: Annotated[Widths, "Units in each hidden layer."] = (32,)
     activation: Annotated[Literal["relu", "tanh"], "`relu` or `tanh`."] = "relu"
     skip: Annotated[bool, "Add a linear path from the inputs to the outputs."] = False
 
@@ -134,3 +153,59 @@ class Node(Model):
         from wardround.learning.progression import Progression
 
         return Progression(self, shape)
+
+
+@dataclass(frozen=True)
+class Progressive(Model):
+    """Blocks that grow in each cycle: a branch for each form, merge layers, and an output layer."""
+
+    blocks: ClassVar = True
+    values_per_pixel: ClassVar = 32
+
+    growth: Annotated[
+        float, Ge(0), Le(16), "New blocks' width, as a share of the first ones'. 0 adds none."
+    ] = 0.5
+    earlier: Annotated[
+        Literal["fused", "free", "frozen"],
+        "Earlier blocks learn on (`free`), also read the new ones (`fused`), or are `frozen`.",
+    ] = "fused"
+    output: Annotated[
+        Literal["carried", "regenerated"], "The output layer is `carried` over, or `regenerated`."
+    ] = "carried"
+    hidden: Annotated[Widths, "The layers of a branch for columns."] = (16,)
+    merge: Annotated[Widths | None, "The merge layers. Default: `[32]` with several forms."] = None
+    activation: Annotated[Literal["relu", "tanh"], "Of both of those."] = "tanh"
+    skip: Annotated[bool, "Let the output layer read the columns too."] = True
+    encoder: Annotated[
+        Literal["convnet", "densenet"], "For images and volumes: `convnet` or `densenet`."
+    ] = "convnet"
+    channels: Annotated[Widths, MinLen(1), "The ConvNet's convolutions."] = (32, 32, 64, 64)
+    flat: Annotated[int, Ge(1), "The units of the ConvNet's flat layer."] = 512
+    depths: Annotated[Widths, MinLen(1), "The layers in each of the DenseNet's dense blocks."] = (
+        6,
+        12,
+        32,
+        32,
+    )
+    growth_rate: Annotated[int, Ge(1), "The channels that each of those layers adds."] = 32
+    precision: Annotated[
+        Literal["auto", "float32", "bfloat16"],
+        "Of training on images: `auto` is `bfloat16` where the hardware has it, else `float32`.",
+    ] = "auto"
+
+    def build(self, shape: Shape) -> nn.Module:
+        from wardround.learning.assembly import Assembly
+
+        return Assembly(self, shape)
+
+    def grown(self, shape: Shape) -> Any:
+        from wardround.learning.blueprint import Blueprint
+        from wardround.learning.branches import plan_layers
+
+        how = self.growth, self.earlier, self.output == "regenerated"
+        return Blueprint.restore(shape.blueprint).grown(plan_layers(self, shape), *how).facts()
+
+    def without(self, shape: Shape, units: Collection[int]) -> Any:
+        from wardround.learning.blueprint import Blueprint
+
+        return Blueprint.restore(shape.blueprint).without(units).facts()

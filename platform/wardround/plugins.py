@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from wardround.errors import InputError, suggest
 
-Group = Literal["strategies", "models", "scenarios", "cohorts", "studies"]
+Group = Literal["strategies", "models", "scenarios", "cohorts", "sources", "studies"]
 
 
 @functools.cache

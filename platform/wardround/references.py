@@ -25,6 +25,8 @@ class Reference(Strategy):
     """All training examples are in one place and, unless it `retrains`, in the last stage."""
     retrains: ClassVar = False
     """Each stage starts afresh, on all examples so far."""
+    resets: ClassVar = False
+    """Each cycle starts afresh, on its own examples."""
     isolates: ClassVar = False
     """Each site trains a model of its own."""
 
@@ -86,6 +88,8 @@ class Arrangement:
     retrains: bool
     isolates: bool
     baseline: Baseline | None
+    forgets: bool
+    """Whether each cycle starts with a new model."""
 
     @classmethod
     def of(cls, method: Sequence[Strategy], kind: str) -> Arrangement:
@@ -99,7 +103,8 @@ class Arrangement:
             raise InputError("a baseline stands alone, or with 'cumulative'.")
         if baselines and kind not in baselines[0].kinds:
             raise InputError(f"this baseline is for scores, and data.kind is '{kind}'.")
-        return cls(pools, retrains, isolates, baselines[0] if baselines else None)
+        forgets = retrains or any(reference.resets for reference in references)
+        return cls(pools, retrains, isolates, baselines[0] if baselines else None, forgets)
 
     @property
     def needs(self) -> str:

@@ -3,14 +3,15 @@
 A strategy keeps nothing on `self`. Its state is three stores of tensors, which the engine
 checkpoints: `shared` (written by the server, sent to the sites), `private` (server only) and
 `local` (one per site). Weights are one flat vector; `layout` names its parts. When the model
-grows, a stored tensor whose last axis has that vector's length follows it, filled with zeros.
+changes shape, a stored tensor follows it if its last axis has that vector's length, or if it is
+named by `layout.along`. What is new is filled with zeros.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from wardround.learning.network import Network
     from wardround.learning.objectives import Batch
     from wardround.learning.spread import Spread
+    from wardround.models import Model
+    from wardround.server.editing import Editor
 
 Store: TypeAlias = dict[str, "Tensor"]
 
@@ -46,6 +49,23 @@ class Revision:
 
     weights: Tensor
     again: bool = False
+
+
+@dataclass(frozen=True)
+class More:
+    """Further rounds, at a constant share of the study's learning rate."""
+
+    rounds: int
+    rate: float = 1.0
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Means over the stage's validation examples; None without any. Scores have no accuracy."""
+
+    examples: int
+    loss: float | None
+    accuracy: float | None
 
 
 @dataclass
@@ -94,8 +114,12 @@ class Server(Moment):
     sites: Mapping[str, int]
     """The sites that have training examples in this stage, and how many."""
     random: Generator
+    model: Editor
+    """Grows, prunes and rolls back. After a change, read the weights and the network from it."""
+    history: Sequence[Mapping[str, Any]]
+    """The cycle's rounds so far: `loss`, `validation_loss` and, for labels, `accuracy`."""
     attempt: int = 1
-    """In `consolidate`: how many times the sites have summarised this stage."""
+    """In `extend` and `consolidate`: which call this is, within the cycle or the stage."""
 
 
 @dataclass(frozen=True)
@@ -105,8 +129,8 @@ class Strategy:
     search: ClassVar[Mapping[str, Sequence[object]]] = {}
     """Options' values to try when a comparison has a budget but no grid; the default first."""
 
-    def parts(self) -> Sequence[Strategy]:
-        """A recipe returns the strategies that it is made of."""
+    def parts(self, model: Model) -> Sequence[Strategy]:
+        """A recipe's strategies. Raise `InputError` for a model that does not suit."""
         return [self]
 
     def regularise(self, moment: Moment) -> Iterable[Pull | Shrink]:
@@ -129,7 +153,7 @@ class Strategy:
         return {}
 
     def prepare(self, server: Server) -> None:
-        """Server, before a stage's first supervised round."""
+        """Server, before a cycle's first supervised round."""
 
     def select(self, server: Server, sites: Sequence[str]) -> Sequence[str]:
         """Server, each round: which of these sites train."""
@@ -142,6 +166,14 @@ class Strategy:
     def update(self, server: Server, merged: Tensor, reports: Store) -> Tensor:
         """Server, each round: the next weights, given the merged ones and `server.weights`."""
         return merged
+
+    def stop(self, server: Server) -> bool:
+        """Server, after each of the study's rounds: whether to skip the rest of the cycle's."""
+        return False
+
+    def extend(self, server: Server) -> More | None:
+        """Server, when a cycle's rounds are over, and again after any that it asks for."""
+        return None
 
     def consolidate(self, server: Server, summaries: Store) -> Revision | None:
         """Server, at a stage's end: keep what later stages need."""

@@ -1,5 +1,6 @@
 """A table as patients and their visits, in an order that does not depend on the table's."""
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,7 +30,7 @@ class Cohort:
     """Visits sorted by patient, series and time."""
 
     visits: pd.DataFrame
-    """`person, series, time, batch, picture` and the subgroups; persons and series count from 0."""
+    """`person, series, time, batch` and the subgroups; persons and series count from 0."""
     features: Features
     targets: Targets
     people: pd.DataFrame
@@ -38,7 +39,9 @@ class Cohort:
     series: Words | None
     dated: bool
     notes: list[str]
-    images: Images | None
+    images: dict[str, Images]
+    pictures: Integers
+    """Per visit and form of images: the place among them, or -1."""
 
     @property
     def firsts(self) -> Integers:
@@ -49,7 +52,8 @@ class Cohort:
 def read_cohort(table: Table, study: Study) -> Cohort:
     data = study.data
     notes = ["The cohort is synthetic."] if data.synthetic else []
-    images, kept = read_images(table), np.ones(len(table.frame), bool)
+    images = {name: read_images(table, name, form) for name, form in study.pictures().items()}
+    kept = np.ones(len(table.frame), bool)
     time, dated = np.zeros(len(table.frame)), False
     if data.time:
         time, dated = cells.times(table, table.column(data.time, "data.time"))
@@ -69,7 +73,8 @@ def read_cohort(table: Table, study: Study) -> Cohort:
     series = _names(table, data.series, "data.series")
     batches = _names(table, study.stream.batch, "stream.batch")
     rows = pd.DataFrame({"time": time, "split": _splits(table)})
-    rows["picture"], rows["shot"] = (images.of_row[kept], images.keys[kept]) if images else (-1, 0)
+    shots = [own.keys[kept] for own in images.values()]
+    rows["shot"] = functools.reduce(seeds.mix, shots) if shots else 0
     for name, column in ("site", sites), ("series", series), ("batch", batches):
         rows[name] = column.codes if column else 0
     if batches and cells.holds_dates(batches):
@@ -80,10 +85,14 @@ def read_cohort(table: Table, study: Study) -> Cohort:
     for span in cells.column_blocks(features.numbers.shape):
         features.numbers[:, span] = features.numbers[order, span]
     features = replace(features, categories=features.categories[order])
-    visits = rows[["person", "series", "time", "batch", "picture"]].reset_index(drop=True)
+    visits = rows[["person", "series", "time", "batch"]].reset_index(drop=True)
     visits = visits.assign(**{name: group[order] for name, group in groups.items()})
     targets = replace(targets, values=targets.values[order])
-    cohort = Cohort(visits, features, targets, people, sites, series, dated, notes, images)
+    pictures = np.array([own.of_row[kept][order] for own in images.values()], np.int64)
+    pictures = pictures.reshape(len(images), len(order)).T
+    cohort = Cohort(
+        visits, features, targets, people, sites, series, dated, notes, images, pictures
+    )
     return _merge_repeats(cohort) if study.task.forecasts else cohort
 
 
@@ -200,12 +209,12 @@ def _merge_repeats(cohort: Cohort) -> Cohort:
     )
     values = np.fmax.reduceat(targets.values, starts) if targets.labels else mean(targets.values)
     visits = cohort.visits[new].reset_index(drop=True)
-    for name in "batch", "picture":
-        visits[name] = np.maximum.reduceat(cohort.visits[name].to_numpy(), starts)
+    visits["batch"] = np.maximum.reduceat(cohort.visits["batch"].to_numpy(), starts)
     note = f"Rows merged with another of the same patient and time: {(~new).sum():,}."
     return replace(
         cohort,
         visits=visits,
+        pictures=np.maximum.reduceat(cohort.pictures, starts),
         features=features,
         targets=replace(targets, values=values),
         notes=[*cohort.notes, note],

@@ -121,7 +121,7 @@ def make_visits(cohort: Cohort, study: Study) -> Visits:
     )
     examples = make_examples(cohort, Pairs(every, every), study)[0]
     depth = (every - starts) * study.task.forecasts
-    return Visits(examples, depth, time - time[starts], cohort.visits["picture"].to_numpy())
+    return Visits(examples, depth, time - time[starts])
 
 
 def make_examples(cohort: Cohort, pairs: Pairs, study: Study) -> tuple[Examples, Columns, Codebook]:
@@ -165,12 +165,14 @@ def make_examples(cohort: Cohort, pairs: Pairs, study: Study) -> tuple[Examples,
         (*(role for role, _ in history.values()), *roles),
         scaled_targets=study.scaling.targets or data.kind != "score",
         dummies=study.scaling.dummies,
-        image_size=cohort.images.size if cohort.images else 0,
+        forms=tuple(features.forms.get(x, "table") for x in (*history, *names, *category_names)),
+        pictures={form: images.shape for form, images in cohort.images.items()},
     )
     people = cohort.people["key"].to_numpy()[cohort.visits["person"].to_numpy()[pairs.origin]]
     outcomes, rows = targets.values[pairs.outcome], np.arange(len(numbers))
+    pictures, ahead = cohort.pictures[pairs.origin], pairs.ahead(cohort)
     examples = Examples(
-        numbers, categories, outcomes, last, people, pairs.origin, pairs.ahead(cohort), rows
+        numbers, categories, outcomes, last, people, pairs.origin, ahead, rows, pictures
     )
     return examples, columns, Codebook(tuple(map(tuple, levels)), tuple(targets.labels))
 

@@ -18,17 +18,20 @@ from PIL import Image, ImageOps
 from wardround import seeds
 from wardround.errors import InputError
 from wardround.scenario.examples import Integers
+from wardround.study.data_keys import Form
 from wardround_scenarios import cells
 from wardround_scenarios.reading import Table
 
-LARGEST_DEFAULT = 224
+LARGEST_DEFAULT = {False: 224, True: 64}
+"""Pixels a side, for images and for volumes."""
 
 
 @dataclass(frozen=True)
 class Images:
     pixels: Path | np.ndarray
-    """`[count, size, size, 3]` bytes, or the `.npy` file that holds them."""
-    size: int
+    """`[count, *sides, channels]` bytes, or the `.npy` file that holds them."""
+    shape: tuple[int, ...]
+    """The channels, and then the sides."""
     of_row: Integers
     """Each row's image, or -1."""
     keys: np.ndarray
@@ -36,90 +39,90 @@ class Images:
     fingerprint: str
 
 
-def read_images(table: Table) -> Images | None:
+def read_images(table: Table, name: str, form: Form) -> Images:
     """Call it before any row is dropped: an array's images may be in the table's order."""
-    data = table.data
-    if not (data.images or data.image_file):
-        return None
-    if data.synthetic or data.image_file:
-        return _from_array(table)
-    column = table.column(str(data.images), "data.images")
+    data, key = table.data, "data" if name == "image" else f"forms.{name}"
+    if data.provider() or form.image_file:
+        return _from_array(table, form, key)
+    column = table.column(str(form.images), f"{key}.images")
     names = cells.words(table, column, exact=True)
     base = data.table.parent if isinstance(data.table, Path) else Path.cwd()
     paths = [base / name.replace("\\", "/") for name in names.spellings]
-    used = [code for code, key in enumerate(names.keys) if key]
+    used = [code for code, word in enumerate(names.keys) if word]
     if not used:
-        raise InputError(f"{table.name}: the column '{column}' (data.images) is empty.")
+        raise InputError(f"{table.name}: the column '{column}' ({key}.images) is empty.")
 
     def attempt(work: Callable[[Path], Any], number: int) -> Any:
         path = paths[used[number]]
         try:
             return work(path)
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        except (OSError, ValueError, EOFError, SyntaxError, Image.DecompressionBombError) as error:
             problem = f"cannot read the image {path} ({error}). Replace it, or empty the cell."
             raise table.fault(
                 int((names.codes == used[number]).argmax()), column, problem
             ) from None
 
-    size = data.image_size or LARGEST_DEFAULT
+    size = form.image_size or LARGEST_DEFAULT[form.volumes]
+    shape, decode = _shape(size, form), _decode_volume if form.volumes else _decode
     stamps = [attempt(_stamp, number) for number in range(len(used))]
-    file = _cached(
-        stamps, size, len(used), lambda number: attempt(lambda p: _decode(p, size), number)
-    )
+    file = _cached(stamps, shape, len(used), lambda i: attempt(lambda p: decode(p, size), i))
     of_row = np.where(names.missing, -1, np.searchsorted(used, names.codes))
     keys = np.array([*map(seeds.key, names.keys)], np.uint64)[names.codes]
-    return Images(file, size, of_row, keys, _digest(file))
+    return Images(file, shape, of_row, keys, _digest(file))
 
 
-def _from_array(table: Table) -> Images:
-    data = table.data
-    array = (
-        data.synthetic.create("cohorts", object).images()
-        if data.synthetic
-        else _load(data.image_file)
-    )
-    array = array[..., None] if array.ndim == 3 else array
-    if array.ndim == 4 and array.shape[1] in (1, 3) and array.shape[3] > 4:
-        array = array.transpose(0, 2, 3, 1)
-    if array.ndim != 4 or array.shape[3] > 4 or array.dtype.kind not in "uifb" or not array.size:
-        raise InputError(
-            f"{data.image_file} should hold [images, height, width] numbers, with up to four "
-            f"channels; it has {array.shape}."
-        )
+def _shape(size: int, form: Form) -> tuple[int, ...]:
+    return (1, size, size, size) if form.volumes else (3, size, size)
+
+
+def _from_array(table: Table, form: Form, key: str) -> Images:
+    source = form.image_file or table.name
+    array = _load(form.image_file) if form.image_file else table.data.provider().images()
+    if form.volumes:
+        fits, wanted = array.ndim == 4, "[volumes, depth, height, width] numbers"
+    else:
+        array = array[..., None] if array.ndim == 3 else array
+        if array.ndim == 4 and array.shape[1] in (1, 3) and array.shape[3] > 4:
+            array = array.transpose(0, 2, 3, 1)
+        fits = array.ndim == 4 and array.shape[3] <= 4
+        wanted = "[images, height, width] numbers, with up to four channels"
+    if not fits or array.dtype.kind not in "uifb" or not array.size:
+        raise InputError(f"{source} should hold {wanted}; it has {array.shape}.")
     of_row = np.arange(len(table.frame))
-    if data.images:
-        column = table.column(data.images, "data.images")
-        places = cells.numbers(table, [column], "With data.image_file, it holds positions from 0.")[
-            :, 0
-        ]
+    if form.images:
+        column = table.column(form.images, f"{key}.images")
+        fix = f"With {key}.image_file, it holds positions from 0."
+        places = cells.numbers(table, [column], fix)[:, 0]
         if (wrong := (places % 1 > 0) | (places < 0) | (places >= len(array))).any():
             raise table.fault(
                 int(wrong.argmax()), column, f"it should be from 0 to {len(array) - 1}."
             )
         if np.isnan(places).all():
-            raise InputError(f"{table.name}: the column '{column}' (data.images) is empty.")
+            raise InputError(f"{table.name}: the column '{column}' ({key}.images) is empty.")
         of_row = np.nan_to_num(places, nan=-1).astype(np.int64)
     elif len(array) != len(of_row):
         raise InputError(
-            f"{data.image_file} has {len(array):,} images and {table.name} {len(of_row):,} rows. "
-            "Name a column of positions in data.images."
+            f"{source} has {len(array):,} images and {table.name} {len(of_row):,} rows. "
+            f"Name a column of positions in {key}.images."
         )
-    size = data.image_size or min(max(array.shape[1:3]), LARGEST_DEFAULT)
+    own_size = max(array.shape[1 : 3 + form.volumes])
+    size = form.image_size or min(own_size, LARGEST_DEFAULT[form.volumes])
 
     def decode(number: int) -> np.ndarray:
-        values = _bytes(array[number], f"{data.image_file}, image {number}")
+        values = _bytes(array[number], f"{source}, image {number}")
+        if form.volumes:
+            return _fitted_volume(values, size)
         return _fitted(Image.fromarray(values[..., 0] if array.shape[3] == 1 else values), size)
 
-    keys = (of_row + 1).astype(np.uint64)
-    if data.synthetic:
+    keys, shape = (of_row + 1).astype(np.uint64), _shape(size, form)
+    if not form.image_file:
+        ready = array.shape[1:] == (size, size, 3) and array.dtype == np.uint8
         pixels = (
-            array
-            if array.shape[1:] == (size, size, 3)
-            else np.stack([*map(decode, range(len(array)))])
+            np.ascontiguousarray(array) if ready else np.stack([*map(decode, range(len(array)))])
         )
-        return Images(pixels, size, of_row, keys, "")
-    file = _cached([_stamp(Path(str(data.image_file)))], size, len(array), decode)
-    return Images(file, size, of_row, keys, _digest(file))
+        return Images(pixels, shape, of_row, keys, hashlib.sha256(pixels.data).hexdigest())
+    file = _cached([_stamp(form.image_file)], shape, len(array), decode)
+    return Images(file, shape, of_row, keys, _digest(file))
 
 
 def _load(path: Any) -> np.ndarray:
@@ -173,16 +176,36 @@ def _fitted(image: Image.Image, size: int) -> np.ndarray:
     return np.asarray(ImageOps.pad(image.convert("RGB"), (size, size), Image.Resampling.BILINEAR))
 
 
+def _decode_volume(path: Path, size: int) -> np.ndarray:
+    volume = np.asarray(np.load(path, allow_pickle=False))
+    if volume.ndim != 3 or volume.dtype.kind not in "uifb" or not volume.size:
+        raise ValueError(f"a volume has three axes of numbers, not {volume.shape}")
+    return _fitted_volume(_bytes(volume, str(path)), size)
+
+
+def _fitted_volume(volume: np.ndarray, size: int) -> np.ndarray:
+    """Whole and undistorted, in the middle of a black cube."""
+    import torch
+
+    sides = [max(round(side * size / max(volume.shape)), 1) for side in volume.shape]
+    mode = "area" if max(volume.shape) >= size else "trilinear"
+    scaled = torch.nn.functional.interpolate(
+        torch.tensor(volume)[None, None].float(), sides, mode=mode
+    )
+    margins = [((size - side) // 2, (size - side + 1) // 2) for side in sides]
+    return np.pad(scaled[0, 0].round().byte().numpy(), margins)[..., None]
+
+
 def _cached(
-    stamps: Sequence[object], size: int, count: int, decode: Callable[[int], np.ndarray]
+    stamps: Sequence[object], each: tuple[int, ...], count: int, decode: Callable[[int], np.ndarray]
 ) -> Path:
     folder = Path(
         os.environ.get("WARDROUND_CACHE") or platformdirs.user_cache_dir("wardround")
     ).absolute()
-    file = folder / f"{hashlib.sha256(repr((stamps, size)).encode()).hexdigest()[:32]}.npy"
+    file = folder / f"{hashlib.sha256(repr((stamps, each)).encode()).hexdigest()[:32]}.npy"
     if file.exists():
         return file
-    shape = count, size, size, 3
+    shape = count, *each[1:], each[0]
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if np.prod(shape) > shutil.disk_usage(folder).free:

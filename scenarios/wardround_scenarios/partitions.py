@@ -23,7 +23,7 @@ def validation_share(cohort: Cohort, study: Study) -> float:
         return 0.0
     if study.split.validation is not None:
         return study.split.validation
-    needed = study.data.kind == "score" or study.training.keep_best
+    needed = study.data.kind == "score" or study.judges
     return 0.1 if needed or not study.data.split else 0.0
 
 

@@ -72,10 +72,9 @@ def fold(text: str) -> str:
 
 def read_table(data: Data) -> Table:
     """The study's table, less its empty rows."""
-    if data.synthetic:
-        table = Table(
-            data.synthetic.create("cohorts", object).table(), "The synthetic cohort", data
-        )
+    if provider := data.provider():
+        name = f"The data set {data.source.name}" if data.source else "The synthetic cohort"
+        table = Table(provider.table(), name, data)
     elif data.table is None:
         raise InputError("data.table is required: a file name, or in Python a DataFrame.")
     elif isinstance(data.table, Path):

@@ -108,7 +108,7 @@ def build(study: Study) -> Scenario:
         (*cohort.notes, *_notes(cohort, pairs, sizes, len(task.horizons or ()))),
         _fingerprint(examples, codebook, sizes, index, cohort, visits),
         visits,
-        cohort.images.pixels if cohort.images else None,
+        tuple(images.pixels for images in cohort.images.values()),
     )
 
 
@@ -255,10 +255,10 @@ def _fingerprint(
     names = (
         codebook,
         list(index["site"].cat.categories),
-        cohort.images and cohort.images.fingerprint,
+        [images.fingerprint for images in cohort.images.values()] or None,
     )
     digest = hashlib.sha256(repr(names).encode())
-    read = (x for v in visits.values() for x in (*vars(v.examples).values(), v.elapsed, v.picture))
+    read = (x for v in visits.values() for x in (*vars(v.examples).values(), v.elapsed))
     for array in (*vars(examples).values(), sizes, *read):
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

@@ -26,6 +26,8 @@ class Features:
     category_names: list[str]
     categories: NDArray[np.int32]
     levels: list[list[str]]
+    forms: dict[str, str]
+    """The form of each column that is on one."""
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,17 @@ class Targets:
 def read_features(table: Table, study: Study) -> Features:
     data = study.data
     names = _expand(table, data.features, "data.features", _roles(table, study))
+    forms: dict[str, str] = {}
+    for form, keys in study.forms.items():
+        for name in _expand(table, keys.columns, f"forms.{form}.columns", _roles(table, study)):
+            if forms.setdefault(name, form) != form:
+                raise InputError(
+                    f"'{name}' is on the forms '{forms[name]}' and '{form}'. Choose one."
+                )
+    names = list(dict.fromkeys([*names, *forms]))
     targets = {table.column(name, "data.targets") for name in data.targets}
     if study.task.predict == "same-visit" and (leaked := sorted(targets.intersection(names))):
-        raise InputError(f"'{leaked[0]}' is a target, so it cannot be in data.features too.")
+        raise InputError(f"'{leaked[0]}' is a target, so it cannot be a feature too.")
     names = [name for name in names if name not in targets]  # Past targets are inputs anyway.
     declared = set(_expand(table, data.categorical, "data.categorical", set()))
     kinds = dict(zip(table.frame.columns, (d.kind for d in table.frame.dtypes), strict=True))
@@ -67,7 +77,8 @@ def read_features(table: Table, study: Study) -> Features:
                 f"{MOST_LEVELS:,}. Group them, or take the column out of data.features."
             )
         categories[:, place] = column.codes
-    return Features(numeric, numbers, list(text), categories, [column.keys for column in words])
+    levels = [column.keys for column in words]
+    return Features(numeric, numbers, list(text), categories, levels, forms)
 
 
 def read_targets(table: Table, study: Study) -> Targets:
@@ -115,8 +126,9 @@ def _grades(table: Table, name: str, column: cells.Words) -> list[str]:
 
 def _roles(table: Table, study: Study) -> set[str]:
     data = study.data
-    named = data.patient, data.site, data.series, data.time, data.split, data.item, data.images
-    return {fold(name) for name in (*named, study.stream.batch, *data.targets) if name}
+    named = data.patient, data.site, data.series, data.time, data.split, data.item
+    images = (form.images for form in study.pictures().values())
+    return {fold(name) for name in (*named, *images, study.stream.batch, *data.targets) if name}
 
 
 def _expand(table: Table, patterns: Sequence[str], key: str, reserved: set[str]) -> list[str]:

@@ -6,7 +6,8 @@ from torch.nn.functional import pad
 
 from wardround.learning import gauss_newton
 from wardround.learning.fisher import diagonal_fisher
-from wardround.parcels import under, within
+from wardround.learning.layout import along
+from wardround.parcels import within
 from wardround.strategy import Server, Site, Store
 
 
@@ -25,25 +26,32 @@ def curvature_sums(site: Site, widest: int) -> Store:
 
 
 def accumulate(server: Server, sums: Store) -> None:
-    """Adds a stage's sums to the earlier ones, and shares their eigenvectors and eigenvalues."""
+    """Adds a stage's sums to the earlier ones, and shares their eigenvectors and eigenvalues.
+
+    Only eigenvectors are kept, as rows, so that their columns can follow any change of shape.
+    """
     private, shared = server.private, server.shared
     if "whole" in sums:
         whole = sums["whole"]
-        if "whole" in private:  # Its columns have followed any growth; its rows have not.
-            whole = whole.index_add(0, private["known"].nonzero()[:, 0], private["whole"])
-        private.update(whole=whole, known=server.weights.isfinite())
-        shared["values/whole"], shared["whole"] = _eigen(whole)
-        shared["values/whole"] = shared["values/whole"][:, None]
+        if "whole" in shared:
+            whole = whole + _matrix(shared["whole values"], shared["whole"])
+        shared["whole values"], shared["whole"] = _eigen(whole)
         return
     shared["diagonal"] = sums["diagonal"] + shared.get("diagonal", 0)
     for layer in within("inputs", sums):
-        spectra = []
-        for name in f"outputs/{layer}", f"inputs/{layer}":
-            private[name] = sums[name] + _padded(private.get(name, sums[name][:0, :0]), sums[name])
-            values, shared[name] = _eigen(private[name])
-            spectra.append(values)
-        examples = private[f"inputs/{layer}"][0, 0]
-        shared.update(under("values", {layer: torch.outer(*spectra) / examples.float()}))
+        outputs, inputs = sums[f"outputs/{layer}"], sums[f"inputs/{layer}"]
+        if bases := _bases(shared, layer):
+            outputs = outputs + _matrix(private[f"outputs/{layer}"], bases[0])
+            inputs = inputs + _matrix(private[f"inputs/{layer}"], bases[1])
+        (first, left), (second, right) = _eigen(outputs), _eigen(inputs)
+        private[f"outputs/{layer}"], private[f"inputs/{layer}"] = first, second
+        shared[along("left", f"{layer}weight", 0)] = left
+        shared[along("right", f"{layer}weight", 1)] = right[:, 1:].contiguous()
+        shared[f"bias/{layer}"] = right[:, :1].contiguous()
+        shared[f"values/{layer}"] = (first @ second.T / inputs[0, 0].float())[..., None]
+    for store in shared, private:
+        for key in [key for key in store if "/" in key and not _bases(shared, key.split("/")[1])]:
+            del store[key]  # Its layer is gone.
 
 
 def add_pull(site: Site, weights: Tensor, gradient: Tensor) -> None:
@@ -52,31 +60,43 @@ def add_pull(site: Site, weights: Tensor, gradient: Tensor) -> None:
     That is the step which the penalty alone would take implicitly, and so it cannot diverge.
     """
     shared, spectra = site.shared, within("values", site.shared)
-    if not spectra:
+    if not spectra and "whole" not in shared:
         return
+
+    def softened(values: Tensor) -> Tensor:
+        return values[..., 0] / (site.examples + site.rate * values[..., 0])
+
     offset = weights - shared["mode"]
+    if "whole" in shared:
+        vectors = shared["whole"]
+        gradient.addmv_(vectors.T, softened(shared["whole values"]) * (vectors @ offset))
     offsets, gradients = site.layout.split(offset), site.layout.split(gradient)
     for layer, values in spectra.items():
-        values = values / (site.examples + site.rate * values)
-        if layer == "whole":
-            gradient.addmv_(shared["whole"].T, values.sum(1) * (shared["whole"] @ offset))
+        if not (bases := _bases(shared, layer)):
             continue
-        left, right = shared[f"outputs/{layer}"], shared[f"inputs/{layer}"]
-        rows, columns = len(left), len(right) - 1
-        matrix = pad(offsets[f"{layer}weight"][:rows, :columns], (1, 0))
+        (left, right), matrix = bases, pad(offsets[f"{layer}weight"], (1, 0))
         if f"{layer}bias" in offsets:
-            matrix[:, 0] = offsets[f"{layer}bias"][:rows]
-        pull = left.T @ (values * (left @ matrix @ right.T)) @ right
-        gradients[f"{layer}weight"][:rows, :columns] += pull[:, 1:]
+            matrix[:, 0] = offsets[f"{layer}bias"]
+        pull = left.T @ (softened(values) * (left @ matrix @ right.T)) @ right
+        gradients[f"{layer}weight"] += pull[:, 1:]
         if f"{layer}bias" in offsets:
-            gradients[f"{layer}bias"][:rows] += pull[:, 0]
+            gradients[f"{layer}bias"] += pull[:, 0]
+
+
+def _bases(shared: Store, layer: str) -> tuple[Tensor, Tensor] | None:
+    """The eigenvectors over a layer's outputs, and over a one and its inputs."""
+    if (left := shared.get(along("left", f"{layer}weight", 0))) is None:
+        return None
+    return left, torch.cat(
+        [shared[f"bias/{layer}"], shared[along("right", f"{layer}weight", 1)]], 1
+    )
 
 
 def _eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """Eigenvalues, and eigenvectors as rows."""
+    """Eigenvalues as a column, which is never taken for weights; and eigenvectors as rows."""
     values, vectors = torch.linalg.eigh(matrix)
-    return values.clamp(min=0).float(), vectors.T.float().contiguous()
+    return values.clamp(min=0).float()[:, None], vectors.T.float().contiguous()
 
 
-def _padded(matrix: Tensor, like: Tensor) -> Tensor:
-    return pad(matrix, (0, len(like) - len(matrix)) * 2)
+def _matrix(values: Tensor, vectors: Tensor) -> Tensor:
+    return vectors.T.double() @ (values * vectors).double()

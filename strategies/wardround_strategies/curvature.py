@@ -33,7 +33,10 @@ class Curvature(Strategy):
 
     def prepare(self, server: Server) -> None:
         # Centred on the first weights, the prior keeps what pre-training has learned.
-        server.shared.setdefault("mode", server.weights)
+        shared, weights = server.shared, server.weights
+        known = shared.get("known", weights.isfinite())
+        shared["mode"] = shared.get("mode", weights).where(known, weights)
+        shared["known"] = weights.isfinite()  # A new block gets False here.
 
     def regularise(self, moment: Moment) -> Iterator[Pull]:
         strength = moment.weights.new_zeros(moment.layout.size)

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from wardround.models import Model
 from wardround.strategy import Moment, Pull, Revision, Server, Shrink, Site, Store, Strategy
 from wardround_strategies.curvature import Curvature
 from wardround_strategies.evidence import Evidence
+from wardround_strategies.prune import Prune
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
 ORDINARY_NOISE = 0.5
 """Of a scaled score's change, or of a label."""
+PRUNING = Prune("units", "branch", share=0.2, fewest=30, budget="auto")
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,11 @@ class Default(Strategy):
 
     A `basis` or `linear` model that is too large for `evidence` gets the lasso's universal
     threshold instead of a Gaussian prior, which would drown a few real inputs in the many.
+    A `progressive` model is also pruned to twice its first size, and each branch to its need.
     """
+
+    def parts(self, model: Model) -> list[Strategy]:
+        return [self, PRUNING] if model.blocks else [self]
 
     def prepare(self, server: Server) -> None:
         if "stiffness" in server.shared and not Evidence.suits(server.network):  # It has grown.
@@ -54,4 +61,6 @@ def _chosen(moment: Moment) -> Strategy:
 
     if Evidence.suits(moment.network):
         return Evidence()
+    if moment.network.shape.pictures and moment.network.shape.blueprint:
+        return Strategy()
     return Curvature(prior=0) if isinstance(moment.network.module, Additive) else Curvature()

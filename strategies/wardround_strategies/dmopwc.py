@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar
 
 from annotated_types import Ge
 
+from wardround.models import Model
 from wardround.strategy import Strategy
 from wardround_strategies.ewc import EWC, Accumulate, FisherExamples
 from wardround_strategies.sparsity import Sparsity
@@ -38,7 +39,7 @@ class DMoPWC(Strategy):
     accumulate: Accumulate = True
     fisher_examples: FisherExamples = None
 
-    def parts(self) -> list[Strategy]:
+    def parts(self, model: Model) -> list[Strategy]:
         parts = [
             (self.ewc, EWC(self.ewc, self.accumulate, self.fisher_examples)),
             (self.l1 + self.l21, Sparsity(self.l1, self.l21)),

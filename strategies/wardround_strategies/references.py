@@ -27,6 +27,13 @@ class Cumulative(Reference):
 
 
 @dataclass(frozen=True)
+class Static(Reference):
+    """Starts again in each cycle, on its rows alone: the progressive paper's static model."""
+
+    resets: ClassVar = True
+
+
+@dataclass(frozen=True)
 class SiteOnly(Reference):
     """Each site trains alone, and its own patients get its own model."""
 

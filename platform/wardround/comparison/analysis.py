@@ -188,7 +188,7 @@ def _costs(methods: Sequence[Method], own: Mapping[str, Runs]) -> pd.DataFrame:
             if arrangement.needs == "pooled data"
             else np.mean([r.traffic for r in runs]),
             "inputs_used": np.mean([run.survivors for run in runs]) or np.nan,
-        }
+        } | {name: np.mean([run.model.get(name, np.nan) for run in runs]) for name in runs[0].model}
 
     return pd.DataFrame(map(row, methods))
 

@@ -2,7 +2,8 @@
 
 import json
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,8 @@ class Finished:
     seconds: float
     traffic: int
     labels: tuple[str, ...] = ()
+    model: Mapping[str, float] = field(default_factory=dict)
+    """Its `weights` and, where it has them, `bapc` and `max_accuracy`."""
 
 
 def execute(job: Job, root: Path) -> Finished:
@@ -54,6 +57,7 @@ def execute(job: Job, root: Path) -> Finished:
             return Finished(np.inf, pd.DataFrame(), pd.DataFrame(), pd.DataFrame(), 0, 0, 0)
         raise InputError(f"Method '{job.method}', seed {job.study.seed}: {error}") from None
     metrics, shown = outcome.metrics, slice(0 if job.trial else None)
+    best = metrics[metrics["metric"].isin(["bapc", "max_accuracy"])]
     return Finished(
         _validation_error(metrics, scenario.columns.reference),
         metrics[metrics["split"] == "test"][shown],
@@ -63,6 +67,7 @@ def execute(job: Job, root: Path) -> Finished:
         json.loads(cost.read_text(encoding="utf-8"))["seconds"],
         outcome.traffic,
         scenario.codebook.labels,
+        {"weights": outcome.size} | dict(zip(best["metric"], best["value"], strict=True)),
     )
 
 

@@ -1,10 +1,13 @@
 """The diagonal Fisher information, exact for each example."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import grad
 
+from wardround.learning.blocks import Norm
 from wardround.learning.layers import Dense
 from wardround.learning.network import FORWARD_VALUES, Network
 from wardround.learning.objectives import Batch
@@ -19,7 +22,10 @@ def diagonal_fisher(network: Network, weights: Tensor, data: Batch) -> Tensor:
     rows = max(2 * FORWARD_VALUES // max(data.inputs.shape[1], 512), 1)
     for start in range(0, len(data), rows):
         batch = data[start : start + rows]
-        if not _add_by_layer(network, weights, batch, total):
+        if batch.galleries and getattr(network.module, "examples_apart", False):
+            for part in network.pieces(batch):
+                _add_by_block(network, weights, part, total)
+        elif not _add_by_layer(network, weights, batch, total):
             for gradients in example_gradients(network, weights, batch):
                 total += gradients.square().sum((0, 1))
     return total
@@ -37,19 +43,7 @@ def layer_signals(
     layers = {m: n for n, m in network.module.named_modules() if type(m) in (Dense, nn.Linear)}
     if sum(len([*layer.parameters()]) for layer in layers) != len(leaves):
         return None
-    calls: list[tuple[nn.Module, Tensor, Tensor]] = []
-
-    def record(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-        calls.append((layer, inputs[0].detach(), output))
-        return output.clone()  # An in-place activation must not change what we differentiate.
-
-    hooks = [layer.register_forward_hook(record) for layer in layers]
-    try:
-        network.module.eval()
-        outputs = network(batch)
-    finally:
-        for hook in hooks:
-            hook.remove()
+    outputs, calls = _recorded(network, batch, layers)
     used = sorted(id(p) for layer, _, _ in calls for p in layer.parameters())
     if used != sorted(map(id, leaves)) or any(x.shape[:-1] != (len(batch),) for _, x, _ in calls):
         return None
@@ -62,6 +56,56 @@ def layer_signals(
         f"{layers[layer]}.".lstrip("."): (inputs, torch.stack([g[i] for g in gradients]))
         for i, (layer, inputs, _) in enumerate(calls)
     }
+
+
+def _recorded(
+    network: Network, batch: Batch, layers: Iterable[nn.Module]
+) -> tuple[Tensor, list[tuple[nn.Module, Tensor, Tensor]]]:
+    """The outputs, and each call of these layers with its input and its output."""
+    calls = []
+
+    def record(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        calls.append((layer, inputs[0].detach(), output))
+        return output.clone()  # An in-place activation must not change what we differentiate.
+
+    hooks = [layer.register_forward_hook(record) for layer in layers]
+    try:
+        network.module.eval()
+        return network(batch), calls
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def _add_by_block(network: Network, weights: Tensor, batch: Batch, total: Tensor) -> None:
+    """For a module in which each row of each layer belongs to one example."""
+    network.bind(weights)
+    parts = network.layout.split(total)
+    layers = {m: n for n, m in network.module.named_modules() if f"{n}.weight" in parts}
+    outputs, calls = _recorded(network, batch, layers)
+    calls = [call for call in calls if len(call[1])]
+    for root in network.objective.roots(outputs.detach(), batch):
+        ends = [output for _, _, output in calls]
+        found = torch.autograd.grad(outputs, ends, root, retain_graph=True, materialize_grads=True)
+        for (layer, x, _), g in zip(calls, found, strict=True):
+            parts[f"{layers[layer]}.weight"] += _weight_squares(layer, x, g)
+            if (bias := parts.get(f"{layers[layer]}.bias")) is not None:
+                bias += g.reshape(*g.shape[:2], -1).sum(2).square().sum(0)
+
+
+def _weight_squares(layer: nn.Module, x: Tensor, g: Tensor) -> Tensor:
+    """The sum over rows of the weight's squared gradient, from the input and the output's."""
+    if isinstance(layer, Norm):
+        scaled = nn.functional.batch_norm(x, layer.running_mean, layer.running_var)
+        return (scaled * g).reshape(*g.shape[:2], -1).sum(2).square().sum(0)
+    if not isinstance(layer, nn.Conv2d | nn.Conv3d):
+        return g.square().T @ x.square()
+    # Each row is a group of one large convolution.
+    rows, (outputs, *rest) = len(x), layer.weight.shape
+    gradient: Any = grad.conv2d_weight if x.dim() == 4 else grad.conv3d_weight
+    x, g = x.flatten(0, 1)[None], g.flatten(0, 1)[None]
+    each: Tensor = gradient(x, (rows * outputs, *rest), g, layer.stride, layer.padding, 1, rows)
+    return each.reshape(rows, outputs, *rest).square().sum(0)
 
 
 def _add_by_layer(network: Network, weights: Tensor, batch: Batch, total: Tensor) -> bool:

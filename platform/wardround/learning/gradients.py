@@ -20,7 +20,8 @@ class Gradients:
         # A single site runs the module in its ordinary form, so any module can be trained.
         self._lead: int | slice = 0 if len(weights) == 1 else slice(len(weights))
         self.leaves = network.bind(weights[self._lead])
-        place = {id(leaf): i for i, leaf in enumerate(self.leaves)}
+        named = enumerate(zip(network.layout.shapes, self.leaves, strict=True))
+        place = {id(leaf): i for i, (name, leaf) in named if name not in network.frozen}
         self._taped = [
             (layer, place[id(layer.weight)])
             for layer in network.module.modules()
@@ -67,7 +68,9 @@ class Gradients:
         for i, gradient in zip(self._others, found, strict=False):
             parts[i].add_(gradient, alpha=factor)
         for (i, inputs, _), gradient in zip(calls, found[len(self._others) :], strict=True):
-            if parts[i].dim() == 3:
+            if gradient.dtype != parts[i].dtype:  # Mixed precision.
+                parts[i].add_(gradient.T @ inputs.to(gradient.dtype), alpha=factor)
+            elif parts[i].dim() == 3:
                 parts[i].baddbmm_(gradient.mT, inputs, alpha=factor)
             else:
                 parts[i].addmm_(gradient.flatten(0, -2).T, inputs.flatten(0, -2), alpha=factor)

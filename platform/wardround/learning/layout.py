@@ -1,19 +1,46 @@
-"""Where each named parameter lies in the flat vector of weights."""
+"""Where each named parameter lies in the flat vector of weights, and how it follows a reshaping."""
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 
-class Layout:
-    """Parameter names and shapes, in order. `shapes` is plain data, so it can travel."""
+def along(key: str, parameter: str, axis: int) -> str:
+    """The name under which a stored tensor's last axis follows one axis of a parameter."""
+    return f"{key}|{parameter}|{axis}"
 
-    def __init__(self, shapes: Mapping[str, Sequence[int]]) -> None:
+
+class Layout:
+    """Parameter names and shapes, in order. All of it is plain data, so it can travel.
+
+    A model whose units come and go also says which is which. `units` gives each group of them
+    ids that are never used again, and `axes` lists the groups along a tensor's leading axes.
+    Any other axis only grows at its end. A tensor can thus follow from any earlier layout.
+    """
+
+    def __init__(
+        self,
+        shapes: Mapping[str, Sequence[int]],
+        axes: Mapping[str, Sequence[Sequence[str]]] | None = None,
+        units: Mapping[str, Sequence[int]] | None = None,
+    ) -> None:
         self.shapes = {name: tuple(shape) for name, shape in shapes.items()}
+        self.axes = {name: [*map(list, groups)] for name, groups in (axes or {}).items()}
+        self.units = {group: list(ids) for group, ids in (units or {}).items()}
         self._sizes = [math.prod(shape) for shape in self.shapes.values()]
         self.size = sum(self._sizes)
+
+    def facts(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {"shapes": self.shapes, "axes": self.axes, "units": self.units}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Layout) and self.facts() == other.facts()
 
     def split(self, flat: Tensor) -> dict[str, Tensor]:
         """Views of the parameters in `[..., size]`, by name."""
@@ -24,17 +51,61 @@ class Layout:
         """The flat vector of these parameters."""
         return torch.cat([named[name].detach().flatten() for name in self.shapes])
 
+    def of(self, named: Mapping[str, Tensor]) -> "Layout":
+        """The layout of other tensors over the same units, such as buffers."""
+        return Layout({name: tensor.shape for name, tensor in named.items()}, self.axes, self.units)
+
+    def ids(self, name: str, axis: int) -> NDArray[np.int64] | None:
+        """The units along an axis, if it has any. Each may take up several places in a row."""
+        groups = self.axes[name][axis : axis + 1] if name in self.axes else []
+        if not groups or not groups[0]:
+            return None
+        return np.concatenate([self.units[group] for group in groups[0]]).astype(np.int64)
+
+    def sources(self, name: str, axis: int, old: "Layout") -> NDArray[np.int64]:
+        """For each place along an axis, where it was in `old`; -1 if it is new."""
+        size, now, before = self.shapes[name][axis], self.ids(name, axis), old.ids(name, axis)
+        places = np.arange(size)
+        if now is None or before is None:
+            return np.where(places < old.shapes[name][axis], places, -1)
+        _, ours, theirs = np.intersect1d(now, before, return_indices=True)
+        found, each = np.full((len(now), size // len(now)), -1), size // len(now)
+        found[ours] = theirs[:, None] * each + np.arange(each)
+        return found.ravel()
+
+    def moved(self, name: str, tensor: Tensor, old: "Layout") -> Tensor:
+        """One parameter's `[..., *shape]` over `old`, laid out as here. What is new is zero."""
+        count = len(self.shapes[name])
+        for axis in range(count):
+            tensor = _taken(tensor, axis - count, self.sources(name, axis, old))
+        return tensor
+
     def carry(self, flat: Tensor, old: "Layout") -> Tensor:
-        """A tensor over `old` laid out as this: old values in each leading corner, else zero."""
+        """`[..., old.size]` laid out as here. What is new is zero."""
         carried = flat.new_zeros(*flat.shape[:-1], self.size)
         parts = self.split(carried)
         for name, part in old.split(flat).items():
-            parts[name][tuple(map(slice, part.shape))] = part
+            if name in parts:
+                parts[name].copy_(self.moved(name, part, old))
         return carried
 
     def follow(self, store: Mapping[str, Tensor], old: "Layout") -> dict[str, Tensor]:
-        """A strategy's store after the model has grown from `old`."""
-        return {
-            name: self.carry(tensor, old) if tensor.shape[-1:] == (old.size,) else tensor
-            for name, tensor in store.items()
-        }
+        """A strategy's store after the model has changed from `old`."""
+        followed = {}
+        for key, tensor in store.items():
+            if key.count("|") != 2:
+                flat = tensor.shape[-1:] == (old.size,)
+                followed[key] = self.carry(tensor, old) if flat else tensor
+            elif (name := key.split("|")[1]) in self.shapes:
+                followed[key] = _taken(tensor, -1, self.sources(name, int(key[-1]), old))
+        return followed
+
+
+def _taken(tensor: Tensor, axis: int, sources: NDArray[np.int64]) -> Tensor:
+    if np.array_equal(sources, np.arange(tensor.shape[axis])):
+        return tensor
+    shape = list(tensor.shape)
+    shape[axis] = len(sources)
+    old = np.flatnonzero(sources >= 0)
+    places, sources_ = (torch.from_numpy(x).to(tensor.device) for x in (old, sources[old]))
+    return tensor.new_zeros(shape).index_copy_(axis, places, tensor.index_select(axis, sources_))

@@ -1,6 +1,8 @@
 """A torch module and its objective, as a function of flat weights."""
 
 import copy
+import json
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -34,13 +36,18 @@ class Network:
     def __init__(
         self, model: Model, shape: Shape, objective: Objective, seed: int, device: torch.device
     ) -> None:
-        with seeded(torch.device("cpu"), seed, "first weights"):
+        # Each blueprint has its own stream, or a new block would start as a copy of an old one.
+        plan = [] if shape.blueprint is None else [json.dumps(shape.blueprint)]
+        with seeded(torch.device("cpu"), seed, "first weights", *plan):
             self.module = model.build(shape).to(device)
         self.shape, self.objective, self.device = shape, objective, device
         self._loss: Loss | None = None
         self.stacks: bool = getattr(self.module, "stacks", False)
         learned = {n: p for n, p in self.module.named_parameters() if p.requires_grad}
-        self.layout = Layout({name: parameter.shape for name, parameter in learned.items()})
+        labels = (getattr(self.module, name, None) if plan else None for name in ("axes", "units"))
+        self.layout = Layout({name: p.shape for name, p in learned.items()}, *labels)
+        self.frozen: set[str] = getattr(self.module, "frozen", set()) if plan else set()
+        """The names of the parameters and buffers that must not change."""
         self.first_weights = self.layout.join(learned)
         names = {id(parameter): name for name, parameter in learned.items()}
         self._slots = [
@@ -59,6 +66,19 @@ class Network:
             module._parameters[attribute] = leaves[name]  # type: ignore[assignment]
         return list(leaves.values())
 
+    def frozen_mask(self) -> Tensor:
+        """Flat, and True for the weights of frozen blocks."""
+        mask = torch.zeros(self.layout.size, dtype=torch.bool, device=self.device)
+        for name, part in self.layout.split(mask).items():
+            part.fill_(name in self.frozen)
+        return mask
+
+    def held(self, pruned: Tensor | None) -> Tensor | None:
+        """A flat mask of the weights that a round must leave as they are, if there are any."""
+        if not self.frozen:
+            return pruned
+        return self.frozen_mask() if pruned is None else self.frozen_mask() | pruned
+
     def buffers(self) -> dict[str, Tensor]:
         """A copy of the state that is not learned by gradients, such as BatchNorm's."""
         return {name: self.module.get_buffer(name).clone() for name in self._buffers}
@@ -69,7 +89,7 @@ class Network:
 
     def __call__(self, batch: Batch) -> Tensor:
         """The module's outputs under the weights that are bound."""
-        outputs: Tensor = self.module(batch if batch.timeline else batch.inputs)
+        outputs: Tensor = self.module(batch if batch.timeline or batch.galleries else batch.inputs)
         return outputs
 
     def losses(self, batch: Batch, real: Tensor) -> Tensor:
@@ -86,7 +106,8 @@ class Network:
 
     def pieces(self, batch: Batch) -> Iterator[Batch]:
         """Parts that are small enough to go through the module at once; at least one."""
-        each = max(batch.inputs.shape[1] + 16 * self.shape.image_size**2, 1)
+        pixels = sum(math.prod(sides) for _, *sides in self.shape.pictures.values())
+        each = max(batch.inputs.shape[1] + 128 * pixels, 1)
         rows = min(max(FORWARD_VALUES // each, 1), 2**11 if batch.timeline else 2**14)
         return (batch[start : start + rows] for start in range(0, max(len(batch), 1), rows))
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from wardround.learning.gallery import Gallery
 from wardround.learning.timeline import Timeline
 
 
@@ -27,6 +28,9 @@ class Batch:
     ahead: Tensor | None = None
     """And how far ahead, in typical gaps."""
     timeline: Timeline | None = None
+    pictures: Tensor | None = None
+    """Per form of images or volumes: the place in its gallery, or -1."""
+    galleries: Sequence[Gallery] = ()
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -58,6 +62,10 @@ class Objective(ABC):
     @abstractmethod
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         """One loss per example."""
+
+    def hits(self, outputs: Tensor, batch: Batch) -> Tensor:
+        """Per example, how many of its measured labels are the likeliest."""
+        return batch.measured.new_zeros(len(batch))
 
     @abstractmethod
     def forecast(self, outputs: Tensor, batch: Batch) -> Tensor:
@@ -108,6 +116,14 @@ class Softmax(Objective):
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         picked = torch.cat(self._log_probabilities(outputs, batch), -1).gather(-1, batch.truth)
         return -(picked * batch.measured).sum(-1)
+
+    def hits(self, outputs: Tensor, batch: Batch) -> Tensor:
+        total, first = super().hits(outputs, batch), 0
+        for t, log_p in enumerate(self._log_probabilities(outputs, batch)):
+            if self.labels[t]:
+                total += (log_p.argmax(-1) + first == batch.truth[:, t]) * batch.measured[:, t]
+            first += self.labels[t]
+        return total
 
     def forecast(self, outputs: Tensor, batch: Batch) -> Tensor:
         return torch.cat(self._log_probabilities(outputs.double(), batch), -1).exp()

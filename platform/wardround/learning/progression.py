@@ -55,10 +55,14 @@ class Progression(nn.Module):
         super().__init__()
         size, width = options.latent, options.width
         self.vision = self.picture = None
-        if shape.image_size:  # First, so that its random start does not depend on the inputs.
-            self.vision = Vision(
-                options.encoder, options.pretrained, options.frozen, shape.image_size
-            )
+        for (
+            _,
+            side,
+            _,
+        ) in (
+            shape.pictures.values()
+        ):  # First, so that its random start does not depend on the inputs.
+            self.vision = Vision(options.encoder, options.pretrained, options.frozen, side)
             self.picture = Dense(self.vision.width, width, bias=False)
         self.encoder = Dense(shape.inputs, width)
         self.projector = nn.ModuleList([Dense(width, width), Dense(width, size)])

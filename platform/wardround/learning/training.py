@@ -15,7 +15,7 @@ from wardround.learning.batches import Timetable
 from wardround.learning.gradients import Gradients
 from wardround.learning.network import Network
 from wardround.learning.objectives import Batch
-from wardround.learning.optimisers import Optimiser, Settings
+from wardround.learning.optimisers import Optimiser
 from wardround.learning.proximal import Regulariser
 
 SITE_NEWTON_STEPS = 2
@@ -42,19 +42,22 @@ def train(
     start: Tensor,
     data: Batch,
     timetable: Timetable,
-    settings: Settings,
+    optimiser: Optimiser,
     regulariser: Regulariser,
     correct: Correction | None = None,
+    held: Tensor | None = None,
 ) -> Trained:
-    """Trains each site of the timetable from the same `start`."""
+    """Trains each site of the timetable from the same `start`. Weights that are `held` keep it."""
     network.module.train()
+    settings, free = optimiser.settings, None if held is None else (~held).to(start.dtype)
     sites, averaging = len(timetable.steps), regulariser.shrinks and settings.rate > 0
     weights = start.expand(sites, -1).clone()
     dual = weights.clone() if averaging else weights
     flat = None if settings.plain and not correct else torch.empty_like(weights)
     reach = start.new_zeros(sites, 1 if settings.name == "sgd" or not averaging else len(start))
     losses = start.new_zeros(len(timetable.rows), sites)
-    optimiser, gone, active = Optimiser(settings, regulariser.l1 + regulariser.l21), 0.0, 0
+    gone, active = 0.0, 0
+    fixed = None if held is None else start * held
     for step in range(len(timetable.rows)):
         if not active or timetable.steps[active - 1] <= step:
             active = sum(steps > step for steps in timetable.steps)
@@ -69,6 +72,8 @@ def train(
             losses[step, :active] = gradients.add(parts, 1.0, data, timetable, step)
             if correct:
                 correct(now, flat[:active])
+            if free is not None:
+                flat[:active].mul_(free)
             length = optimiser.step(moved, now, flat[:active])
         if averaging:
             reach[:active] += length
@@ -77,6 +82,8 @@ def train(
                 regulariser.step(moved, far, now, SITE_NEWTON_STEPS)
         elif regulariser.pulls and settings.rate:
             regulariser.step(now, length, now, SITE_NEWTON_STEPS)
+        if free is not None and fixed is not None:  # Several times faster than `where`.
+            torch.addcmul(fixed, now, free, out=now)
     return Trained(dual, reach if averaging else None, losses)
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from wardround.errors import InputError, suggest
-from wardround.learning.timeline import Gallery
+from wardround.learning.gallery import Gallery
 
 CHANNELS = (3, 16, 32, 48)
 BLOCK = 16
@@ -75,7 +75,7 @@ class Vision(nn.Module):
             return torch.stack([self._block(gallery, b, numbers.device)[i] for b, i in blocks])
         # BatchNorm cannot train on one value a channel.
         self.backbone.train(self.training and len(numbers) > 1)
-        features: Tensor = self.backbone(gallery.load(numbers))
+        features: Tensor = self.backbone(gallery.load(numbers, self.training))
         return features
 
     @torch.no_grad()

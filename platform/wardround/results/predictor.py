@@ -19,9 +19,9 @@ class Predictor:
         encoder = Encoder(
             state.encoding, scenario.columns, scenario.codebook, study.task.from_last_value
         )
-        self.encoder = encoder.over(scenario.sites, scenario.gallery)
+        self.encoder = encoder.over(scenario.sites, scenario.galleries)
         self.network = build_network(
-            study.architecture(), state.encoding, scenario.columns, study.seed
+            study.architecture(), state.encoding, scenario.columns, study.seed, state.blueprint
         )
         self.network.set_buffers(state.buffers)
 

@@ -43,6 +43,8 @@ def _slopes(scenario: Scenario, state: State) -> Floats:
     inputs = (batch.timeline.inputs if batch.timeline else batch.inputs).requires_grad_()
     squares = torch.zeros(inputs.shape[1])
     for output in (output for part in network.pieces(batch) for output in network(part).T):
-        (slope,) = torch.autograd.grad(output.sum(), inputs, retain_graph=True)
+        (slope,) = torch.autograd.grad(
+            output.sum(), inputs, retain_graph=True, materialize_grads=True
+        )
         squares += slope.square().sum(0) / len(batch)
     return np.asarray(squares.sqrt().numpy() * batch.inputs.detach().numpy().std(0), np.float64)

@@ -33,6 +33,11 @@ class Result:
         labels = () if self.study.data.kind == "score" else ("observed", "predicted")
         return read_table(self.folder / "predictions.csv", (*TEXT, *labels))
 
+    @cached_property
+    def cycles(self) -> pd.DataFrame:
+        """cycles.csv, which a run has if it grows, prunes or keeps its best round."""
+        return read_table(self.folder / "cycles.csv")
+
     @property
     def summary(self) -> pd.DataFrame:
         """The final model on all test examples, beside the forecast that needs no model."""

@@ -68,6 +68,7 @@ def save_model(folder: Path, scenario: Scenario, state: State) -> None:
     study, encoding = scenario.study, state.encoding
     facts = {
         "model": study.model.model_dump(),
+        "blueprint": state.blueprint,
         "seed": study.seed,
         "task": study.task.model_dump(),
         "columns": dataclasses.asdict(scenario.columns),

@@ -16,7 +16,7 @@ from wardround.study import Study
 from wardround.study.run_keys import Compare
 
 if TYPE_CHECKING:
-    from wardround.learning.timeline import Gallery
+    from wardround.learning.gallery import Gallery
 
 SUBGROUP = "subgroup:"
 """Begins the names of the index's columns that hold subgroups."""
@@ -60,8 +60,8 @@ class Scenario:
     """Changes with anything in the table that could change a result."""
     visits: Mapping[str, Visits] = field(default_factory=dict)
     """Per site, for a longitudinal model."""
-    pixels: Path | np.ndarray | None = None
-    """The decoded images, or the file that holds them."""
+    pixels: tuple[Path | np.ndarray, ...] = ()
+    """Per form of images or volumes: the decoded ones, or the file that holds them."""
 
     @property
     def stages(self) -> int:
@@ -82,17 +82,17 @@ class Scenario:
         return sites
 
     @cached_property
-    def gallery(self) -> "Gallery | None":
-        from wardround.learning.timeline import Gallery
+    def galleries(self) -> "list[Gallery]":
+        from wardround.learning.gallery import Gallery
 
-        return None if self.pixels is None else Gallery(self.pixels, self.columns.image_size)
+        return [Gallery(pixels, self.study.training.augment or ()) for pixels in self.pixels]
 
 
 def build_scenario(study: Study) -> Scenario:
     """Reads and checks the study's data."""
     study = study.model_copy(
         update={
-            "training": study.training.filled(study.deep),
+            "training": study.training.filled(study.deep, study.architecture().blocks),
             "arms": {},
             "compare": Compare(),
         }

@@ -1,15 +1,17 @@
 """Applies an encoding: examples become a batch, and a network's outputs become forecasts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from wardround.learning.gallery import Gallery
 from wardround.learning.network import Network
 from wardround.learning.objectives import Batch, Objective, Softmax, Squared
-from wardround.learning.timeline import Gallery, Timeline
+from wardround.learning.timeline import Timeline
 from wardround.models import Model
 from wardround.scenario.encoding import Encoding
 from wardround.scenario.examples import Codebook, Columns, Examples, Floats, Integers, SiteData
@@ -25,10 +27,19 @@ DURATION_GAIN = 2.0
 
 
 def build_network(
-    model: Model, encoding: Encoding, columns: Columns, seed: int, device: torch.device = CPU
+    model: Model,
+    encoding: Encoding,
+    columns: Columns,
+    seed: int,
+    blueprint: Any = None,
+    device: torch.device = CPU,
 ) -> Network:
     return Network(
-        model, encoding.shape(columns), _objective(encoding, columns, device), seed, device
+        model,
+        encoding.shape(columns, blueprint),
+        _objective(encoding, columns, device),
+        seed,
+        device,
     )
 
 
@@ -58,17 +69,19 @@ class Encoder:
     device: torch.device = CPU
     timeline: tuple[Timeline, Integers] | None = None
     """With its visits' numbers."""
+    galleries: Sequence[Gallery] = ()
 
-    def over(self, sites: Iterable[SiteData], gallery: Gallery | None) -> "Encoder":
-        """With these sites' visits encoded, if they have any. Each is encoded on its own."""
+    def over(self, sites: Iterable[SiteData], galleries: Sequence[Gallery]) -> "Encoder":
+        """With the images, and these sites' visits if they have any, each encoded on its own."""
         parts = [site.visits for site in sites if site.visits]
         if not parts:
-            return self
+            return replace(self, galleries=galleries)
         visits = Visits.join(parts)
         inputs, elapsed = self.inputs(visits.examples), visits.elapsed / self.encoding.time_unit
         inputs[:, torch.tensor(np.isin(self.encoding.inputs, self.columns.having("ahead")))] = 0
         gap = np.diff(elapsed, prepend=0).clip(0)
-        counts = (torch.tensor(x, device=self.device) for x in (visits.depth, visits.picture))
+        pictures, gallery = visits.examples.pictures.max(1, initial=-1), next(iter(galleries), None)
+        counts = (torch.tensor(x, device=self.device) for x in (visits.depth, pictures))
         (depth, picture), inputs = counts, inputs.to(self.device)
         timeline = Timeline(
             inputs, depth, inputs.new_tensor(elapsed), inputs.new_tensor(gap), picture, gallery
@@ -82,7 +95,12 @@ class Encoder:
         tensors = self.inputs(examples), truth, measured.float(), start.float()
         inputs, truth, measured, start = (tensor.to(self.device) for tensor in tensors)
         if not self.timeline:
-            return Batch(inputs, truth, measured, start)
+            pictures = (
+                torch.tensor(examples.pictures, device=self.device) if self.galleries else None
+            )
+            return Batch(
+                inputs, truth, measured, start, pictures=pictures, galleries=self.galleries
+            )
         timeline, numbers = self.timeline
         origin = torch.from_numpy(np.searchsorted(numbers, examples.origin)).to(self.device)
         ahead = inputs.new_tensor(examples.ahead / self.encoding.time_unit)

@@ -5,7 +5,7 @@ and its centre and scale are fixed from then on. One that was constant until the
 that constant, so that every earlier example would have had a zero there.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,9 @@ class Encoding:
     """Per target, the commonest label of its first stage."""
     time_unit: float = 1.0
     """The typical gap: the mean time ahead of the first stage, or of a later one far longer."""
+    pictures: list[str] = field(default_factory=list)
+    """The forms of images or volumes that training has seen."""
+    retired: list[str] = field(default_factory=list)
 
     @classmethod
     def blank(cls, columns: Columns) -> "Encoding":
@@ -65,6 +68,8 @@ class Encoding:
     def extend(self, survey: Survey, columns: Columns, first: bool) -> "Encoding":
         """This encoding with what a stage's training examples add to it."""
         grown = self._with_inputs(survey, columns, first)._with_targets(survey, columns)
+        counts = zip(columns.pictures, survey.pictures, strict=True)
+        grown = replace(grown, pictures=[x for x, n in counts if n or x in self.pictures])
         gap = float(np.float32(survey.ahead / survey.examples)) or 1.0
         return replace(grown, time_unit=gap) if first or gap > NEW_UNIT * self.time_unit else grown
 
@@ -75,12 +80,29 @@ class Encoding:
         candidates = [*columns.numbers, *absences, *levels]
         return [candidates[candidate] for candidate in self.inputs]
 
-    def shape(self, columns: Columns) -> Shape:
+    def shape(self, columns: Columns, blueprint: Any = None) -> Shape:
         numbers = len(columns.numbers)
         levels = [columns.roles[numbers + c] if level else "absence" for c, level in self.levels]
         candidates = [*columns.roles[:numbers], *["absence"] * numbers, *levels]
         roles = tuple(candidates[candidate] for candidate in self.inputs.tolist())
-        return Shape(roles, tuple(target for target, _ in self.outputs), columns.image_size)
+        targets = tuple(target for target, _ in self.outputs)
+        return Shape(roles, targets, columns.pictures, self._forms(columns), blueprint)
+
+    def _forms(self, columns: Columns) -> dict[str, tuple[int, ...] | None]:
+        numbers = len(columns.numbers)
+        homes = [
+            *columns.forms[:numbers] * 2,
+            *(columns.forms[numbers + c] for c, _ in self.levels),
+        ]
+        places: dict[str, list[int]] = {form: [] for form in (*columns.pictures, *columns.forms)}
+        for place, candidate in enumerate(self.inputs.tolist()):
+            places[homes[candidate]].append(place)
+        return {
+            form: tuple(own)
+            if (own or form in self.pictures) and form not in self.retired
+            else None
+            for form, own in places.items()
+        }
 
     def drivers(self, columns: Columns) -> list[list[int | None]]:
         """Per target, the inputs that are the time ahead, its last value and its last change."""

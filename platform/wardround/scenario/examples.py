@@ -1,5 +1,6 @@
 """Examples before any scaling, and the description of their columns."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -34,7 +35,15 @@ class Columns:
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     scaled_targets: bool = True
     dummies: bool = False
-    image_size: int = 0
+    forms: tuple[str, ...] = ()
+    """Per number and then per category, the form that it is on."""
+    pictures: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """Per form of images or volumes: its channels, and then its sides."""
+
+    @property
+    def pixels(self) -> int:
+        """Of one example."""
+        return sum(math.prod(sides) for _, *sides in self.pictures.values())
 
     def having(self, *roles: str) -> list[int]:
         """The positions of the numbers with these roles."""
@@ -82,6 +91,8 @@ class Examples:
     ahead: Floats
     rows: Integers
     """Positions in the scenario's index, which names patients and times."""
+    pictures: Integers
+    """Per form of images or volumes: the place in its gallery, or -1."""
 
     def __len__(self) -> int:
         return len(self.rows)

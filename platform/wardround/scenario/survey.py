@@ -23,6 +23,8 @@ class Survey:
     labels: list[dict[str, int]]
     ahead: float
     """The sum of the times ahead."""
+    pictures: list[int]
+    """Per form of images or volumes, the examples that have one."""
 
     @classmethod
     def of(cls, examples: Examples, columns: Columns, codebook: Codebook) -> "Survey":
@@ -39,6 +41,7 @@ class Survey:
             list(levels),
             labels,
             float(examples.ahead.sum()),
+            (examples.pictures >= 0).sum(0).tolist(),
         )
 
     def __add__(self, other: "Survey") -> "Survey":
@@ -52,6 +55,7 @@ class Survey:
             add(self.levels, other.levels),
             add(self.labels, other.labels),
             self.ahead + other.ahead,
+            np.add(self.pictures, other.pictures).tolist(),
         )
 
 

@@ -17,17 +17,13 @@ class Visits:
     depth: Integers
     """How many earlier visits a model may read."""
     elapsed: Floats
-    picture: Integers
-    """The visit's place in the gallery, or -1."""
 
     def __getitem__(self, which: Integers) -> "Visits":
-        return Visits(
-            self.examples[which], self.depth[which], self.elapsed[which], self.picture[which]
-        )
+        return Visits(self.examples[which], self.depth[which], self.elapsed[which])
 
     @classmethod
     def join(cls, parts: Sequence["Visits"]) -> "Visits":
         """In order, and each visit once."""
-        arrays = ([getattr(p, name) for p in parts] for name in ("depth", "elapsed", "picture"))
+        arrays = ([getattr(p, name) for p in parts] for name in ("depth", "elapsed"))
         whole = cls(Examples.join([part.examples for part in parts]), *map(np.concatenate, arrays))
         return whole[np.unique(whole.examples.origin, return_index=True)[1]]

@@ -71,13 +71,17 @@ class Federation:
         return [create(full if node in behind else plain, ask, node, group) for node in nodes]
 
     def _refresh_briefing(self) -> None:
-        """Makes a new briefing if the stage has changed, or a strategy has touched its store."""
+        """Makes a new briefing if the stage, the model or a shared store has changed."""
         state, shared = self.state, dict[str, Tensor]()
         for part, store in enumerate(state.shared):
             shared |= under(f"shared/{part}", store)
-        marks = state.stage, [(name, id(x), x._version) for name, x in shared.items()]
+        if state.pruned is not None:
+            shared["pruned"] = state.pruned
+        touched = [(name, id(x), x._version) for name, x in shared.items()]
+        marks = state.stage, id(state.blueprint), state.trial, touched
         if marks != self._marks:
             self._marks, self._version, self._briefed = marks, self._version + 1, set()
             facts = {"stage": state.stage, "examples": sum(state.counts), "model": self._model}
+            facts |= {"blueprint": state.blueprint, "trial": state.trial, "undone": state.undone}
             briefing = Parcel(facts | {"version": self._version}, shared)
             self._briefing = briefing.including("encoding", Parcel.of(vars(state.encoding)))

@@ -37,13 +37,19 @@ def instructions(
     if needs_probe(training):
         sharpness = max(state.sharpness, 0.5 / MOST_SGD_RATE)
         rate, clip = (1 - training.momentum) * 0.5 / sharpness, CLIP * math.sqrt(sharpness)
-    rate = (ADAM_RATE if rate == "auto" else rate) * rate_share(training, done)
+    share = rate_share(training, done) if state.phase.part < 0 else state.phase.rate
+    rate = (ADAM_RATE if rate == "auto" else rate) * share
     if steps == "auto":
         # The same number everywhere: a site's say is then its share of the examples, as intended.
         typical = sum(counts) / sum(count > 0 for count in counts)
         steps = min(max(math.ceil(typical / training.batch_size), STEPS[0]), STEPS[1])
     settings = Settings(
-        str(training.optimizer), rate, training.momentum, training.weight_decay, clip
+        str(training.optimizer),
+        rate,
+        training.momentum,
+        training.weight_decay,
+        clip,
+        training.betas,
     )
     plan = {"epochs": training.local_epochs, "steps": steps, "batch": training.batch_size}
     return plan | {"optimiser": vars(settings), "round": state.round + 1}
@@ -55,6 +61,8 @@ def rate_share(training: Training, done: int) -> float:
     def between(start: float, end: float, share: float) -> float:
         return end + (start - end) * (1 + math.cos(math.pi * share)) / 2
 
+    if training.schedule == "steps":
+        return 0.1 ** sum(done >= at * training.rounds for at in (0.5, 0.75))
     if training.schedule == "one-cycle":
         at = (done + 0.5) / training.rounds
         return between(1 / 25, 1, at / 0.3) if at < 0.3 else between(1, 4e-6, (at - 0.3) / 0.7)

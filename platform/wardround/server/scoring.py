@@ -7,6 +7,7 @@ from wardround.scenario.examples import Columns, Integers
 from wardround.scoring import intervals
 from wardround.scoring.metrics import measure
 from wardround.server.federation import Federation
+from wardround.strategy import Store, Validation
 
 
 def score_stage(federation: Federation, columns: Columns) -> None:
@@ -28,10 +29,19 @@ def score_stage(federation: Federation, columns: Columns) -> None:
     state.scores[state.stage] = measure(replies, labels, columns, state.encoding)
 
 
-def remember_if_best(federation: Federation) -> None:
-    """Keeps the weights if their loss on the stage's validation examples is the lowest so far."""
+def error_sums(federation: Federation, columns: Columns) -> Store:
+    """For scores: adds the stage's training errors to those that their spread is modelled on."""
     state = federation.state
-    loss, examples = federation.total(Ask.VALIDATE, range(len(federation.nodes)), {})["loss"]
-    if examples and ("loss" not in state.best or loss < state.best["loss"]):
-        state.best = {"loss": loss, "weights": state.weights}
-        state.best |= {f"buffers/{name}": buffer for name, buffer in state.buffers.items()}
+    if columns.kind != "score":
+        return {}
+    errors = federation.total(Ask.ERRORS, state.trainers(), {})
+    errors["errors"] += state.intervals.get("errors", 0)
+    state.intervals |= errors
+    return errors
+
+
+def validate(federation: Federation) -> Validation:
+    total = federation.total(Ask.VALIDATE, range(len(federation.nodes)), {})
+    loss, examples, hits, labels = total["sums"].tolist()
+    accuracy = hits / labels if labels else None
+    return Validation(int(examples), loss / examples if examples else None, accuracy)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from wardround.progress import OnProgress
 from wardround.results import storage
+from wardround.results.cycles import best_rows, cycles_table, timing_notes
 from wardround.results.forecasts import Forecasts
 from wardround.results.relevance import rank_inputs
 from wardround.results.report import write_report
@@ -28,6 +29,9 @@ class Outcome:
     features: pd.DataFrame
     traffic: int
     """Bytes that went to and from the sites."""
+    size: int
+    """The final model's weights."""
+    notes: list[str]
 
 
 def simulate(scenario: Scenario, folder: Path, title: str, progress: OnProgress) -> Outcome:
@@ -40,10 +44,14 @@ def simulate(scenario: Scenario, folder: Path, title: str, progress: OnProgress)
     forecasts = Forecasts.gather(scenario, state, course.kept)
     metrics = metrics_table(state.scores, list(scenario.site_keys), scenario.columns)
     outcome = Outcome(
-        pd.concat([metrics, *forecasts.by_horizon()], ignore_index=True),
+        pd.concat(
+            [metrics, *forecasts.by_horizon(), *best_rows(scenario, state)], ignore_index=True
+        ),
         forecasts.table(),
         rank_inputs(scenario, state),
         state.sent + state.received,
+        len(state.weights),
+        timing_notes(state),
     )
     if not all((folder / name).exists() for name in FILES):
         write_table(folder / "metrics.csv", outcome.metrics)
@@ -51,6 +59,8 @@ def simulate(scenario: Scenario, folder: Path, title: str, progress: OnProgress)
             folder / "predictions.csv", outcome.predictions.loc[:, :"reference"].iloc[:, :-1]
         )
         write_table(folder / "features.csv", outcome.features)
+        if scenario.study.watched and state.cycles:
+            write_table(folder / "cycles.csv", cycles_table(state))
         storage.save_model(folder, scenario, state)
         tables = outcome.metrics, outcome.predictions, outcome.features
         write_report(folder / "report.html", title, scenario, state, *tables)

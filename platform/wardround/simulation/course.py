@@ -37,7 +37,7 @@ class Course:
         """What these sites and their server each know, for a run up to the given stage."""
         study, columns = self.scenario.study, self.scenario.columns
         plan = Plan(study, columns, [site.name for site in sites.values()], stages)
-        return Holding(study, columns, self.scenario.codebook, sites, self.scenario.gallery), plan
+        return Holding(study, columns, self.scenario.codebook, sites, self.scenario.galleries), plan
 
     def score_exactly(self, stage: int) -> None:
         """From the forecasts that the sites keep."""

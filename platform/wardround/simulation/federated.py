@@ -18,7 +18,7 @@ def train_federated(course: Course) -> None:
             nonlocal saved
             course.progress(
                 state.stage,
-                max(state.round - state.lead, 0),
+                state.phase.done if state.phase.part < 0 else scenario.study.training.rounds,
                 state.curve[-1]["loss"] if state.curve else None,
             )
             if state.round and time.monotonic() - saved < scenario.study.engine.checkpoint_seconds:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from wardround import protocol
@@ -14,22 +15,27 @@ from wardround.scoring.tallies import Scorer
 from wardround.site.workspace import Workspace
 
 
-def validation_losses(
+def validation_sums(
     space: Workspace, contexts: Sequence[protocol.Context], weights: Tensor
-) -> dict[int, tuple[float, int]]:
-    """Per site, the sum of the losses of the stage's validation examples, and their number."""
-    pack, sums = space.pack("validation").part([c.node_id for c in contexts]), np.zeros(1)
-    if len(pack.data):
-        losses = space.network.objective.loss(space.network.outputs(weights, pack.data), pack.data)
-        sums = np.append(0, losses.double().cpu().numpy().cumsum())
-    return {node: (sums[r.stop] - sums[r.start], len(r)) for node, r in pack.rows.items()}
+) -> dict[int, list[float]]:
+    """Per site, over the stage's validation examples: loss, examples, right labels, labels."""
+    pack, sums = space.pack("validation").part([c.node_id for c in contexts]), np.zeros((1, 4))
+    if len(data := pack.data):
+        objective, outputs = space.network.objective, space.network.outputs(weights, data)
+        loss, labels = (
+            objective.loss(outputs, data),
+            data.measured.sum(1) * (not objective.quadratic),
+        )
+        terms = torch.stack([loss, torch.ones_like(loss), objective.hits(outputs, data), labels], 1)
+        sums = np.vstack([sums, terms.double().cpu().numpy().cumsum(0)])
+    return {node: (sums[r.stop] - sums[r.start]).tolist() for node, r in pack.rows.items()}
 
 
 def validate(
     space: Workspace, contexts: Sequence[protocol.Context], request: Parcel
 ) -> Iterator[Parcel]:
-    for loss in validation_losses(space, contexts, space.load(request)).values():
-        yield Parcel.of({"loss": np.array(loss)})
+    for sums in validation_sums(space, contexts, space.load(request)).values():
+        yield Parcel.of({"sums": np.array(sums)})
 
 
 def errors(

@@ -11,7 +11,7 @@ from wardround.parcels import Parcel
 from wardround.protocol import BODY, BRIEFING, Ask, ClientApp, Context, Message, RecordDict
 from wardround.scenario.examples import PAIRS
 from wardround.scenario.survey import Survey
-from wardround.site import evaluation, learning, pretraining
+from wardround.site import curricula, evaluation, learning, pretraining
 from wardround.site.workspace import Holding, Workspace
 
 Handler = Callable[[Workspace, Sequence[Context], Parcel], Iterator[Parcel]]
@@ -19,6 +19,7 @@ HANDLERS: dict[str, Handler] = {
     Ask.PRETRAIN: pretraining.pretrain,
     Ask.INSPECT: pretraining.inspect,
     Ask.VALIDATE: evaluation.validate,
+    Ask.RANK: curricula.rank,
     Ask.PROBE: learning.probe,
     Ask.TRAIN: learning.train,
     Ask.ERRORS: evaluation.errors,

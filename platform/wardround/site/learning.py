@@ -11,12 +11,13 @@ from torch import Tensor
 from wardround import protocol
 from wardround.learning import batches, training
 from wardround.learning.network import Network, seeded
-from wardround.learning.optimisers import Settings
+from wardround.learning.optimisers import Optimiser, Settings
 from wardround.learning.proximal import Regulariser
-from wardround.parcels import Parcel, under
-from wardround.site.evaluation import validation_losses
+from wardround.parcels import Parcel, under, within
+from wardround.site.curricula import lesson
+from wardround.site.evaluation import validation_sums
 from wardround.site.workspace import Pack, Workspace
-from wardround.strategy import Site, Strategy, overrides
+from wardround.strategy import Site, Store, Strategy, overrides
 
 Contexts = Sequence[protocol.Context]
 STACK_VALUES = {"cpu": 2**19, "cuda": 2**26}
@@ -51,10 +52,8 @@ def train(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator[Par
         request.facts["optimiser"]["rate"],
     )
     terms = [t for s, m in zip(method, moments, strict=True) for t in s.regularise(m)]
-    regulariser, validation = (
-        Regulariser(terms, network.layout),
-        validation_losses(space, contexts, weights),
-    )
+    regulariser = Regulariser(terms, network.layout)
+    validation = validation_sums(space, contexts, weights) if request.facts["validate"] else {}
     views: dict[int, list[Site]] = {}
 
     def views_of(context: protocol.Context) -> list[Site]:
@@ -67,9 +66,11 @@ def train(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator[Par
 
     steered = any(overrides(s, hook) for s in method for hook in ("penalty", "correct"))
     hooked = steered or any(overrides(strategy, "report") for strategy in method)
-    work = network, space.pack("train"), regulariser, correction if steered else None
+    pack = lesson(space, [context.node_id for context in contexts], request)
+    work = network, pack, regulariser, correction if steered else None
     for context, reply in train_sites(space, contexts, request, *work):
-        reply.facts["validation"] = validation[context.node_id]
+        if validation:
+            reply.facts["validation"] = validation[context.node_id][:2]
         if hooked:
             reply.tensors.update(
                 _reports(space, context, views_of(context), regulariser, reply.tensors)
@@ -88,21 +89,28 @@ def train_sites(
     correction: Callable[[Contexts], training.Correction] | None = None,
 ) -> Iterator[tuple[protocol.Context, Parcel]]:
     """Each site's weights and losses after the request's steps, in the order of `contexts`."""
-    settings = Settings(**request.facts["optimiser"])
+    settings, held = Settings(**request.facts["optimiser"]), network.held(space.pruned)
+    keeps = space.holding.study.training.keep_optimizer and "cycle" in request.facts
     for window in _windows(space, contexts):
         replies = {}
         for stack, timetable in _stacks(space, window, pack, request):
             weights, correct = space.load(request), correction(stack) if correction else None
             name = space.holding.study.seed, space.holding.sites[stack[0].node_id].key, space.stage
+            optimiser = Optimiser(settings, regulariser)
+            if keeps:
+                _recall(optimiser, space.recall(stack[0]), request.facts["cycle"])
             with (
                 nullcontext()
                 if network.stacks
                 else seeded(weights.device, name, request.facts["round"])
             ):
                 trained = training.train(
-                    network, weights, pack.data, timetable, settings, regulariser, correct
+                    network, weights, pack.data, timetable, optimiser, regulariser, correct, held
                 )
-            buffers = under("buffers", network.buffers())
+            if keeps:
+                space.store(stack[0], _noted(optimiser, request.facts["cycle"]), "optimiser/")
+            moving = {n: x for n, x in network.buffers().items() if n not in network.frozen}
+            buffers = under("buffers", moving)
             first, total = trained.losses[0].tolist(), trained.losses.sum(0).tolist()
             for i, context in enumerate(stack):
                 tensors = {"weights": trained.weights[i]} | buffers
@@ -126,6 +134,18 @@ def summarise(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator
         yield Parcel({}, summary)
 
 
+def _noted(optimiser: Optimiser, cycle: int) -> Store:
+    clock = {"clock": torch.tensor([[cycle], [optimiser.steps]])}
+    return under("optimiser", clock | {f"moments/{i}": x for i, x in enumerate(optimiser.moments)})
+
+
+def _recall(optimiser: Optimiser, local: Store, cycle: int) -> None:
+    kept = within("optimiser", local)
+    if kept and int(kept["clock"][0]) == cycle:
+        optimiser.steps = int(kept["clock"][1])
+        optimiser.moments = [moment for _, moment in sorted(within("moments", kept).items())]
+
+
 def _windows(space: Workspace, contexts: Contexts) -> Iterator[Contexts]:
     count = max(WINDOW_VALUES // max(space.network.layout.size, 1), 1)
     return (contexts[start : start + count] for start in range(0, len(contexts), count))
@@ -144,7 +164,8 @@ def _stacks(
     waiting = sorted(contexts, key=lambda context: drawn[context.node_id].shape, reverse=True)
     widest = max(rows.shape[1] for rows in drawn.values())
     each = max(network.layout.size, widest * pack.data.inputs.shape[1], 1)
-    most = max(STACK_VALUES[network.device.type] // each, 1) if network.stacks else 1
+    alone = not network.stacks or space.holding.study.training.keep_optimizer
+    most = 1 if alone else max(STACK_VALUES[network.device.type] // each, 1)
     for part in np.array_split(np.arange(len(waiting)), -(-len(waiting) // most)):
         stack = [waiting[i] for i in part]
         yield stack, batches.Timetable.of([drawn[c.node_id] for c in stack], network.device)

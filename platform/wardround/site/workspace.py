@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 
 from wardround import protocol, seeds
+from wardround.learning.gallery import Gallery
 from wardround.learning.layout import Layout
 from wardround.learning.objectives import Batch
 from wardround.learning.spread import Spread
-from wardround.learning.timeline import Gallery
 from wardround.models import Model
 from wardround.parcels import Parcel, under, within
 from wardround.scenario.encoder import Encoder, build_network
 from wardround.scenario.encoding import Encoding
 from wardround.scenario.examples import Codebook, Columns, Examples, Floats, SiteData
-from wardround.strategy import Moment, Site
+from wardround.strategy import Moment, Site, Store
 from wardround.study.schema import Study
 from wardround.study.sections import Choice
 
@@ -34,7 +34,7 @@ class Holding:
     columns: Columns
     codebook: Codebook
     sites: Mapping[int, SiteData]
-    gallery: Gallery | None = None
+    galleries: Sequence[Gallery] = ()
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,12 @@ class Pack:
         """Of these sites alone."""
         if sum(len(self.rows[node]) for node in nodes) == len(self.data):
             return Pack(self.data, self.independence, {node: self.rows[node] for node in nodes})
-        chosen = np.concatenate([np.arange(self.rows[n].start, self.rows[n].stop) for n in nodes])
-        rows = torch.from_numpy(chosen).to(self.independence.device)
-        sizes = {node: len(self.rows[node]) for node in nodes}
+        return self.take({n: np.arange(self.rows[n].start, self.rows[n].stop) for n in nodes})
+
+    def take(self, chosen: Mapping[int, np.ndarray]) -> "Pack":
+        """These rows of these sites."""
+        rows = torch.from_numpy(np.concatenate([*chosen.values()])).to(self.independence.device)
+        sizes = {node: len(own) for node, own in chosen.items()}
         return Pack(self.data[rows], self.independence[rows], _end_to_end(sizes))
 
 
@@ -69,17 +72,28 @@ class Workspace:
         encoding = Encoding.restore(briefing["encoding"].parts())
         self.encoder = Encoder(
             encoding, holding.columns, holding.codebook, study.task.from_last_value, device
-        ).over(holding.sites.values(), holding.gallery)
-        model = Choice(**briefing.facts["model"]).create("models", Model)
-        self.network = build_network(model, encoding, holding.columns, study.seed, device)
+        ).over(holding.sites.values(), holding.galleries)
+        self._model = Choice(**briefing.facts["model"]).create("models", Model)
+        self._build(briefing.facts["blueprint"])
         self.drivers = encoding.drivers(holding.columns)
         self._packs: dict[str, Pack] = {}
         self.update(briefing)
 
+    def _build(self, blueprint: Any) -> None:
+        encoder, seed = self.encoder, self.holding.study.seed
+        self.network = build_network(
+            self._model, encoder.encoding, encoder.columns, seed, blueprint, encoder.device
+        )
+
     def update(self, briefing: Parcel) -> None:
-        """Takes the shared stores of a later briefing within the stage."""
-        self.version, self._examples = briefing.facts["version"], briefing.facts["examples"]
-        shared = self.on_device(within("shared", briefing.tensors))
+        """Takes the architecture, mask and shared stores of a later briefing within the stage."""
+        facts, tensors = briefing.facts, briefing.tensors
+        self.version, self._examples = facts["version"], facts["examples"]
+        self._trial, self._undone = facts["trial"], facts["undone"]
+        if facts["blueprint"] != self.network.shape.blueprint:
+            self._build(facts["blueprint"])
+        self.pruned = tensors["pruned"].to(self.network.device) if "pruned" in tensors else None
+        shared = self.on_device(within("shared", tensors))
         self._shared = [within(part, shared) for part in range(len(self.method))]
 
     def on_device(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -148,10 +162,7 @@ class Workspace:
         self, context: protocol.Context, moments: Sequence[Moment], ask: str, **more: Any
     ) -> list[Site]:
         """What each strategy sees at one site. `keep` saves what the hooks did to the stores."""
-        node, kept = context.node_id, protocol.get(context.state, protocol.LOCAL)
-        local = {name: tensor.clone() for name, tensor in self.on_device(kept.tensors).items()}
-        if local and Layout(kept.facts).shapes != self.network.layout.shapes:
-            local = self.network.layout.follow(local, Layout(kept.facts))
+        node, local = context.node_id, self.recall(context)
         pack = self.pack("train")
         rows = slice(pack.rows[node].start, pack.rows[node].stop)
         return [
@@ -172,4 +183,28 @@ class Workspace:
             k: v for part, view in enumerate(views) for k, v in under(part, view.local).items()
         }
         if local or protocol.LOCAL in context.state:
-            protocol.put(context.state, protocol.LOCAL, Parcel(self.network.layout.shapes, local))
+            self.store(context, local, *(f"{part}/" for part in range(len(views))))
+
+    def recall(self, context: protocol.Context) -> Store:
+        """A copy of what the site keeps, as the model is now, however many changes it missed."""
+        return {name: x.clone() for name, x in self._followed(self._kept(context)).items()}
+
+    def store(self, context: protocol.Context, tensors: Store, *prefixes: str) -> None:
+        """Replaces what the site keeps under these prefixes."""
+        kept = self._kept(context)
+        if self._trial and kept.facts.get("trial") != self._trial:
+            protocol.put(context.state, protocol.EARLIER, kept)
+        rest = {n: x for n, x in self._followed(kept).items() if not n.startswith(prefixes)}
+        facts = {"layout": self.network.layout.facts(), "trial": self._trial}
+        protocol.put(context.state, protocol.LOCAL, Parcel(facts, rest | tensors))
+
+    def _kept(self, context: protocol.Context) -> Parcel:
+        kept = protocol.get(context.state, protocol.LOCAL)
+        undone = kept.facts.get("trial") in self._undone
+        return protocol.get(context.state, protocol.EARLIER) if undone else kept
+
+    def _followed(self, kept: Parcel) -> Store:
+        tensors, layout = self.on_device(kept.tensors), self.network.layout
+        if tensors and (old := Layout(**kept.facts["layout"])) != layout:
+            return layout.follow(tensors, old)
+        return tensors

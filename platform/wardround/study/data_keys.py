@@ -6,12 +6,23 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from wardround.errors import InputError
+from wardround.plugins import Group
 from wardround.study.sections import Choice, Names, Section
 
 DEFAULT_STAGES = 5
+
+
+def _path_or_frame(table: Any) -> Any:
+    if isinstance(table, str | os.PathLike):
+        # A linked file keeps its own name, since its images lie beside the link.
+        path = Path(os.path.expanduser(table))  # noqa: PTH111
+        return Path(os.path.realpath(path.parent), path.name)
+    if table is not None and not hasattr(table, "columns"):
+        raise InputError(f"should be a file name or a DataFrame, not {table!r}.")
+    return table
 
 
 class Data(Section):
@@ -21,6 +32,8 @@ class Data(Section):
     """A delimited text file, relative to the study file. In Python, also a DataFrame."""
     synthetic: Choice | None = None
     """Instead of a table: a generated cohort's `name` and options."""
+    source: Choice | None = None
+    """Instead of a table: a public data set's `name` and options."""
     patient: str | None = None
     """The patient's id, unique within a site. Omitted: each row is one patient."""
     site: str | None = None
@@ -60,21 +73,19 @@ class Data(Section):
     date_format: str | None = None
     """A `strftime` pattern such as `%d/%m/%Y`, where the dates are ambiguous."""
 
-    @field_validator("table", "image_file")
-    @classmethod
-    def _path_or_frame(cls, table: Any) -> Any:
-        if isinstance(table, str | os.PathLike):
-            # A linked file keeps its own name, since its images lie beside the link.
-            path = Path(os.path.expanduser(table))  # noqa: PTH111
-            return Path(os.path.realpath(path.parent), path.name)
-        if table is not None and not hasattr(table, "columns"):
-            raise InputError(f"should be a file name or a DataFrame, not {table!r}.")
-        return table
+    _files = field_validator("table", "image_file")(_path_or_frame)
 
-    @field_validator("synthetic")
+    @field_validator("synthetic", "source")
     @classmethod
-    def _fill_cohort(cls, cohort: Choice | None) -> Choice | None:
-        return cohort and cohort.filled("cohorts", object)
+    def _fill(cls, chosen: Choice | None, info: ValidationInfo) -> Choice | None:
+        group: Group = "sources" if info.field_name == "source" else "cohorts"
+        return chosen and chosen.filled(group, object)
+
+    def provider(self) -> Any:
+        """What makes the `table()` and its `images()`, if no file holds them."""
+        if self.source:
+            return self.source.create("sources", object)
+        return self.synthetic and self.synthetic.create("cohorts", object)
 
     @field_validator("bounds")
     @classmethod
@@ -83,6 +94,43 @@ class Data(Section):
             if low >= high:
                 raise InputError(f"'{name}' should be [low, high], not [{low}, {high}].")
         return bounds
+
+
+class Form(Section):
+    """A named group of columns, an image or a volume. A `progressive` model gives each a branch.
+
+    It joins in the first stage that has it, and rows or whole sites may lack it. `data.images` is
+    the form `image`; features that no form names, and the targets' past, are the form `table`.
+    """
+
+    columns: Names = []
+    """Names or globs. They are features, whether or not `data.features` has them."""
+    images: str | None = None
+    """As `data.images`. Volumes are `.npy` files."""
+    image_file: Path | None = None
+    """As `data.image_file`."""
+    image_size: int | None = Field(default=None, ge=8, le=2048)
+    """As `data.image_size`. For volumes the default is at most 64, and the limit 256."""
+    volumes: bool = False
+    """The images have three dimensions."""
+    retired: int | None = Field(default=None, ge=2)
+    """The stage from which the form is no longer to be had. Its branch is then cut out."""
+
+    _files = field_validator("image_file")(_path_or_frame)
+
+    @property
+    def pictures(self) -> bool:
+        return bool(self.images or self.image_file)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.columns) == self.pictures:
+            raise InputError("a form has either columns or images.")
+        if self.columns and (self.volumes or self.image_size):
+            raise InputError("volumes and image_size are for a form of images.")
+        if self.volumes and (self.image_size or 0) > 256:
+            raise InputError("the limit on a volume's image_size is 256.")
+        return self
 
 
 class Task(Section):

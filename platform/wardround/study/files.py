@@ -16,7 +16,8 @@ from wardround.study.overrides import apply_overrides
 from wardround.study.schema import Study
 from wardround.text import read_text
 
-FILE_KEYS = ("data", "table"), ("data", "image_file"), ("model", "pretrained")
+FILE_KEYS = "data.table data.image_file data.source.path forms.*.image_file model.pretrained"
+"""Relative to the study file, in the study and in its arms."""
 StudyLike = Study | str | os.PathLike[str]
 
 
@@ -35,13 +36,17 @@ def load_study(source: StudyLike, overrides: Mapping[str, Any] | None = None) ->
 
 def study_text(study: Study) -> str:
     """The study as a TOML file. A DataFrame has no file name, so its `table` is left out."""
-    keys = study.model_dump(exclude={"data": {"table"}}, exclude_none=True)
+    keys = study.model_dump(mode="json", exclude={"data": {"table"}}, exclude_none=True)
+    if study.stream.edges:  # TOML has dates of its own.
+        keys["stream"]["edges"] = study.stream.edges
+    if not study.forms:
+        del keys["forms"]
     if not study.compare.methods:
         del keys["arms"], keys["compare"]
     if isinstance(study.data.table, Path):
         keys["data"] = {"table": str(study.data.table)} | keys["data"]
-    if study.data.image_file:
-        keys["data"]["image_file"] = str(study.data.image_file)
+    if study.compare.methods:
+        keys["arms"] = study.arms
     return tomli_w.dumps(keys)
 
 
@@ -67,23 +72,28 @@ def _read(source: str | os.PathLike[str]) -> dict[str, Any]:
         keys = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{source} is not valid TOML: {error}.") from None
-    arms = keys["arms"].values() if isinstance(keys.get("arms"), dict) else ()
-    for own, (section, key) in itertools.product((keys, *arms), FILE_KEYS):
-        table = own.get(section) if isinstance(own, dict) else None
-        if isinstance(table, dict) and isinstance(name := table.get(key), str):
-            table[key] = str((path.parent / os.path.expanduser(name)).absolute())  # noqa: PTH111
+    for dotted, prefix in itertools.product(FILE_KEYS.split(), ("", "arms.*.")):
+        _anchor(keys, (prefix + dotted).split("."), path.parent)
     return keys
+
+
+def _anchor(table: Any, parts: list[str], folder: Path) -> None:
+    for key, value in table.items() if isinstance(table, dict) else ():
+        if parts[0] in (key, "*") and parts[1:]:
+            _anchor(value, parts[1:], folder)
+        elif parts[0] == key and isinstance(value, str):
+            table[key] = str((folder / os.path.expanduser(value)).absolute())  # noqa: PTH111
 
 
 def _explain(error: ValidationError) -> str:
     first = error.errors()[0]
-    place = first["loc"][:2]
+    place = first["loc"][: 3 if first["loc"][:1] == ("forms",) else 2]
     key = ".".join(map(str, place))
     if first["type"] == "missing":
         return f"{'.'.join(map(str, first['loc']))} is required."
     if first["type"] == "value_error":
         return f"{key}: " * bool(key) + str(first["ctx"]["error"])
-    wishes = dict.fromkeys(e["msg"] for e in error.errors() if e["loc"][:2] == place)
+    wishes = dict.fromkeys(e["msg"] for e in error.errors() if e["loc"][: len(place)] == place)
     wish = ", or ".join(wish.removeprefix("Input should be ") for wish in wishes)
     verb = " should be" if first["msg"].startswith("Input should be") else ":"
     return f"{key}{verb} {wish}, not {first['input']!r}."

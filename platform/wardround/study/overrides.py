@@ -8,7 +8,11 @@ from typing import Any
 from wardround.errors import InputError
 from wardround.study.schema import Study
 
-EITHER = ("training.local_epochs", "training.local_steps"), ("data.table", "data.synthetic")
+EITHER = (
+    ("training.local_epochs", "training.local_steps"),
+    ("data.table", "data.synthetic"),
+    ("data.table", "data.source"),
+)
 """Setting one key of a pair takes back the other."""
 
 

@@ -7,12 +7,16 @@ from pydantic import Field, model_validator
 from wardround.errors import InputError
 from wardround.study.sections import Count, Names, Section
 
+Decay = Annotated[float, Field(ge=0, lt=1)]
+
 
 class Training(Section):
-    """Local training. Optimiser state starts afresh in each round."""
+    """Local training."""
 
     rounds: Count = 10
-    """Rounds per stage."""
+    """Rounds per cycle."""
+    cycles: int = Field(default=1, ge=1, le=1000)
+    """Cycles of growth, training and pruning on each stage's rows, or on each curriculum."""
     local_epochs: Count | None = None
     """Passes over a site's rows per round, instead of `local_steps`."""
     local_steps: Count | Literal["auto"] | None = None
@@ -23,14 +27,24 @@ class Training(Section):
     """As in PyTorch. Default: `sgd`, but `adamw` with images, pre-training or the adjoint."""
     learning_rate: Annotated[float, Field(ge=0, le=1e30)] | Literal["auto"] = "auto"
     """`auto`: for SGD, from the curvature of each stage's loss, with clipping; else 0.003."""
-    schedule: Literal["constant", "cosine", "one-cycle"] | None = None
-    """The rate over a stage's rounds. Default: `cosine` for an `auto` rate, else `constant`."""
+    schedule: Literal["constant", "cosine", "one-cycle", "steps"] | None = None
+    """The rate over a cycle's rounds; `steps` divides it by ten at a half and at three quarters.
+    Default: `cosine` for an `auto` rate, else `constant`."""
     momentum: float = Field(default=0.0, ge=0, lt=1)
     """For SGD."""
+    betas: tuple[Decay, Decay] = (0.9, 0.999)
+    """For Adam and AdamW."""
+    keep_optimizer: bool = False
+    """A site keeps its momentum or Adam's moments through a cycle, instead of for one round."""
     weight_decay: float = Field(default=0.0, ge=0)
     """As in PyTorch: added to the gradient, but decoupled in AdamW."""
     keep_best: bool = False
-    """End each stage with its round of the lowest validation loss, instead of its last."""
+    """Go on from the round of the lowest validation loss, instead of the last."""
+    augment: list[Literal["shift", "flip", "brightness"]] | None = None
+    """Random changes to training images: `shift`, `flip`, `brightness`. Default: `shift` for a
+    `progressive` model, else none."""
+    minutes: float | None = Field(default=None, gt=0)
+    """Training ends with the round that passes this wall time; later stages are only scored."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -40,7 +54,7 @@ class Training(Section):
             raise InputError('momentum needs optimizer = "sgd".')
         return self
 
-    def filled(self, deep: bool = False) -> Self:
+    def filled(self, deep: bool = False, blocks: bool = False) -> Self:
         """With the defaults that depend on other keys."""
         steps = None if self.local_epochs else self.local_steps or "auto"
         schedule = self.schedule or ("cosine" if self.learning_rate == "auto" else "constant")
@@ -49,8 +63,18 @@ class Training(Section):
                 "optimizer": self.optimizer or ("adamw" if deep and not self.momentum else "sgd"),
                 "local_steps": steps,
                 "schedule": schedule,
+                "augment": ["shift"] if self.augment is None and deep and blocks else self.augment,
             }
         )
+
+
+class Curriculum(Section):
+    """Splits each large stage into curricula with every label, and trains from easy to hard."""
+
+    size: Count = 1000
+    """The fewest training examples in one. A stage with under three times this is not split."""
+    most: int = Field(default=10, ge=3, le=1000)
+    """The most in a stage."""
 
 
 class Pretraining(Section):

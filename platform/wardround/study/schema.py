@@ -1,5 +1,6 @@
 """A whole study, and the rules between its tables."""
 
+import re
 from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -7,9 +8,9 @@ from pydantic import Field, field_validator, model_validator
 from wardround.errors import InputError
 from wardround.models import Basis, Model
 from wardround.references import Arrangement
-from wardround.strategy import Strategy
-from wardround.study.data_keys import Data, Scaling, Sites, Split, Stream, Task
-from wardround.study.run_keys import Compare, Engine, Pretraining, Training
+from wardround.strategy import Strategy, overrides
+from wardround.study.data_keys import Data, Form, Scaling, Sites, Split, Stream, Task
+from wardround.study.run_keys import Compare, Curriculum, Engine, Pretraining, Training
 from wardround.study.sections import Choice, Section
 
 
@@ -19,14 +20,17 @@ class Study(Section):
     seed: int = 0
     """Names every random choice: splits, sites, first weights and batches."""
     data: Data
+    forms: dict[str, Form] = {}
     task: Task = Task()
     split: Split = Split()
     sites: Sites | None = None
     stream: Stream = Stream()
     scaling: Scaling = Scaling()
     model: Choice = Field(default=Choice(name="basis"), validate_default=True)
-    """`name`, then that model's options. Default: `basis`, or `node` with images."""
+    """`name`, then that model's options. Default: `basis`; `node` with `data.images`; and
+    `progressive` with a form of images or one that is retired."""
     pretraining: Pretraining | None = None
+    curriculum: Curriculum | None = None
     training: Training = Training()
     strategies: list[Choice] = Field(default=[Choice(name="default")], validate_default=True)
     """Each a `name` and its options. They compose in order. Default: `default`; `[]` is FedAvg."""
@@ -37,11 +41,30 @@ class Study(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _images_mean_node(cls, given: Any) -> Any:
-        data = given.get("data") if isinstance(given, dict) else None
-        keys = dict(data) if isinstance(data, dict | Data) else {}
-        model = given.get("model", {}) if keys.get("images") or keys.get("image_file") else None
-        return given | {"model": {"name": "node"} | model} if isinstance(model, dict) else given
+    def _model_for_images(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or not isinstance(model := given.get("model", {}), dict):
+            return given
+
+        def has(section: Any, *keys: str) -> bool:
+            return isinstance(section, dict | Section) and any(map(dict(section).get, keys))
+
+        forms = given["forms"].values() if isinstance(given.get("forms"), dict) else ()
+        if any(has(form, "images", "image_file", "retired") for form in forms):
+            return given | {"model": {"name": "progressive"} | model}
+        if has(given.get("data"), "images", "image_file"):
+            return given | {"model": {"name": "node"} | model}
+        return given
+
+    @field_validator("forms")
+    @classmethod
+    def _check_forms(cls, forms: dict[str, Form]) -> dict[str, Form]:
+        for name in forms:
+            if not re.fullmatch(r"\w+", name) or name in ("table", "image", "merge", "output"):
+                raise InputError(
+                    f"'{name}' cannot name a form. Use letters, digits and _, but not table, "
+                    "image, merge or output."
+                )
+        return forms
 
     @field_validator("model", mode="before")
     @classmethod
@@ -85,11 +108,22 @@ class Study(Section):
             raise InputError("a stream by visit needs data.time, to order the visits.")
         if data.levels and data.kind != "grade":
             raise InputError('data.levels needs kind = "grade".')
-        if data.synthetic and data.table is not None:
-            raise InputError("give data.table or data.synthetic, not both.")
+        if sum(x is not None for x in (data.table, data.synthetic, data.source)) > 1:
+            raise InputError("give only one of data.table, data.synthetic and data.source.")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_the_model(self) -> Self:
+        data, pictures = self.data, list(self.pictures().values())
         model, learns = self.architecture(), not self.arrangement().baseline
-        if learns and (data.images or data.image_file) and not model.longitudinal:
-            raise InputError(f"the model '{self.model.name}' cannot read images. Use 'node'.")
+        if learns and pictures and not (model.longitudinal or model.blocks):
+            raise InputError(
+                f"the model '{self.model.name}' cannot read images. Use 'node' or 'progressive'."
+            )
+        if learns and not model.blocks and (pictures[1:] or any(x.volumes for x in pictures)):
+            raise InputError("volumes, and several forms of images, need the model 'progressive'.")
+        if learns and not model.blocks and any(form.retired for form in self.forms.values()):
+            raise InputError("only the model 'progressive' can retire a form.")
         if learns and self.pretraining and not getattr(model, "ode", False):
             raise InputError("[pretraining] needs the model 'node', with its ODE.")
         if self.pretraining and (
@@ -108,8 +142,25 @@ class Study(Section):
     @property
     def deep(self) -> bool:
         """Whether plain SGD is a poor default."""
-        images = self.data.images or self.data.image_file
-        return bool(images or self.pretraining or getattr(self.architecture(), "adjoint", False))
+        adjoint = getattr(self.architecture(), "adjoint", False)
+        return bool(self.pictures() or self.pretraining or adjoint)
+
+    @property
+    def judges(self) -> bool:
+        """Whether validation examples decide anything in training."""
+        hooked = (overrides(part, hook) for part in self.method() for hook in ("stop", "extend"))
+        return self.training.keep_best or any(hooked)
+
+    @property
+    def watched(self) -> bool:
+        """Whether the model is validated after each round, which takes a message of its own."""
+        return self.judges or self.architecture().blocks
+
+    def pictures(self) -> dict[str, Form]:
+        """The forms of images and volumes."""
+        keys = self.data.model_dump(include={"images", "image_file", "image_size"})
+        first = {"image": Form(**keys)} if keys["images"] or keys["image_file"] else {}
+        return first | {name: form for name, form in self.forms.items() if form.pictures}
 
     def arrangement(self) -> Arrangement:
         """What the method's references and baseline ask for."""
@@ -123,7 +174,7 @@ class Study(Section):
     def method(self) -> list[Strategy]:
         """The strategies in order, with recipes replaced by their parts."""
         chosen = [choice.create("strategies", Strategy) for choice in self.strategies]
-        return [part for strategy in chosen for part in strategy.parts()]
+        return [part for strategy in chosen for part in strategy.parts(self.architecture())]
 
     def with_data(self, **changes: Any) -> Self:
         """A copy with other `[data]` values, such as another table."""

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+CIFAR10 = Path(__file__).with_name("cifar10.toml")
+CIFAR10_SMALL = Path(__file__).with_name("cifar10-small.toml")
 PBC = Path(__file__).with_name("pbc.toml")
 OPT = Path(__file__).with_name("opt.toml")
 SYNTHETIC_ADNI = Path(__file__).with_name("synthetic-adni.toml")

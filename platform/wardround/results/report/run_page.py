@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from wardround.results.cycles import timing_notes
 from wardround.results.report.charts import Chart, Series
+from wardround.results.report.growth import growth_section
 from wardround.results.report.pages import write_page
 from wardround.results.report.trajectories import sample_trajectories
 from wardround.results.result import summarise
@@ -38,6 +40,7 @@ def write_report(
         name=name,
         scenario=scenario,
         study=study,
+        notes=[*scenario.notes, *timing_notes(state)],
         reference=title(scenario.columns.reference),
         patients=scenario.index["person"].nunique(),
         learning=[
@@ -45,6 +48,7 @@ def write_report(
             for heading, phase in (("Pre-training loss", True), ("Loss on the stage in hand", None))
             if (rounds := [point for point in state.curve if point.get("pretraining") is phase])
         ],
+        growth=growth_section(state),
         diversity=state.diversity,
         features=features,
         inputs=len(state.encoding.inputs),

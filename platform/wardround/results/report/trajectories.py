@@ -29,7 +29,7 @@ def sample_trajectories(scenario: Scenario, state: State, predictions: pd.DataFr
         np.linspace(0, len(ranked) - 1, min(PATIENTS, len(ranked))).round().astype(int)
     )
     chosen = (key if isinstance(key, tuple) else (key,) for key in ranked[picks])
-    with threads_for(64 * scenario.columns.image_size**2):
+    with threads_for(64 * scenario.columns.pixels):
         return [_chart(scenario, predictor, histories.get_group(key)) for key in chosen]
 
 
