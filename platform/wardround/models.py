@@ -174,7 +174,7 @@ class Progressive(Model):
     ] = "carried"
     hidden: Annotated[Widths, "The layers of a branch for columns."] = (16,)
     merge: Annotated[Widths | None, "The merge layers. Default: `[32]` with several forms."] = None
-    activation: Annotated[Literal["relu", "tanh"], "Of both of those."] = "tanh"
+    activation: Annotated[Literal["relu", "tanh"], "Of both of those."] = "relu"
     skip: Annotated[bool, "Let the output layer read the columns too."] = True
     encoder: Annotated[
         Literal["convnet", "densenet"], "For images and volumes: `convnet` or `densenet`."

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 ORDINARY_NOISE = 0.5
 """Of a scaled score's change, or of a label."""
-PRUNING = Prune("units", "branch", share=0.2, fewest=30, budget="auto")
+PRUNING = Prune("units", "branch", share=0.2, tolerance=0.01, fewest=30, budget="auto")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The kinds of block that progressive models are made of, for images and volumes alike."""
 
 import math
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -81,7 +82,7 @@ class Spatial(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         kind = self.kind
         if kind in NORMALISE_FIRST:
-            x = self.linear(self.norm(x).relu_())
+            x = self._convolved(self.norm(x).relu_())
             x = self._pool("avg", x, 2, ceil_mode=True) if kind == "down" and x.shape[2] > 1 else x
             x = x.flatten(2).mean(2) if kind == "norm" else x
         elif kind == "flat":
@@ -89,10 +90,17 @@ class Spatial(nn.Module):
                 x = self._pool("adaptive_avg", x, FLAT_SIDE[self.axes])
             x = self.norm(self.linear(x.flatten(1))).relu_()
         else:  # Pooling before the ReLU gives the same result for a quarter of the work.
-            x = self.norm(self.linear(x))
+            x = self.norm(self._convolved(x))
             x = self._pool("max", x, 2, ceil_mode=True) if kind == "pool" else x
             x = (self._pool("max", x, 3, 2, 1) if kind == "stem" else x).relu_()
         return dropout(x, DROPOUT[kind]) if self.training and kind in DROPOUT else x
+
+    def _convolved(self, x: Tensor) -> Tensor:
+        # In bfloat16 on a CPU, torch 2.14 gets the weights' gradient wrong for so small a map.
+        tiny = x.is_cpu and x.shape[2] < KERNELS.get(self.kind, 0)
+        with torch.autocast("cpu", enabled=False) if tiny else nullcontext():
+            y: Tensor = self.linear(x.float() if tiny else x)
+        return y
 
     def _pool(self, how: str, x: Tensor, *sizes: int, **options: bool) -> Tensor:
         # A CPU cannot average volumes in bfloat16.
