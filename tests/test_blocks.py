@@ -47,7 +47,7 @@ def assert_same_function(network, theirs, batch):
             for name, tensor in a.state_dict().items():
                 if not matrices:
                     b.state_dict()[name].uniform_(0.8, 1.2).sub_(
-                        name in ("bias", "running_mean") and 1.0 or 0.0
+                        (name in ("bias", "running_mean") and 1.0) or 0.0
                     )
                 tensor.copy_(b.state_dict()[name])
     expected = theirs.eval()(batch.galleries[0].load(torch.arange(len(batch)))).detach()

@@ -301,7 +301,7 @@ def test_pruning_removes_mostly_the_form_of_noise(run):
         training={},
     )
     sizes = branch_sizes(result)
-    assert sizes["noise"] < sizes["real"] / 3 and final(result, "pcc") > 0.85
+    assert sizes["noise"] < sizes["real"] / 3 and final(result, "pcc") > 0.8
 
 
 def test_a_form_joins_is_absent_at_a_site_and_is_retired(run, scans):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import helpers
 from wardround.learning import batches, training
 from wardround.learning.objectives import Batch, Squared
-from wardround.learning.optimisers import Settings
+from wardround.learning.optimisers import Optimiser, Settings
 from wardround.learning.proximal import Regulariser
 from wardround.models import MLP, Linear
 
@@ -49,7 +49,9 @@ def test_stacked_sites_of_unequal_size_train_as_torch_trains_each_alone(settings
     start = torch.randn(network.layout.size) / 2
     drawn = [batches.draw(rows, 5, np.random.default_rng(0), 2, None) for rows in SITES]
     timetable, none = batches.Timetable.of(drawn, CPU), Regulariser([], network.layout)
-    stacked = training.train(network, start, data, timetable, settings, none).weights
+    stacked = training.train(
+        network, start, data, timetable, Optimiser(settings, none), none
+    ).weights
 
     for own, ours in zip(drawn, stacked, strict=True):
         parts = [part.clone().requires_grad_() for part in network.layout.split(start).values()]

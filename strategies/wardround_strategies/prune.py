@@ -11,6 +11,8 @@ from wardround.errors import InputError
 from wardround.models import Model
 from wardround.strategy import More, Server, Strategy
 
+NOTES = "group", "step", "best score"
+
 
 @dataclass(frozen=True)
 class Prune(Strategy):
@@ -77,7 +79,7 @@ class Prune(Strategy):
         from wardround_strategies import cuts
 
         model, notes = server.model, server.private
-        group, step, best = notes["search"][:, 0].tolist() if notes else (0, 0, score)
+        group, step, best = (notes[x].item() for x in NOTES) if notes else (0, 0, score)
         if score > best + self.tolerance * abs(best):
             model.roll_back()
             group, step, score = group + 1, 0, best
@@ -90,8 +92,8 @@ class Prune(Strategy):
             if step < self.steps and (chosen := choose(model, members, share, self.scope)).any():
                 model.remember()
                 model.prune(chosen)
-                search = [[place], [step + 1], [min(best, score)]]
-                notes["search"] = server.weights[:0].double().new_tensor(search)
+                found = server.weights[:0].double().new_tensor([place, step + 1, min(best, score)])
+                notes.update(zip(NOTES, found, strict=True))
                 return True
         return False
 

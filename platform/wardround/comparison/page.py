@@ -43,6 +43,7 @@ def write_comparison_page(
                 (costs["bytes"] / 1e6).dropna().to_frame("mean"),
                 colours,
             ),
+            _forest("Size", "weights at the end", costs["weights"].to_frame("mean"), colours),
         ],
         targets=[
             _target(scenario, analysis, target, colours)

@@ -135,14 +135,14 @@ def summarise(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator
 
 
 def _noted(optimiser: Optimiser, cycle: int) -> Store:
-    clock = {"clock": torch.tensor([[cycle], [optimiser.steps]])}
+    clock = {"cycle": torch.tensor(cycle), "steps": torch.tensor(optimiser.steps)}
     return under("optimiser", clock | {f"moments/{i}": x for i, x in enumerate(optimiser.moments)})
 
 
 def _recall(optimiser: Optimiser, local: Store, cycle: int) -> None:
     kept = within("optimiser", local)
-    if kept and int(kept["clock"][0]) == cycle:
-        optimiser.steps = int(kept["clock"][1])
+    if kept and int(kept["cycle"]) == cycle:
+        optimiser.steps = int(kept["steps"])
         optimiser.moments = [moment for _, moment in sorted(within("moments", kept).items())]
 
 
