@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wardround import plugins
 from wardround.catalogue import entries
-from wardround.study import data_keys, run_keys, schema, sections
+from wardround.study import data_keys, label_keys, run_keys, schema, sections
 
 SECTIONS = [
     "data",
@@ -16,6 +16,8 @@ SECTIONS = [
     "split",
     "sites",
     "stream",
+    "labels",
+    "graders",
     "scaling",
     "pretraining",
     "curriculum",
@@ -61,7 +63,9 @@ def key(name, field, choices):
 def page():
     parts = [HEAD]
     for name in SECTIONS:
-        section = (vars(data_keys) | vars(run_keys))[name.removesuffix("s.NAME").capitalize()]
+        section = (vars(data_keys) | vars(label_keys) | vars(run_keys))[
+            name.removesuffix("s.NAME").capitalize()
+        ]
         rows = [key(k, field, sections.choices(field)) for k, field in section.model_fields.items()]
         parts.append(f"## [{name}]\n\n{inspect.getdoc(section)}\n\n{table(rows)}")
     fields = schema.Study.model_fields | data_keys.Data.model_fields

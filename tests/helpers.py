@@ -130,3 +130,31 @@ def spy():
     for seen in SEEN.values():
         seen.clear()
     return "helpers:Spy"
+
+
+def graded_items(count=400):
+    """Items at two clinics, whose grade is a `truth` that their columns show."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(count, 4))).add_prefix("x")
+    truth = table["x0"] - 0.7 * table["x1"] + 0.2 * random.normal(size=count)
+    return table.assign(
+        item=[f"{number:03}" for number in range(count)],
+        clinic=["a", "b"] * (count // 2),
+        split=random.choice(["train", "validation", "test"], count, p=[0.55, 0.2, 0.25]),
+        truth=truth,
+        grade=np.digitize(truth, [-0.3, 1]),
+    )
+
+
+def judgments(items):
+    """Two graders' comparisons within each clinic and split, with ties and disagreement."""
+    random, rows = np.random.default_rng(1), []
+    for _, own in items.groupby(["clinic", "split"]):
+        names, truth = own["item"].to_numpy(), own["truth"].to_numpy()
+        for a in np.arange(len(own)).repeat(3):
+            b = (a + random.integers(1, len(own))) % len(own)
+            for grader in "g1", "g2":
+                seen = truth[a] - truth[b] + 0.4 * random.normal()
+                winner = None if abs(seen) < 0.1 else names[a if seen > 0 else b]
+                rows.append((names[a], names[b], grader, winner))
+    return pd.DataFrame(rows, columns=["first", "second", "grader", "winner"])

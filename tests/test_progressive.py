@@ -335,6 +335,13 @@ def test_volumes_from_files_are_learned(run, scans, tmp_path):
     assert final(result, "accuracy") > 0.9
 
 
+def test_cumulative_keeps_all_its_curricula_and_static_only_its_last(run):
+    keys = {"model": "linear", "curriculum": {"size": 25}, "training": {"rounds": 10}}
+    table = flat(sizes=(250, 250), inputs=60)
+    kept, lost = (run(table, FLAT, strategies=[x], **keys) for x in ("cumulative", "static"))
+    assert final(kept, "rmse") < 0.8 * final(lost, "rmse")
+
+
 def test_the_wall_time_ends_training_and_the_run_says_so(run):
     result = run(visits(), model="progressive", training={"minutes": 1e-9})
     assert result.cycles["rounds"].tolist() == [1] and "ran out in stage 1" in result.notes[-1]

@@ -4,7 +4,7 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from wardround.api import check, compare, resume, run
+    from wardround.api import check, compare, grade, resume, run
     from wardround.catalogue import catalogue as list  # noqa: F401
     from wardround.errors import InputError
     from wardround.models import Model
@@ -20,6 +20,7 @@ __all__ = [
     "Study",
     "check",
     "compare",
+    "grade",
     "load_study",
     "resume",
     "run",
@@ -33,6 +34,7 @@ _HOMES = {
     "Study": "study:Study",
     "check": "api:check",
     "compare": "api:compare",
+    "grade": "api:grade",
     "list": "catalogue:catalogue",  # Not in __all__, where it would hide the built-in.
     "load_study": "study:load_study",
     "resume": "api:resume",

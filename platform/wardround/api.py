@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from wardround.comparison.result import Comparison
+    from wardround.grading.page import Page
     from wardround.results.result import Result
     from wardround.scenario.contract import Scenario
 
@@ -75,17 +76,21 @@ def compare(
 
 
 def resume(
-    folder: PathLike, *, table: pd.DataFrame | PathLike | None = None, progress: bool = True
+    folder: PathLike,
+    *,
+    table: pd.DataFrame | PathLike | None = None,
+    grades: pd.DataFrame | PathLike | None = None,
+    comparisons: pd.DataFrame | PathLike | None = None,
+    progress: bool = True,
 ) -> Result | Comparison:
     """Carries a run or a comparison on, to the results that it would have had unbroken.
 
-    One that began from a DataFrame, or whose file has moved, needs its `table` again.
+    One that began from a DataFrame, or whose file has moved, needs its `table` or labels again.
     """
     path = Path(folder)
     record, file = folders.read_record(path), path / "study.toml"
-    study = _load(
-        file if file.exists() else runs.recorded_study(record), None, {"data.table": table}
-    )
+    given = {"data.table": table, "data.grades": grades, "data.comparisons": comparisons}
+    study = _load(file if file.exists() else runs.recorded_study(record), None, given)
     if study.data.table is None and not (study.data.synthetic or study.data.source):
         raise InputError(f"{path} began from a DataFrame. In Python, resume it with table=...")
     if record.get("comparison"):
@@ -110,6 +115,29 @@ def check(
     The result has `counts` by site and stage, `notes`, and each site's Avalanche `benchmark`.
     """
     return _scenario(_load(study, set, {"data.table": table, "seed": seed}))
+
+
+def grade(
+    study: StudyLike,
+    out: PathLike = "grade.html",
+    *,
+    classes: bool = False,
+    count: int = 200,
+    site: str | None = None,
+    run: PathLike | None = None,
+    table: pd.DataFrame | PathLike | None = None,
+    seed: int | None = None,
+    set: Mapping[str, Any] | None = None,
+) -> Page:
+    """Writes a page on which a grader compares `count` pairs or, with `classes`, grades items.
+
+    Pairs are of training items at one `site`: random ones or, given a finished `run`, those from
+    which its model would learn most.
+    """
+    chosen = _load(study, set, {"data.table": table, "seed": seed})
+    from wardround.grading.page import write_grading_page
+
+    return write_grading_page(chosen, Path(out), classes, count, site, Path(run) if run else None)
 
 
 def _load(study: StudyLike, keys: Mapping[str, Any] | None, given: Mapping[str, Any]) -> Study:

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from torch import nn
 
 Widths = tuple[Annotated[int, Ge(1)], ...]
+Encoder = Annotated[str, "Of images: `cnn`, `mlp`, `googlenet`, or a timm name such as `resnet50`."]
+Pretrained = Annotated[bool | str, "`true` downloads the encoder's weights; or a file of them."]
+Frozen = Annotated[bool, "Leave the image encoder as it is, and compute its features once."]
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,8 @@ class Shape:
     """Per input. Of the features: `number`, `level`, `absence`. Of time: `ahead`, `elapsed`,
     `visits`, `clock`. Of a target's past: `last`, `summary`, `change`, `last label`."""
     targets: tuple[int, ...]
-    """Per output, the target that it belongs to."""
+    """Per output, the target that it belongs to. With comparisons the first is the severity, which
+    counts as a further target."""
     pictures: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """Per form of images or volumes: its channels, and then its sides."""
     forms: Mapping[str, tuple[int, ...] | None] = field(default_factory=dict)
@@ -57,6 +61,8 @@ class Model(ABC):
     """Whether the module takes a whole `Batch`, to read histories and images from its timeline."""
     blocks: ClassVar = False
     """Whether it is made of blocks, with a branch for each form. With images it takes a `Batch`."""
+    sees: ClassVar = False
+    """Whether it reads one form of images. With images it then takes a `Batch`."""
     values_per_pixel: ClassVar = 1
     """In its widest layer, roughly. It says whether images are worth several threads."""
 
@@ -119,6 +125,7 @@ class Node(Model):
     """A neural ODE: an encoder, a projector, and a latent state that moves in continuous time."""
 
     longitudinal: ClassVar = True
+    sees: ClassVar = True
 
     cell: Annotated[
         Literal["none", "rnn", "gru", "lstm"],
@@ -134,11 +141,9 @@ class Node(Model):
     ] = None
     skip: Annotated[bool, "Add a linear path from the table's inputs to the outputs."] = True
     clock: Annotated[bool, "Let the field depend on the time since the first visit."] = False
-    encoder: Annotated[str, "Of images: `cnn`, `mlp`, or a timm name such as `resnet50`."] = "cnn"
-    pretrained: Annotated[bool | str, "`true` downloads timm's weights; or a file of them."] = False
-    frozen: Annotated[bool, "Leave the image encoder as it is, and compute its features once."] = (
-        False
-    )
+    encoder: Encoder = "cnn"
+    pretrained: Pretrained = False
+    frozen: Frozen = False
     solver: Annotated[Literal["rk4", "dopri5"], "`rk4`, or torchdiffeq's `dopri5`."] = "rk4"
     step: Annotated[float, Gt(0), "For `rk4`: the longest step, in typical gaps."] = 0.5
     tolerance: Annotated[float, Gt(0), "For `dopri5`: each row's relative error a step."] = 1e-3
@@ -153,6 +158,23 @@ class Node(Model):
         from wardround.learning.progression import Progression
 
         return Progression(self, shape)
+
+
+@dataclass(frozen=True)
+class Siamese(Model):
+    """One encoder of an item's image and columns, under a class head and a severity head."""
+
+    sees: ClassVar = True
+
+    width: Annotated[int, Ge(1), "Hidden units for the columns, which the heads also read."] = 16
+    encoder: Encoder = "cnn"
+    pretrained: Pretrained = False
+    frozen: Frozen = False
+
+    def build(self, shape: Shape) -> nn.Module:
+        from wardround.learning.siamese import Twin
+
+        return Twin(self, shape)
 
 
 @dataclass(frozen=True)
@@ -192,6 +214,10 @@ class Progressive(Model):
         Literal["auto", "float32", "bfloat16"],
         "Of training on images: `auto` is `bfloat16` where the hardware has it, else `float32`.",
     ] = "auto"
+
+    def __post_init__(self) -> None:
+        if not self.growth and self.earlier != "fused":
+            raise ValueError('without growth there are no earlier blocks; leave earlier = "fused"')
 
     def build(self, shape: Shape) -> nn.Module:
         from wardround.learning.assembly import Assembly

@@ -58,6 +58,8 @@ class Ask(StrEnum):
     VALIDATE = "evaluate.validate"
     ERRORS = "query.errors"
     SUMMARISE = "query.summarise"
+    HEADS = "evaluate.heads"
+    ORDER = "evaluate.order"
     CALIBRATE = "evaluate.calibrate"
     SCORE = "evaluate"
 

@@ -87,24 +87,22 @@ class Arrangement:
     pools: bool
     retrains: bool
     isolates: bool
+    resets: bool
     baseline: Baseline | None
-    forgets: bool
-    """Whether each cycle starts with a new model."""
 
     @classmethod
     def of(cls, method: Sequence[Strategy], kind: str) -> Arrangement:
         references = [part for part in method if isinstance(part, Reference)]
         baselines = [part for part in references if isinstance(part, Baseline)]
-        flags = ("pools", "retrains", "isolates")
-        pools, retrains, isolates = (any(getattr(r, flag) for r in references) for flag in flags)
+        flags = ("pools", "retrains", "isolates", "resets")
+        pools, retrains, isolates, resets = (any(getattr(r, x) for r in references) for x in flags)
         if pools and isolates:
             raise InputError("'site-only' cannot be joined with a method that pools the sites.")
         if baselines and (len(baselines) > 1 or len(references) < len(method)):
             raise InputError("a baseline stands alone, or with 'cumulative'.")
         if baselines and kind not in baselines[0].kinds:
             raise InputError(f"this baseline is for scores, and data.kind is '{kind}'.")
-        forgets = retrains or any(reference.resets for reference in references)
-        return cls(pools, retrains, isolates, baselines[0] if baselines else None, forgets)
+        return cls(pools, retrains, isolates, resets, baselines[0] if baselines else None)
 
     @property
     def needs(self) -> str:

@@ -10,6 +10,7 @@ from wardround.errors import InputError
 from wardround.progress import progress_bars
 from wardround.results import folder as folders
 from wardround.study import Study, study_text
+from wardround.study.data_keys import TABLES
 
 if TYPE_CHECKING:
     from wardround.scenario.contract import Scenario
@@ -40,7 +41,7 @@ def carry_on(scenario: Scenario, folder: Path, progress: bool) -> Outcome:
         )
     if scenario.fingerprint != record["data"]:
         raise InputError(
-            f"The table of {folder} has changed since the run began, or its images have. "
+            f"The table of {folder} has changed since the run began, or its images or labels have. "
             "Restore them, or run anew."
         )
     if not (folder / "study.toml").exists():
@@ -58,5 +59,5 @@ def recorded_study(record: dict[str, Any]) -> Study:
 def settled(study: Study) -> dict[str, Any]:
     """What determines a run's results, apart from the table's contents."""
     return study.model_dump(
-        exclude={"data": {"table"}, "engine": True, "arms": True, "compare": True}
+        exclude={"data": set(TABLES), "engine": True, "arms": True, "compare": True}
     )

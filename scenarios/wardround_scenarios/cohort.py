@@ -15,6 +15,7 @@ from wardround.study import Study
 from wardround_scenarios import cells
 from wardround_scenarios.cells import Words
 from wardround_scenarios.images import Images, read_images
+from wardround_scenarios.label_files import Given, read_given
 from wardround_scenarios.reading import Table
 from wardround_scenarios.subgroups import read_subgroups
 from wardround_scenarios.variables import Features, Targets, read_features, read_targets
@@ -42,6 +43,8 @@ class Cohort:
     images: dict[str, Images]
     pictures: Integers
     """Per visit and form of images: the place among them, or -1."""
+    given: Given | None
+    """Graders' labels, of visits."""
 
     @property
     def firsts(self) -> Integers:
@@ -49,7 +52,8 @@ class Cohort:
         return self.visits.groupby("person")["time"].idxmin().to_numpy(np.int64)
 
 
-def read_cohort(table: Table, study: Study) -> Cohort:
+def read_cohort(table: Table, study: Study, ungraded: bool = False) -> Cohort:
+    """With `ungraded`, the targets and the label files may be yet to come."""
     data = study.data
     notes = ["The cohort is synthetic."] if data.synthetic else []
     images = {name: read_images(table, name, form) for name, form in study.pictures().items()}
@@ -63,13 +67,16 @@ def read_cohort(table: Table, study: Study) -> Cohort:
             notes.append(f"Rows left out for want of a time: {untimed.sum():,}.")
             kept = ~untimed
             table, time = replace(table, frame=table.frame[kept]), time[kept]
-    features, targets = read_features(table, study), read_targets(table, study)
+    targets, features = read_targets(table, ungraded), read_features(table, study)
     sites = _names(table, data.site, "data.site")
     if sites and (len(sites.keys) > MOST_SITES or "all" in sites.keys):
         raise InputError(
             f"{table.name}: '{data.site}' may hold up to {MOST_SITES:,} sites, and none named "
             "'all', which stands for the pooled ones in results."
         )
+    given = None
+    if data.has_labels or ungraded:
+        given, targets = read_given(table, study, targets, sites, ungraded)
     series = _names(table, data.series, "data.series")
     batches = _names(table, study.stream.batch, "stream.batch")
     rows = pd.DataFrame({"time": time, "split": _splits(table)})
@@ -87,11 +94,16 @@ def read_cohort(table: Table, study: Study) -> Cohort:
     features = replace(features, categories=features.categories[order])
     visits = rows[["person", "series", "time", "batch"]].reset_index(drop=True)
     visits = visits.assign(**{name: group[order] for name, group in groups.items()})
+    if (given or study.graders or study.labels) and (
+        names := _names(table, data.item, "data.item", True)
+    ):
+        visits["item"] = np.array(names.spellings, object)[names.codes[order]]
     targets = replace(targets, values=targets.values[order])
+    given = given.renumbered(np.argsort(order)) if given and not study.task.forecasts else None
     pictures = np.array([own.of_row[kept][order] for own in images.values()], np.int64)
     pictures = pictures.reshape(len(images), len(order)).T
     cohort = Cohort(
-        visits, features, targets, people, sites, series, dated, notes, images, pictures
+        visits, features, targets, people, sites, series, dated, notes, images, pictures, given
     )
     return _merge_repeats(cohort) if study.task.forecasts else cohort
 
@@ -137,6 +149,8 @@ def _identify(
         if rows["shot"].any():
             rows["inputs"] = seeds.mix(rows["inputs"].to_numpy(), rows["shot"].to_numpy(np.uint64))
         rows["outcomes"] = _outcome_digest(targets)
+        if data.has_labels and (items := _names(table, data.item, "data.item", exact=True)):
+            rows["outcomes"] = items.codes  # Rows that are otherwise alike have their own labels.
     if not ids:
         rows = _name_by_content(rows)
     rows = rows.sort_values(["key", "site", "id", "series", "time", "inputs", "outcomes", "batch"])

@@ -11,6 +11,7 @@ from wardround.scenario.examples import Codebook, Columns, Examples, Floats, Int
 from wardround.scenario.visits import Visits
 from wardround.study import Study
 from wardround.study.data_keys import Task
+from wardround.study.label_keys import Labels
 from wardround_scenarios.cells import column_blocks
 from wardround_scenarios.cohort import Cohort
 
@@ -156,6 +157,7 @@ def make_examples(cohort: Cohort, pairs: Pairs, study: Study) -> tuple[Examples,
         block = features.numbers[:, span]
         block = _carried(block, starts) if forecasts else block
         numbers[:, len(history) :][:, span] = block[pairs.origin]
+    labels = study.labels or Labels()
     columns = Columns(
         (*history, *names),
         tuple(category_names),
@@ -167,12 +169,22 @@ def make_examples(cohort: Cohort, pairs: Pairs, study: Study) -> tuple[Examples,
         dummies=study.scaling.dummies,
         forms=tuple(features.forms.get(x, "table") for x in (*history, *names, *category_names)),
         pictures={form: images.shape for form, images in cohort.images.items()},
+        compared=(labels.loss, labels.alpha, labels.squash) if study.compares else None,
     )
     people = cohort.people["key"].to_numpy()[cohort.visits["person"].to_numpy()[pairs.origin]]
     outcomes, rows = targets.values[pairs.outcome], np.arange(len(numbers))
     pictures, ahead = cohort.pictures[pairs.origin], pairs.ahead(cohort)
     examples = Examples(
-        numbers, categories, outcomes, last, people, pairs.origin, ahead, rows, pictures
+        numbers,
+        categories,
+        outcomes,
+        last,
+        people,
+        pairs.origin,
+        ahead,
+        rows,
+        pictures,
+        last[:, :0],
     )
     return examples, columns, Codebook(tuple(map(tuple, levels)), tuple(targets.labels))
 

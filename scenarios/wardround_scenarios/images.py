@@ -1,12 +1,13 @@
 """Decodes a study's images once, into a file that training reads a batch at a time."""
 
+import functools
 import hashlib
 import os
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -24,6 +25,7 @@ from wardround_scenarios.reading import Table
 
 LARGEST_DEFAULT = {False: 224, True: 64}
 """Pixels a side, for images and for volumes."""
+SHOWN = 768
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,28 @@ class Images:
     keys: np.ndarray
     """A hash of each row's image name, which does not depend on other rows."""
     fingerprint: str
+    original: Callable[[int], np.ndarray]
+    """Gives an image as a person should see it: larger, and not preprocessed."""
 
 
 def read_images(table: Table, name: str, form: Form) -> Images:
     """Call it before any row is dropped: an array's images may be in the table's order."""
-    data, key = table.data, "data" if name == "image" else f"forms.{name}"
-    if data.provider() or form.image_file:
-        return _from_array(table, form, key)
+    read = _from_array if table.data.provider() or form.image_file else _from_files
+    images = read(table, form, "data" if name == "image" else f"forms.{name}")
+    if not form.preprocess:
+        return images
+    from wardround_scenarios.preprocessing import preprocessor
+
+    raw = (
+        np.load(images.pixels, mmap_mode="r") if isinstance(images.pixels, Path) else images.pixels
+    )
+    process, digest = preprocessor(form.preprocess, raw)
+    file = _cached([images.fingerprint, digest], images.shape, len(raw), process, workers=1)
+    return replace(images, pixels=file, fingerprint=_digest(file))
+
+
+def _from_files(table: Table, form: Form, key: str) -> Images:
+    data = table.data
     column = table.column(str(form.images), f"{key}.images")
     names = cells.words(table, column, exact=True)
     base = data.table.parent if isinstance(data.table, Path) else Path.cwd()
@@ -68,7 +85,8 @@ def read_images(table: Table, name: str, form: Form) -> Images:
     file = _cached(stamps, shape, len(used), lambda i: attempt(lambda p: decode(p, size), i))
     of_row = np.where(names.missing, -1, np.searchsorted(used, names.codes))
     keys = np.array([*map(seeds.key, names.keys)], np.uint64)[names.codes]
-    return Images(file, shape, of_row, keys, _digest(file))
+    shown = 128 if form.volumes else SHOWN
+    return Images(file, shape, of_row, keys, _digest(file), lambda i: decode(paths[used[i]], shown))
 
 
 def _shape(size: int, form: Form) -> tuple[int, ...]:
@@ -106,23 +124,26 @@ def _from_array(table: Table, form: Form, key: str) -> Images:
             f"Name a column of positions in {key}.images."
         )
     own_size = max(array.shape[1 : 3 + form.volumes])
-    size = form.image_size or min(own_size, LARGEST_DEFAULT[form.volumes])
+    size = form.image_size or min(max(own_size, 8), LARGEST_DEFAULT[form.volumes])
 
-    def decode(number: int) -> np.ndarray:
+    def decode(number: int, size: int = size) -> np.ndarray:
         values = _bytes(array[number], f"{source}, image {number}")
         if form.volumes:
             return _fitted_volume(values, size)
         return _fitted(Image.fromarray(values[..., 0] if array.shape[3] == 1 else values), size)
 
+    original = functools.partial(decode, size=min(own_size, SHOWN))
     keys, shape = (of_row + 1).astype(np.uint64), _shape(size, form)
     if not form.image_file:
         ready = array.shape[1:] == (size, size, 3) and array.dtype == np.uint8
         pixels = (
             np.ascontiguousarray(array) if ready else np.stack([*map(decode, range(len(array)))])
         )
-        return Images(pixels, shape, of_row, keys, hashlib.sha256(pixels.data).hexdigest())
+        return Images(
+            pixels, shape, of_row, keys, hashlib.sha256(pixels.data).hexdigest(), original
+        )
     file = _cached([_stamp(form.image_file)], shape, len(array), decode)
-    return Images(file, shape, of_row, keys, _digest(file))
+    return Images(file, shape, of_row, keys, _digest(file), original)
 
 
 def _load(path: Any) -> np.ndarray:
@@ -197,7 +218,11 @@ def _fitted_volume(volume: np.ndarray, size: int) -> np.ndarray:
 
 
 def _cached(
-    stamps: Sequence[object], each: tuple[int, ...], count: int, decode: Callable[[int], np.ndarray]
+    stamps: Sequence[object],
+    each: tuple[int, ...],
+    count: int,
+    decode: Callable[[int], np.ndarray],
+    workers: int | None = None,
 ) -> Path:
     folder = Path(
         os.environ.get("WARDROUND_CACHE") or platformdirs.user_cache_dir("wardround")
@@ -210,7 +235,10 @@ def _cached(
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if np.prod(shape) > shutil.disk_usage(folder).free:
             raise OSError(f"they need {np.prod(shape) / 1e9:.1f} GB")
-        with tempfile.TemporaryDirectory(dir=folder) as scratch, ThreadPoolExecutor() as pool:
+        with (
+            tempfile.TemporaryDirectory(dir=folder) as scratch,
+            ThreadPoolExecutor(workers) as pool,
+        ):
             with Path(scratch, "images").open("wb") as out:
                 np.lib.format.write_array_header_1_0(
                     out, {"descr": "|u1", "fortran_order": False, "shape": shape}

@@ -23,7 +23,7 @@ def validation_share(cohort: Cohort, study: Study) -> float:
         return 0.0
     if study.split.validation is not None:
         return study.split.validation
-    needed = study.data.kind == "score" or study.judges
+    needed = study.data.kind == "score" or study.judges or study.compares
     return 0.1 if needed or not study.data.split else 0.0
 
 
@@ -36,6 +36,21 @@ def draw_splits(cohort: Cohort, study: Study) -> Integers:
         return np.where(draw < study.split.test, 2, validation)
     given = cohort.people["split"].to_numpy()
     return np.where(given == 0, validation, given)
+
+
+def place(
+    cohort: Cohort, study: Study, earliest: Integers
+) -> tuple[Cohort, Integers, dict[str, str]]:
+    """Each person's site, and the sites' names and keys, given the earliest training visits."""
+    if cohort.sites:
+        keys = dict(zip(cohort.sites.spellings, cohort.sites.keys, strict=True))
+        return cohort, cohort.people["site"].to_numpy(), keys
+    assert study.sites
+    yardstick = cohort.firsts[np.unique(cohort.visits["person"].to_numpy()[earliest])]
+    site = draw_sites(cohort, study.sites, study.seed, yardstick)
+    if study.sites.partition == "feature-shifted":
+        cohort = shift_features(cohort, site, study, yardstick)
+    return cohort, site, {f"site-{n}": f"site-{n}" for n in range(1, study.sites.count + 1)}
 
 
 def draw_sites(cohort: Cohort, sites: Sites, seed: int, yardstick: Integers) -> Integers:

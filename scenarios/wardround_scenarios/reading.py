@@ -44,6 +44,9 @@ class Table:
             raise InputError(f"{self.name} has {len(found)} columns named '{name}'. Rename one.")
         return found[0]
 
+    def has(self, name: str) -> bool:
+        return fold(name) in self._headers
+
     def fault(self, position: int, column: str, problem: str) -> InputError:
         return InputError(
             f"{self.name}, row {self.frame.index[position]}, column '{column}': {problem}"
@@ -77,15 +80,29 @@ def read_table(data: Data) -> Table:
         table = Table(provider.table(), name, data)
     elif data.table is None:
         raise InputError("data.table is required: a file name, or in Python a DataFrame.")
-    elif isinstance(data.table, Path):
-        table = _read_file(data.table, data)
     else:
-        frame = data.table if data.table.index.names == [None] else _with_index(data.table)
-        frame = frame.set_axis([str(name).strip() for name in frame.columns], axis=1)
-        table = Table(_filled_rows(frame), "The DataFrame", data, data.decimal or ".")
+        ids = [name for name in (data.patient, data.site, data.series, data.item) if name]
+        labels = [*data.targets, *data.graders] if data.kind != "score" else []
+        wanted = [*ids, *data.targets, *data.features]
+        table = _read(data.table, data, "The DataFrame", wanted, [*ids, *data.categorical, *labels])
     if table.frame.empty:
         raise InputError(f"{table.name} has no rows below its header.")
     return table
+
+
+def read_other(source: Path | pd.DataFrame, data: Data, key: str, columns: list[str]) -> Table:
+    """A further table of the study's, whose `columns` are read as text."""
+    return _read(source, data, f"The DataFrame of {key}", columns, columns)
+
+
+def _read(
+    source: Path | pd.DataFrame, data: Data, name: str, wanted: list[str], words: list[str]
+) -> Table:
+    if isinstance(source, Path):
+        return _read_file(source, data, wanted, {*map(fold, words)})
+    frame = source if source.index.names == [None] else _with_index(source)
+    frame = frame.set_axis([str(header).strip() for header in frame.columns], axis=1)
+    return Table(_filled_rows(frame), name, data, data.decimal or ".")
 
 
 def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
@@ -93,14 +110,11 @@ def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.reset_index(levels)
 
 
-def _read_file(path: Path, data: Data) -> Table:
+def _read_file(path: Path, data: Data, wanted: list[str], textual: set[str]) -> Table:
     text = read_text(path)
-    ids = [name for name in (data.patient, data.site, data.series, data.item) if name]
     stream = io.StringIO(text, newline=None)
-    line, delimiter, header = _find_header(stream, [*ids, *data.targets, *data.features], path)
+    line, delimiter, header = _find_header(stream, wanted, path)
     decimal = data.decimal or _decimal_mark(text, delimiter, path)
-    labels = data.targets if data.kind != "score" else []
-    textual = {*map(fold, [*ids, *data.categorical, *labels])}
     usual = [form for mark in MISSING if "-" not in mark for form in {mark, mark.upper()}]
     marks: Any = {i: [""] if fold(name) in textual else usual for i, name in enumerate(header)}
     try:

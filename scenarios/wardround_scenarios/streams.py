@@ -33,7 +33,10 @@ class Staging:
 def assign_stages(cohort: Cohort, study: Study, trained: Integers) -> Staging:
     """`trained` lists the visits whose targets are training examples."""
     stream, visits = study.stream, cohort.visits
-    by = stream.by or ("none" if not study.data.time else "time" if cohort.dated else "visit")
+    given = cohort.given
+    latest = max(x["stage"].to_numpy().max(initial=1) for x in vars(given).values()) if given else 1
+    untimed = "labels" if latest > 1 else "none"
+    by = stream.by or (untimed if not study.data.time else "time" if cohort.dated else "visit")
     declared = len(stream.edges) + 1 if stream.edges is not None else DEFAULT_STAGES
     most = 1 if by == "none" else stream.stages or declared
     edges = stream.edges
@@ -62,6 +65,9 @@ def assign_stages(cohort: Cohort, study: Study, trained: Integers) -> Staging:
             stage = (draw * most).astype(np.int64)[visits["person"].to_numpy()] + 1
         names = [f"batch {number}" for number in range(1, most + 1)]
         names[-1] += " on" * bool(stage.max() > most)
+    elif by == "labels":
+        most, stage = stream.stages or int(latest), np.ones(len(visits), np.int64)
+        names = [f"labels {number}" for number in range(1, most + 1)]
     else:
         stage, names = np.ones(len(visits), np.int64), ["everything"]
     filled = stream.model_copy(update={"by": by, "stages": most, "edges": edges})

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from wardround.errors import InputError, suggest
-from wardround.scenario.contract import SUBGROUP, Benchmark, Scenario
+from wardround.scenario.comparisons import Comparisons
+from wardround.scenario.contract import SUBGROUP, Benchmark, Judgments, Scenario
 from wardround.scenario.examples import PAIRS, SPLITS, Codebook, Columns, Examples, Floats, Integers
 from wardround.scenario.visits import Visits
 from wardround.scoring.intervals import ENOUGH
@@ -22,57 +23,76 @@ from wardround_scenarios.histories import (
     make_visits,
     pair_visits,
 )
+from wardround_scenarios.label_files import Given
+from wardround_scenarios.labelled import label_examples
 from wardround_scenarios.reading import fold, read_table
 from wardround_scenarios.streams import Staging, assign_stages
 
 
-def build(study: Study) -> Scenario:
-    """Reads the study's table, and spreads its examples over splits, sites and stages."""
-    data = study.data
-    predict = study.task.predict or ("next-visit" if data.patient and data.time else "same-visit")
-    window = study.task.window
+def settle_task(study: Study) -> Study:
+    """With the task and the sites filled in. Real pairs are kept whole, at one simulated site."""
+    data, window = study.data, study.task.window
+    compared = data.comparisons is not None
+    forecasts = data.patient and data.time and not (compared or study.graders or study.labels)
+    predict = study.task.predict or ("next-visit" if forecasts else "same-visit")
     if study.task.horizons and window is None:
         window = study.task.horizons[0] / 4
     task = study.task.model_copy(update={"predict": predict, "window": window})
-    study = study.model_copy(
-        update={"task": task, "sites": None if data.site else study.sites or Sites()}
-    )
-    table = read_table(data)
+    sites = None if data.site else study.sites or (Sites(count=1) if compared else Sites())
+    return study.model_copy(update={"task": task, "sites": sites})
+
+
+def settle_split(cohort: Cohort, study: Study) -> Study:
+    share = {"validation": partitions.validation_share(cohort, study)}
+    return study.model_copy(update={"split": study.split.model_copy(update=share)})
+
+
+def build(study: Study) -> Scenario:
+    """Reads the study's table, and spreads its examples over splits, sites and stages."""
+    study = settle_task(study)
+    data, task, table = study.data, study.task, read_table(study.data)
     cohort, name = read_cohort(table, study), table.name
     del table
     if study.pretraining and cohort.dated and not study.pretraining.month:
         pretraining = study.pretraining.model_copy(update={"month": 30.44})
         study = study.model_copy(update={"pretraining": pretraining})
-    share = {"validation": partitions.validation_share(cohort, study)}
-    study = study.model_copy(update={"split": study.split.model_copy(update=share)})
+    study = settle_split(cohort, study)
     person, split = cohort.visits["person"].to_numpy(), partitions.draw_splits(cohort, study)
-    pairs = pair_visits(cohort, task)
+    graded = cohort.given or study.graders or study.labels
+    rows = np.arange(len(person))
+    pairs = Pairs(rows, rows) if graded else pair_visits(cohort, task)
 
     def stage(split: Integers) -> tuple[Integers, Staging]:
         trained = pairs.outcome[split[person[pairs.outcome]] == 0]
-        _require_examples(cohort, pairs, trained, study, name)
+        if not (cohort.given and len(trained)):
+            _require_examples(cohort, pairs, trained, study, name)
         return trained, assign_stages(cohort, study, trained)
 
     trained, staging = stage(split)
-    cohort, site, site_keys = _place(cohort, study, staging, trained)
+    earliest = trained[staging.of_visit[trained] == staging.of_visit[trained].min()]
+    cohort, site, site_keys = partitions.place(cohort, study, earliest)
     if study.split.hold_out is not None:
         split = np.where(site == _site_number(str(study.split.hold_out), site_keys), 2, split)
         trained, staging = stage(split)
     study = study.model_copy(update={"stream": staging.stream})
 
-    stages = int(staging.of_visit[pairs.outcome].max())
-    shape, stage_of = (len(site_keys), len(SPLITS), stages), staging.of_visit - 1
+    stage_of = staging.of_visit - 1
     where = site[person], split[person], stage_of
-    pairs, sizes = _sorted(pairs, where, shape)
+    labelled = label_examples(cohort, study, list(site_keys.values()), where) if graded else None
+    pairs = Pairs(labelled.visits, labelled.visits) if labelled else pairs
+    due = labelled.stages if labelled else stage_of[pairs.outcome]
+    stages = int(due.max()) + 1
+    shape = len(site_keys), len(SPLITS), stages
+    attrition = _attrition(cohort, pairs, due, site, staging, (len(site_keys), stages))
+    pairs, sizes = _sorted(pairs, where, due, shape)
     examples, columns, codebook = make_examples(cohort, pairs, study)
+    examples = labelled.put_on(examples) if labelled else examples
     streams = dict(zip(SPLITS, _cut(examples, sizes), strict=True))
     if study.pretraining and not study.arrangement().baseline:
         # Pairs from before the first labels wait for them, since the model is made only then.
-        where = *where[:2], stage_of.clip(min=stage_of[trained].min())
-        loose = consecutive_visits(cohort)
-        loose, counted = _sorted(
-            loose[np.flatnonzero(where[2][loose.outcome] < stages)], where, shape
-        )
+        loose, ready = consecutive_visits(cohort), stage_of.clip(min=stage_of[trained].min())
+        loose = loose[np.flatnonzero(ready[loose.outcome] < stages)]
+        loose, counted = _sorted(loose, where, ready[loose.outcome], shape)
         streams[PAIRS] = _cut(make_examples(cohort, loose, study)[0], counted)[0]
     visits = {}
     if study.architecture().longitudinal and not study.arrangement().baseline:
@@ -94,7 +114,9 @@ def build(study: Study) -> Scenario:
             [list(site_keys), range(1, stages + 1)], names=["site", "stage"]
         ),
         list(SPLITS),
-    ).assign(**_attrition(cohort, pairs, site, staging, (len(site_keys), stages)))
+    ).assign(**attrition)
+    comparisons = dict(zip(site_keys, labelled.comparisons, strict=True)) if labelled else {}
+    notes = _notes(cohort, pairs, sizes, len(task.horizons or ()), bool(labelled))
     return Scenario(
         study,
         replace(columns, bounds=_bounds(study, columns)),
@@ -105,18 +127,32 @@ def build(study: Study) -> Scenario:
         index,
         cohort.targets.spelling,
         counts.reset_index(),
-        (*cohort.notes, *_notes(cohort, pairs, sizes, len(task.horizons or ()))),
-        _fingerprint(examples, codebook, sizes, index, cohort, visits),
+        (*cohort.notes, *(labelled.notes if labelled else ()), *notes),
+        _fingerprint(examples, codebook, sizes, index, cohort, visits, comparisons),
         visits,
         tuple(images.pixels for images in cohort.images.values()),
+        comparisons,
+        _judgments(cohort, labelled.given, list(site_keys), where) if labelled else None,
     )
 
 
+def _judgments(
+    cohort: Cohort, given: Given, sites: list[str], where: tuple[Integers, ...]
+) -> Judgments:
+    names = cohort.visits.get("item", cohort.people["id"].to_numpy()[cohort.visits["person"]])
+    items = {
+        "item": names,
+        "site": np.array(sites, object)[where[0]],
+        "split": np.array(SPLITS)[where[1]],
+    }
+    return Judgments(pd.DataFrame(items), given.grades, given.comparisons)
+
+
 def _sorted(
-    pairs: Pairs, where: tuple[Integers, ...], shape: tuple[int, ...]
+    pairs: Pairs, where: tuple[Integers, ...], stages: Integers, shape: tuple[int, ...]
 ) -> tuple[Pairs, Integers]:
-    """The pairs in order of their outcomes' site, split and stage, and how many each has."""
-    cell = np.ravel_multi_index(tuple(part[pairs.outcome] for part in where), shape)
+    """The pairs in order of site, split and stage, and how many each has."""
+    cell = np.ravel_multi_index((where[0][pairs.outcome], where[1][pairs.outcome], stages), shape)
     sizes = np.bincount(cell, minlength=np.prod(shape)).reshape(shape)
     return pairs[np.argsort(cell, kind="stable")], sizes
 
@@ -149,22 +185,6 @@ def _require_examples(
         else:
             continue
         raise InputError(f"{name} has no usable examples of '{target}': {why}.")
-
-
-def _place(
-    cohort: Cohort, study: Study, staging: Staging, trained: Integers
-) -> tuple[Cohort, Integers, dict[str, str]]:
-    """Each person's site, and the sites' names and keys."""
-    if cohort.sites:
-        keys = dict(zip(cohort.sites.spellings, cohort.sites.keys, strict=True))
-        return cohort, cohort.people["site"].to_numpy(), keys
-    assert study.sites
-    earliest = trained[staging.of_visit[trained] == staging.of_visit[trained].min()]
-    yardstick = cohort.firsts[np.unique(cohort.visits["person"].to_numpy()[earliest])]
-    site = partitions.draw_sites(cohort, study.sites, study.seed, yardstick)
-    if study.sites.partition == "feature-shifted":
-        cohort = partitions.shift_features(cohort, site, study, yardstick)
-    return cohort, site, {f"site-{n}": f"site-{n}" for n in range(1, study.sites.count + 1)}
 
 
 def _site_number(name: str, site_keys: dict[str, str]) -> int:
@@ -213,27 +233,32 @@ def _shown(times: Floats, cohort: Cohort, timed: bool) -> np.ndarray:
 
 
 def _attrition(
-    cohort: Cohort, pairs: Pairs, site: Integers, staging: Staging, shape: tuple[int, int]
+    cohort: Cohort,
+    pairs: Pairs,
+    due: Integers,
+    site: Integers,
+    staging: Staging,
+    shape: tuple[int, int],
 ) -> dict[str, Integers]:
     """Per site and stage, the patients who could have had an example, and those who have."""
     person, stage = cohort.visits["person"].to_numpy(), staging.of_visit.clip(max=shape[1]) - 1
 
-    def count(visits: Integers) -> Integers:
-        people, stages = np.divmod(np.unique(person[visits] * shape[1] + stage[visits]), shape[1])
+    def count(visits: Integers, due: Integers) -> Integers:
+        people, stages = np.divmod(np.unique(person[visits] * shape[1] + due), shape[1])
         return np.bincount(site[people] * shape[1] + stages, minlength=shape[0] * shape[1])
 
     if staging.stream.by == "batch":
-        enrolled = count(np.arange(len(person)))
+        enrolled = count(np.arange(len(person)), stage)
     else:
-        enrolled = count(cohort.firsts).reshape(shape).cumsum(1).ravel()
-    return {"enrolled": enrolled, "returned": count(pairs.outcome)}
+        enrolled = count(cohort.firsts, stage[cohort.firsts]).reshape(shape).cumsum(1).ravel()
+    return {"enrolled": enrolled, "returned": np.minimum(count(pairs.outcome, due), enrolled)}
 
 
-def _notes(cohort: Cohort, pairs: Pairs, sizes: Integers, horizons: int) -> list[str]:
+def _notes(cohort: Cohort, pairs: Pairs, sizes: Integers, horizons: int, graded: bool) -> list[str]:
     unmeasured = np.isnan(cohort.targets.values).all(axis=1).sum()
     unused = len(cohort.people) - cohort.visits["person"].iloc[pairs.outcome].nunique()
     notes = {
-        f"Visits without a measured target: {unmeasured:,}.": unmeasured,
+        f"Visits without a measured target: {unmeasured:,}.": unmeasured and not graded,
         f"Patients who give no example: {unused:,} of {len(cohort.people):,}.": unused,
         "There are few validation examples, so the intervals are rough, and may be too "
         "narrow.": not cohort.targets.labels and sizes[:, 1].sum() < ENOUGH,
@@ -251,6 +276,7 @@ def _fingerprint(
     index: pd.DataFrame,
     cohort: Cohort,
     visits: dict[str, Visits],
+    comparisons: dict[str, Comparisons],
 ) -> str:
     names = (
         codebook,
@@ -259,6 +285,7 @@ def _fingerprint(
     )
     digest = hashlib.sha256(repr(names).encode())
     read = (x for v in visits.values() for x in (*vars(v.examples).values(), v.elapsed))
-    for array in (*vars(examples).values(), sizes, *read):
+    compared = (x for own in comparisons.values() for x in vars(own).values())
+    for array in (*vars(examples).values(), sizes, *read, *compared):
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardround.errors import InputError
-from wardround.scenario.examples import Floats
+from wardround.scenario.examples import Floats, looked_up
 from wardround.study import Study
-from wardround.text import natural
+from wardround.text import inert, natural
 from wardround_scenarios import cells
 from wardround_scenarios.reading import Table, fold
 
@@ -37,23 +37,30 @@ class Targets:
     labels: list[str]
     spelling: dict[str, str]
 
+    def recoded(self, labels: list[str]) -> Floats:
+        """The values, as codes of a longer list of labels."""
+        return looked_up(map(labels.index, self.labels), self.values) if labels else self.values
+
 
 def read_features(table: Table, study: Study) -> Features:
     data = study.data
-    names = _expand(table, data.features, "data.features", _roles(table, study))
+    names = expand(table, data.features, "data.features", _roles(table, study))
     forms: dict[str, str] = {}
     for form, keys in study.forms.items():
-        for name in _expand(table, keys.columns, f"forms.{form}.columns", _roles(table, study)):
+        for name in expand(table, keys.columns, f"forms.{form}.columns", _roles(table, study)):
             if forms.setdefault(name, form) != form:
                 raise InputError(
                     f"'{name}' is on the forms '{forms[name]}' and '{form}'. Choose one."
                 )
     names = list(dict.fromkeys([*names, *forms]))
-    targets = {table.column(name, "data.targets") for name in data.targets}
+    targets = {
+        *_target_columns(table, optional=True),
+        *expand(table, data.graders, "data.graders", set()),
+    }
     if study.task.predict == "same-visit" and (leaked := sorted(targets.intersection(names))):
         raise InputError(f"'{leaked[0]}' is a target, so it cannot be a feature too.")
     names = [name for name in names if name not in targets]  # Past targets are inputs anyway.
-    declared = set(_expand(table, data.categorical, "data.categorical", set()))
+    declared = set(expand(table, data.categorical, "data.categorical", set()))
     kinds = dict(zip(table.frame.columns, (d.kind for d in table.frame.dtypes), strict=True))
     text = {
         name: None
@@ -81,11 +88,29 @@ def read_features(table: Table, study: Study) -> Features:
     return Features(numeric, numbers, list(text), categories, levels, forms)
 
 
-def read_targets(table: Table, study: Study) -> Targets:
-    data = study.data
-    names = [table.column(name, "data.targets") for name in data.targets]
+def read_targets(table: Table, optional: bool) -> Targets:
+    names = _target_columns(table, optional)
     if len(set(names)) < len(names):
         raise InputError("data.targets names a column twice.")
+    return (
+        read_labels(table, names)
+        if names
+        else Targets(np.full((len(table.frame), 1), np.nan), [], {})
+    )
+
+
+def _target_columns(table: Table, optional: bool = False) -> list[str]:
+    """With graders' labels, the target that stands for theirs needs no column."""
+    data = table.data
+    implied = data.has_labels and data.targets[0] in ("grade", "severity")
+    if (implied or optional) and not table.has(data.targets[0]):
+        return []
+    return [table.column(name, "data.targets") for name in data.targets]
+
+
+def read_labels(table: Table, names: list[str]) -> Targets:
+    """Columns of scores, grades or classes, as `data.kind` says."""
+    data = table.data
     if data.kind == "score":
         fix = 'For labels, set data.kind = "class" or "grade".'
         return Targets(cells.numbers(table, names, fix).astype(np.float64), [], {})
@@ -116,7 +141,7 @@ def _grades(table: Table, name: str, column: cells.Words) -> list[str]:
         values = cells.numbers(table, [name], fix)[rows, 0]
         return ["" if np.isnan(value) else f"{value:.15g}" for value in values]
     places = {cells.word_key(str(x)): str(place) for place, x in enumerate(table.data.levels)}
-    places[""] = ""
+    places |= {inert(key): place for key, place in places.items()} | {"": ""}
     for code, key in enumerate(column.keys):
         if key not in places:
             problem = f"'{column.spellings[code]}' is not in data.levels. Correct it, or add it."
@@ -128,11 +153,18 @@ def _roles(table: Table, study: Study) -> set[str]:
     data = study.data
     named = data.patient, data.site, data.series, data.time, data.split, data.item
     images = (form.images for form in study.pictures().values())
-    return {fold(name) for name in (*named, *images, study.stream.batch, *data.targets) if name}
+    graders = expand(table, data.graders, "data.graders", set())
+    return {
+        fold(name)
+        for name in (*named, *images, *graders, study.stream.batch, *data.targets)
+        if name
+    }
 
 
-def _expand(table: Table, patterns: Sequence[str], key: str, reserved: set[str]) -> list[str]:
+def expand(table: Table, patterns: Sequence[str], key: str, reserved: set[str]) -> list[str]:
     """The columns that names and globs stand for. The table's order of columns has no say."""
+    if not patterns:
+        return []
     folded = {header: fold(header) for header in table.frame.columns if header}
     present, names = set(folded.values()), []
     for pattern in patterns:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from wardround.models import Model
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 ORDINARY_NOISE = 0.5
 """Of a scaled score's change, or of a label."""
-PRUNING = Prune("units", "branch", share=0.2, tolerance=0.01, fewest=30, budget="auto")
+PRUNING = Prune("units", "branch", share=0.2, tolerance=0.01, fewest=30)
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,8 @@ class Default(Strategy):
     """
 
     def parts(self, model: Model) -> list[Strategy]:
-        return [self, PRUNING] if model.blocks else [self]
+        frozen = getattr(model, "earlier", "") == "frozen"  # Such blocks would soon fill a budget.
+        return [self, replace(PRUNING, budget=None if frozen else "auto")][: 1 + model.blocks]
 
     def prepare(self, server: Server) -> None:
         if "stiffness" in server.shared and not Evidence.suits(server.network):  # It has grown.
@@ -58,9 +59,10 @@ class Default(Strategy):
 
 def _chosen(moment: Moment) -> Strategy:
     from wardround.learning.basis import Additive
+    from wardround.learning.progression import Progression
 
     if Evidence.suits(moment.network):
         return Evidence()
-    if moment.network.shape.pictures and moment.network.shape.blueprint:
+    if moment.network.shape.pictures and not isinstance(moment.network.module, Progression):
         return Strategy()
     return Curvature(prior=0) if isinstance(moment.network.module, Additive) else Curvature()

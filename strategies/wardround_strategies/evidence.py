@@ -44,9 +44,10 @@ class Evidence(Strategy):
     def suits(network: Network) -> bool:
         """Whether the model is linear in its weights, and small enough."""
         from wardround.learning.basis import Additive
+        from wardround.learning.severity import Graded
 
         module, roots = network.module, max(network.objective.roots_by_target)
-        if not isinstance(module, Additive):
+        if not isinstance(module, Additive) or isinstance(network.objective, Graded):
             return False
         outputs = max(map(module.shape.targets.count, module.shape.targets), default=0)
         each = module.shape.inputs + 1 + len(module.curve_terms)
@@ -59,7 +60,7 @@ class Evidence(Strategy):
         elif not self.suits(moment.network):
             raise InputError(
                 f"'evidence' needs the model 'basis' or 'linear', with at most {MOST_WEIGHTS:,} "
-                "weights for each target. Use 'default' or 'curvature'."
+                "weights for each target, and no comparisons. Use 'default' or 'curvature'."
             )
 
     def summarise(self, site: Site) -> Store:

@@ -86,6 +86,28 @@ def check(study: Study, seed: Seed = None, settings: Settings = None) -> None:
     display.scenario(wardround.check(study, seed=seed, set=_keys(settings)))
 
 
+@app.command()
+def grade(
+    study: Study,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The page.")] = Path("grade.html"),
+    classes: Annotated[bool, typer.Option("--classes", help="Grade single items.")] = False,
+    count: Annotated[int, typer.Option(metavar="N", help="Pairs, or items.")] = 200,
+    site: Annotated[str | None, typer.Option(metavar="NAME", help="Whose items.")] = None,
+    run: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Offer this run's most informative pairs.")
+    ] = None,
+    seed: Seed = None,
+    settings: Settings = None,
+) -> None:
+    """Write a page on which a grader compares or classifies items, and saves a label file."""
+    keys = _keys(settings)
+    page = wardround.grade(
+        study, out, classes=classes, count=count, site=site, run=run, seed=seed, set=keys
+    )
+    what, key = ("items", "grades") if classes else ("pairs", "comparisons")
+    print(f"{page.path} has {len(page.tasks):,} {what}. Name the file that it saves in data.{key}.")
+
+
 @app.command("list")
 def list_() -> None:
     """Show the studies, strategies and models, with their options."""

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from wardround.comparison import influence
+from wardround.comparison.curves import curve_tables
 from wardround.comparison.inference import CONFIDENCE, Sample, holm, infer
 from wardround.comparison.jobs import Finished
 from wardround.comparison.plan import Job, Method
@@ -19,7 +20,7 @@ from wardround.scoring.metrics import ERRORS, HEADLINE
 
 Runs = Sequence[tuple[Job, Finished]]
 TESTED = ("rmse", "mae", "pcc", "accuracy", "kappa", "auc", "brier")
-RANGES = dict.fromkeys(("accuracy", "auc", "brier", "coverage"), (0.0, 1.0))
+RANGES = dict.fromkeys(("accuracy", "auc", "brier", "coverage", "pair"), (0.0, 1.0))
 RANGES |= dict.fromkeys(("pcc", "wcc", "kappa"), (-1.0, 1.0))
 RANGES |= dict.fromkeys(("rmse", "mae"), (0.0, np.inf))
 ROUNDING = 1e-5
@@ -74,6 +75,7 @@ def analyse(scenario: Scenario, methods: Sequence[Method], runs: Runs, left_out:
         "tuning": _tuning(methods, own),
         "seeds": final[["method", "seed", "target", "metric", "value", "n"]],
     }
+    tables |= curve_tables(methods, tables["seeds"])
     curve = pooled[pooled["metric"] == HEADLINE[study.data.kind]]
     stages = curve.groupby(["target", "method", "stage"], sort=False)["value"].mean().reset_index()
     return Analysis(tables, stages, _reliability(own))

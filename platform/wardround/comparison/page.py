@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from wardround.comparison.analysis import INTERVAL, Analysis
+from wardround.comparison.curves import curve_charts
 from wardround.comparison.verdicts import ranked, verdicts
 from wardround.results.report.charts import Chart, Series
 from wardround.results.report.pages import write_page
 from wardround.scenario.contract import Scenario
 from wardround.scoring.metrics import ERRORS, HEADLINE
 from wardround.study import Study, study_text
+from wardround.study.overrides import flatten
 from wardround.text import natural, title
 
 MOST_GROUPS, MOST_FEATURES = 40, 15
@@ -35,6 +37,9 @@ def write_comparison_page(
         scenario=scenario,
         reference=title(scenario.columns.reference),
         costs=costs.to_dict("index"),
+        curves=curve_charts(tables["curve"], "".join(flatten(study.compare.curve))),
+        welch=tables["welch"].to_dict("records"),
+        anova=tables["anova"].to_dict("records"),
         cost_charts=[
             _forest("Time", "seconds a run", costs["seconds"].to_frame("mean"), colours),
             _forest(
@@ -56,7 +61,7 @@ def write_comparison_page(
         tuning=tables["tuning"].value_counts(["method", "chosen"], sort=False).to_dict()
         if len(tables["tuning"])
         else {},
-        study_text=study_text(study.with_data(table=None)),
+        study_text=study_text(study.without_tables()),
     )
 
 

@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,8 @@ class Method:
     study: Study
     candidates: list[dict[str, Any]]
     """Settings of which validation patients choose one; a single empty one if there is no grid."""
+    point: tuple[str, float] | None = None
+    """On a curve: the method's own name, and where on the curve this is."""
 
     @property
     def digest(self) -> str:
@@ -80,15 +82,17 @@ def plan_methods(study: Study) -> list[Method]:
         raise InputError("Name each method once, as in: --methods default,dmopwc,fine-tune,ridge")
     base = load_study(study, {"engine.name": "local", "arms": {}, "compare": {}})
     shared, used, methods = flatten(compare.grid), set[str](), []
-    for name in names:
-        overrides = _overrides(name, study.arms)
+    for plain, point in itertools.product(names, _points(flatten(compare.curve))):
+        overrides = _overrides(plain, study.arms) | point
+        place = next(((plain, value) for value in point.values()), None)
+        name = f"{plain} at {place[1]:g}" if place else plain
         own = flatten(overrides.pop("grid", {}))
         chosen = _changed(base, overrides, name)
         grid = {key: values for key, values in shared.items() if _applies(key, chosen)} | own
         used |= grid.keys()
         if compare.budget and not (shared or own):
             grid = _usual_grid(chosen)
-        methods.append(Method(name, chosen, _candidates(grid, compare.budget, study.seed)))
+        methods.append(Method(name, chosen, _candidates(grid, compare.budget, study.seed), place))
         for options in methods[-1].candidates:
             methods[-1].at(study.seed, options)
     if unused := shared.keys() - used:
@@ -97,8 +101,19 @@ def plan_methods(study: Study) -> list[Method]:
         raise InputError(f"That is over {MOST_RUNS:,} runs. Lower the seeds or compare.budget.")
     if any(len(m.candidates) > 1 for m in methods) and study.split.validation is None:
         share = {"split.validation": 0.1}
-        return [Method(m.name, _changed(m.study, share, m.name), m.candidates) for m in methods]
+        return [replace(m, study=_changed(m.study, share, m.name)) for m in methods]
     return methods
+
+
+def _points(curve: Mapping[str, Any]) -> list[dict[str, Any]]:
+    for key, values in curve.items():
+        numbers = isinstance(values, list) and all(isinstance(x, int | float) for x in values)
+        if len(curve) > 1 or not numbers or len(set(values)) < 2 or key.startswith("seed"):
+            raise InputError(
+                'compare.curve should be one key with numbers, as in "labels.items" = [8, 16].'
+            )
+        return [{key: value} for value in sorted(set(values))]
+    return [{}]
 
 
 def slug(name: str) -> str:

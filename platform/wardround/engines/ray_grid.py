@@ -93,7 +93,7 @@ class RayGrid(SimulatedGrid):
         self._workers = [runtime.start_actor(Worker, cpus, gpus, sys.path) for _ in range(count)]
         self._place = place_sites(holding, count)
         # A DataFrame's rows must not reach a worker by way of the study.
-        holding = replace(holding, study=holding.study.with_data(table=None))
+        holding = replace(holding, study=holding.study.without_tables())
         loading = []
         for number, worker in enumerate(self._workers):
             own = {n: site for n, site in holding.sites.items() if self._place[n] == number}

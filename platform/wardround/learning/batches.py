@@ -8,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from wardround.learning.severity import Pairs
+
 Rows = NDArray[np.int64]
 
 
@@ -37,6 +39,8 @@ class Timetable:
     shares: Tensor
     """Each row's share in its batch's mean loss; 0 for padding."""
     steps: list[int]
+    pairs: Pairs | None = None
+    """With comparisons: each batch's, along the same first two axes."""
 
     @classmethod
     def of(cls, batches: Sequence[Rows], device: torch.device) -> "Timetable":
@@ -48,4 +52,4 @@ class Timetable:
         # Padding repeats a row of the same batch, so no site ever touches another's rows.
         rows = np.where(real, rows, rows[..., :1])
         tensors = torch.from_numpy(rows).to(device), torch.from_numpy(shares).to(device)
-        return cls(*tensors, [len(own) for own in batches])
+        return cls(tensors[0], tensors[1], [len(own) for own in batches])

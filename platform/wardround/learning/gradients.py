@@ -10,6 +10,7 @@ from wardround.learning.batches import Timetable
 from wardround.learning.layers import Dense
 from wardround.learning.network import Network
 from wardround.learning.objectives import Batch
+from wardround.learning.severity import Graded, Pairs
 
 
 class Gradients:
@@ -38,8 +39,15 @@ class Gradients:
         rows, shares = timetable.rows[step, self._lead], timetable.shares[step, self._lead]
         if not self.network.stacks:  # Padding would enter batch statistics.
             rows, shares = rows[shares > 0], shares[shares > 0]
-        each = self.network.losses(data[rows], shares > 0)
-        return (each * shares).sum(-1)
+        batch, objective, pairs = data[rows], self.network.objective, timetable.pairs
+        if pairs is None or not isinstance(objective, Graded):
+            return (self.network.losses(batch, shares > 0) * shares).sum(-1)
+        outputs, own = (
+            self.network(batch),
+            (x[step, self._lead] for x in (pairs.places, pairs.wins)),
+        )
+        classes = (objective.loss(outputs, batch) * shares).sum(-1)
+        return classes + objective.pair_loss(outputs, Pairs(*own))
 
     def add(
         self, parts: Sequence[Tensor], factor: float, data: Batch, timetable: Timetable, step: int

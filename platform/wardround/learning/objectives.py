@@ -31,6 +31,10 @@ class Batch:
     pictures: Tensor | None = None
     """Per form of images or volumes: the place in its gallery, or -1."""
     galleries: Sequence[Gallery] = ()
+    votes: Tensor | None = None
+    """Per label, with several graders: the share of them who gave it. It replaces `truth`."""
+    worth: Tensor | None = None
+    """With comparisons, in `summarise`: its class labels, and its severity's precision."""
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -114,8 +118,10 @@ class Softmax(Objective):
         return [part.log_softmax(-1) for part in logits.split_with_sizes(self.labels, -1)]
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
-        picked = torch.cat(self._log_probabilities(outputs, batch), -1).gather(-1, batch.truth)
-        return -(picked * batch.measured).sum(-1)
+        log_p = torch.cat(self._log_probabilities(outputs, batch), -1)
+        if batch.votes is not None:
+            return -(log_p * batch.votes * batch.measured).sum(-1)
+        return -(log_p.gather(-1, batch.truth) * batch.measured).sum(-1)
 
     def hits(self, outputs: Tensor, batch: Batch) -> Tensor:
         total, first = super().hits(outputs, batch), 0

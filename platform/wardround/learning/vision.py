@@ -1,4 +1,4 @@
-"""Encoders of images: an MLP, a small CNN, or any timm backbone."""
+"""Encoders of images: an MLP, a small CNN, GoogLeNet, or any timm backbone."""
 
 import itertools
 
@@ -31,19 +31,37 @@ def _backbone(name: str, pretrained: bool | str, size: int) -> nn.Module:
             for inputs, outputs in itertools.pairwise(CHANNELS)
         )
         return nn.Sequential(*itertools.chain(*blocks), _Pool())
-    import timm
+    file = pretrained if isinstance(pretrained, str) else None
+    if name != "googlenet":
+        import timm
 
-    if not timm.is_model(name):
-        hint = suggest(name, ["cnn", "mlp", *timm.list_models()])
-        raise InputError(f"model.encoder: there is no '{name}'. {hint}")
-    file = {"file": pretrained} if isinstance(pretrained, str) else None
+        if not timm.is_model(name):
+            hint = suggest(name, ["cnn", "mlp", "googlenet", *timm.list_models()])
+            raise InputError(f"model.encoder: there is no '{name}'. {hint}")
     try:
-        return timm.create_model(name, bool(pretrained), None, file, num_classes=0)
+        if name == "googlenet":
+            return _googlenet(pretrained)
+        overlay = {"file": file} if file else None
+        return timm.create_model(name, bool(pretrained), None, overlay, num_classes=0)
     except Exception as error:  # Each format of file fails in its own way.
         raise InputError(
-            f"Cannot load the weights of '{name}' from {pretrained if file else 'the model hub'} "
+            f"Cannot load the weights of '{name}' from {file or 'the model hub'} "
             f"({type(error).__name__}). Give model.pretrained a file of them."
         ) from None
+
+
+def _googlenet(pretrained: bool | str) -> nn.Module:
+    """Torchvision's, without its fully connected layers."""
+    from timm.models import load_state_dict
+    from torchvision import models
+
+    model: nn.Module = models.GoogLeNet(1, False, bool(pretrained), init_weights=False)
+    model.fc = model.dropout = nn.Identity()
+    if pretrained:
+        hub = models.GoogLeNet_Weights.IMAGENET1K_V1
+        saved = hub.get_state_dict() if pretrained is True else load_state_dict(pretrained)
+        model.load_state_dict({name: saved[name] for name in model.state_dict()})
+    return model
 
 
 class Vision(nn.Module):

@@ -32,7 +32,7 @@ def best_rows(scenario: Scenario, state: State) -> Iterator[pd.DataFrame]:
 
 def timing_notes(state: State) -> list[str]:
     return [
-        f"training.minutes ran out in stage {cycle['stage']}, so training ended there."
+        f"training.minutes ran out in stage {cycle['stage']}, so training and pruning ended there."
         for cycle in state.cycles
         if cycle.get("cut_short")
     ]

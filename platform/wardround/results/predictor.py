@@ -4,32 +4,59 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from wardround.scenario.contract import Scenario
+from wardround.learning.gallery import Gallery
+from wardround.learning.objectives import Batch
+from wardround.learning.severity import Graded
+from wardround.learning.threads import threads_for
+from wardround.scenario.contract import Items, Scenario
 from wardround.scenario.encoder import Encoder, build_network
-from wardround.scenario.examples import Examples, Floats
+from wardround.scenario.examples import Examples, Floats, SiteData
+from wardround.scenario.visits import Visits
 from wardround.server.state import State
 
 POINTS = 12
 
 
 class Predictor:
-    def __init__(self, scenario: Scenario, state: State) -> None:
+    def __init__(self, scenario: Scenario | Items, state: State) -> None:
         study, self.scenario, self.weights = scenario.study, scenario, state.weights
-        encoder = Encoder(
-            state.encoding, scenario.columns, scenario.codebook, study.task.from_last_value
-        )
-        self.encoder = encoder.over(scenario.sites, scenario.galleries)
+        columns, sites = scenario.columns, scenario.sites if isinstance(scenario, Scenario) else []
+        encoder = Encoder(state.encoding, columns, scenario.codebook, study.task.from_last_value)
+        if isinstance(scenario, Items) and study.architecture().longitudinal:
+            none = np.zeros(len(scenario.examples), np.int64)
+            sites = [SiteData("", "", {}, Visits(scenario.examples, none, none.astype(np.float64)))]
+        self.encoder = encoder.over(sites, [*map(Gallery, scenario.pixels)])
         self.network = build_network(
-            study.architecture(), state.encoding, scenario.columns, study.seed, state.blueprint
+            study.architecture(), state.encoding, columns, study.seed, state.blueprint
         )
         self.network.set_buffers(state.buffers)
+
+    def severity_of(self, outputs: Tensor, batch: Batch) -> Tensor:
+        """The severity head's or, for a model without one, the expected score or rank."""
+        objective = self.network.objective
+        if isinstance(objective, Graded):
+            return objective.severity(outputs)
+        values = objective.forecast(outputs, batch)
+        return (
+            values[:, 0] if objective.quadratic else values @ torch.arange(values.shape[1]).double()
+        )
+
+    def severities(self, examples: Examples) -> Floats:
+        batch = self.encoder.batch(examples)
+        with threads_for(len(self.weights)):
+            return (
+                self.severity_of(self.network.outputs(self.weights, batch), batch).double().numpy()
+            )
 
     def paths(self, rows: Sequence[int], target: int) -> tuple[Floats, Floats]:
         """For these test examples: times ahead from zero on, and the forecasts, `[rows, points]`.
 
         For labels, the forecast is the expected place among the codebook's labels.
         """
+        assert isinstance(self.scenario, Scenario)
         parts = (part for site in self.scenario.sites for part in site.streams["test"])
         chosen = Examples.join([part[np.isin(part.rows, rows)] for part in parts])
         order = np.argsort(chosen.rows)

@@ -10,7 +10,18 @@ from wardround.results.tables import TEXT, read_table
 from wardround.study import Study
 from wardround.text import title
 
-SHOWN = ("rmse", "mae", "pcc", "wcc", "accuracy", "kappa", "auc", "brier", "coverage")
+SHOWN = (
+    "rmse",
+    "mae",
+    "pcc",
+    "wcc",
+    "accuracy",
+    "kappa",
+    "auc",
+    "brier",
+    "coverage",
+    "pair_accuracy",
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,8 +46,22 @@ class Result:
 
     @cached_property
     def cycles(self) -> pd.DataFrame:
-        """cycles.csv, which a run has if it grows, prunes or keeps its best round."""
-        return read_table(self.folder / "cycles.csv")
+        """cycles.csv; empty unless one shared model grew, or was judged on validation."""
+        return self._optional("cycles.csv")
+
+    @cached_property
+    def rankings(self) -> pd.DataFrame:
+        """rankings.csv; empty without comparisons."""
+        return self._optional("rankings.csv")
+
+    @cached_property
+    def agreement(self) -> pd.DataFrame:
+        """agreement.csv; empty without graders."""
+        return self._optional("agreement.csv")
+
+    def _optional(self, name: str) -> pd.DataFrame:
+        path = self.folder / name
+        return read_table(path, ("item", "site", "grader")) if path.exists() else pd.DataFrame()
 
     @property
     def summary(self) -> pd.DataFrame:

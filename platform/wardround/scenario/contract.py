@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from wardround import plugins
-from wardround.scenario.examples import Codebook, Columns, Examples, SiteData
+from wardround.scenario.comparisons import Comparisons
+from wardround.scenario.examples import Codebook, Columns, Examples, Integers, SiteData
 from wardround.scenario.visits import Visits
 from wardround.study import Study
 from wardround.study.run_keys import Compare
@@ -32,6 +33,37 @@ class Benchmark(Protocol):
     """An Avalanche benchmark with a `train`, a `validation` and a `test` stream."""
 
     streams: Mapping[str, Iterable[Experience]]
+
+
+@dataclass(frozen=True)
+class Judgments:
+    """Every label that graders gave. Items are numbered as the examples' `origin`."""
+
+    items: pd.DataFrame
+    """`item, site, split`"""
+    grades: pd.DataFrame
+    """`item, grader, value`: a score, or a label's code."""
+    comparisons: pd.DataFrame
+    """`first, second, grader, win`, the lower item first. `win` is 1, 0.5 or 0 for it."""
+
+
+@dataclass(frozen=True)
+class Items:
+    """Every row of a study's table as an example, labelled or not."""
+
+    study: Study
+    columns: Columns
+    codebook: Codebook
+    spelling: Mapping[str, str]
+    index: pd.DataFrame
+    """`item, site, split`"""
+    examples: Examples
+    compared: Integers
+    """`[pairs, 2]`: those that have a comparison, the lower first."""
+    graded: Integers
+    pixels: tuple[Path | np.ndarray, ...]
+    originals: tuple[Callable[[int], np.ndarray], ...]
+    """Per form of images: gives one as a person should see it."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +94,9 @@ class Scenario:
     """Per site, for a longitudinal model."""
     pixels: tuple[Path | np.ndarray, ...] = ()
     """Per form of images or volumes: the decoded ones, or the file that holds them."""
+    comparisons: Mapping[str, Comparisons] = field(default_factory=dict)
+    """Per site."""
+    labels: Judgments | None = None
 
     @property
     def stages(self) -> int:
@@ -78,7 +113,9 @@ class Scenario:
         for name, key in self.site_keys.items():
             streams = self.benchmark(name).streams
             stages = {split: [stage.examples for stage in streams[split]] for split in streams}
-            sites.append(SiteData(name, key, stages, self.visits.get(name)))
+            sites.append(
+                SiteData(name, key, stages, self.visits.get(name), self.comparisons.get(name))
+            )
         return sites
 
     @cached_property

@@ -11,6 +11,7 @@ from torch import Tensor
 from wardround.learning.gallery import Gallery
 from wardround.learning.network import Network
 from wardround.learning.objectives import Batch, Objective, Softmax, Squared
+from wardround.learning.severity import Graded
 from wardround.learning.timeline import Timeline
 from wardround.models import Model
 from wardround.scenario.encoding import Encoding
@@ -34,13 +35,9 @@ def build_network(
     blueprint: Any = None,
     device: torch.device = CPU,
 ) -> Network:
-    return Network(
-        model,
-        encoding.shape(columns, blueprint),
-        _objective(encoding, columns, device),
-        seed,
-        device,
-    )
+    objective = _objective(encoding, columns, device)
+    objective = Graded(objective, *columns.compared) if columns.compared else objective
+    return Network(model, encoding.shape(columns, blueprint), objective, seed, device)
 
 
 def _objective(encoding: Encoding, columns: Columns, device: torch.device) -> Objective:
@@ -94,17 +91,28 @@ class Encoder:
         truth = truth.float() if truth.is_floating_point() else truth
         tensors = self.inputs(examples), truth, measured.float(), start.float()
         inputs, truth, measured, start = (tensor.to(self.device) for tensor in tensors)
+        batch = Batch(inputs, truth, measured, start, votes=self._votes(examples, truth))
         if not self.timeline:
-            pictures = (
-                torch.tensor(examples.pictures, device=self.device) if self.galleries else None
-            )
-            return Batch(
-                inputs, truth, measured, start, pictures=pictures, galleries=self.galleries
+            pictures = torch.tensor(examples.pictures, device=self.device)
+            return (
+                replace(batch, pictures=pictures, galleries=self.galleries)
+                if self.galleries
+                else batch
             )
         timeline, numbers = self.timeline
         origin = torch.from_numpy(np.searchsorted(numbers, examples.origin)).to(self.device)
         ahead = inputs.new_tensor(examples.ahead / self.encoding.time_unit)
-        return Batch(inputs, truth, measured, start, origin, ahead, timeline)
+        return replace(batch, origin=origin, ahead=ahead, timeline=timeline)
+
+    def _votes(self, examples: Examples, truth: Tensor) -> Tensor | None:
+        """An example without votes has all of its share on its one label."""
+        known = self.encoding.labels[0]
+        if not known or not examples.votes.shape[1]:
+            return None
+        theirs = np.equal.outer(np.array(self.codebook.labels, object), np.array(known, object))
+        votes = torch.tensor(examples.votes @ theirs, device=self.device).float()
+        total = votes.sum(1, keepdim=True)
+        return (votes / total).where(total > 0, torch.zeros_like(votes).scatter_(1, truth, 1))
 
     def inputs(self, examples: Examples) -> Tensor:
         inputs = torch.empty(len(examples), len(self.encoding.inputs))

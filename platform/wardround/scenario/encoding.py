@@ -85,7 +85,7 @@ class Encoding:
         levels = [columns.roles[numbers + c] if level else "absence" for c, level in self.levels]
         candidates = [*columns.roles[:numbers], *["absence"] * numbers, *levels]
         roles = tuple(candidates[candidate] for candidate in self.inputs.tolist())
-        targets = tuple(target for target, _ in self.outputs)
+        targets = (1,) * bool(columns.compared) + tuple(target for target, _ in self.outputs)
         return Shape(roles, targets, columns.pictures, self._forms(columns), blueprint)
 
     def _forms(self, columns: Columns) -> dict[str, tuple[int, ...] | None]:

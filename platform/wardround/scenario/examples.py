@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
+    from wardround.scenario.comparisons import Comparisons
     from wardround.scenario.visits import Visits
 
 SPLITS = ("train", "validation", "test")
@@ -39,6 +40,8 @@ class Columns:
     """Per number and then per category, the form that it is on."""
     pictures: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """Per form of images or volumes: its channels, and then its sides."""
+    compared: tuple[str, float, bool] | None = None
+    """If comparisons train the model: the `loss`, `alpha` and `squash` of `[labels]`."""
 
     @property
     def pixels(self) -> int:
@@ -93,6 +96,8 @@ class Examples:
     """Positions in the scenario's index, which names patients and times."""
     pictures: Integers
     """Per form of images or volumes: the place in its gallery, or -1."""
+    votes: Floats
+    """With graders, per label: how many gave it to a training example. A score has one column."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -122,3 +127,4 @@ class SiteData:
     """Per split, the examples of each stage."""
     visits: "Visits | None" = None
     """For a longitudinal model."""
+    comparisons: "Comparisons | None" = None

@@ -1,13 +1,12 @@
 """The sums over a stage's training examples from which the server fixes the encoding."""
 
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wardround.scenario.examples import Codebook, Columns, Examples, Floats, looked_up
+from wardround.scenario.examples import Codebook, Columns, Examples, Floats, SiteData, looked_up
 
 
 @dataclass(frozen=True)
@@ -27,10 +26,23 @@ class Survey:
     """Per form of images or volumes, the examples that have one."""
 
     @classmethod
+    def at(cls, site: SiteData, stage: int, columns: Columns, codebook: Codebook) -> "Survey":
+        """A stage's. Comparisons name no labels, so with them validation examples help to."""
+        train = site.streams["train"][stage - 1]
+        survey = cls.of(train, columns, codebook)
+        if not columns.compared:
+            return survey
+        both = Examples.join([train, *site.streams["validation"][:stage]])
+        labelled = cls.of(both, columns, codebook)
+        return replace(survey, targets=labelled.targets, labels=labelled.labels)
+
+    @classmethod
     def of(cls, examples: Examples, columns: Columns, codebook: Codebook) -> "Survey":
         values, labels = examples.targets, []
         if columns.kind != "score":
             labels = [_count(codes[codes >= 0], codebook.labels) for codes in values.T]
+        for code in np.flatnonzero(examples.votes.any(0)) if labels else ():
+            labels[0].setdefault(codebook.labels[code], 0)  # Some grader gave it.
         if columns.kind == "grade":
             values = looked_up(map(float, codebook.labels), values)
         levels = map(_count, examples.categories.T, codebook.levels)
@@ -46,7 +58,8 @@ class Survey:
 
     def __add__(self, other: "Survey") -> "Survey":
         def add(ours: list[dict[str, int]], theirs: list[dict[str, int]]) -> list[dict[str, int]]:
-            return [Counter(a) + Counter(b) for a, b in zip(ours, theirs, strict=True)]
+            pairs = zip(ours, theirs, strict=True)
+            return [{key: a.get(key, 0) + b.get(key, 0) for key in a | b} for a, b in pairs]
 
         return Survey(
             self.examples + other.examples,

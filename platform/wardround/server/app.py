@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from wardround.errors import InputError
 from wardround.learning.threads import threads_for
 from wardround.parcels import Parcel, within
 from wardround.protocol import Ask, Context, Grid, RecordDict, ServerApp
@@ -74,24 +75,36 @@ class Loop:
     def open_stage(self) -> None:
         """Surveys the new rows, grows the encoding to fit them, and begins the first cycle."""
         state, columns, total = self.state, self.plan.columns, None
-        state.counts, state.pairs, state.lead = [], [], 0
+        state.counts, state.rows, state.pairs, state.lead = [], [], [], 0
         if self._overdue():
             state.counts = [0] * len(self.plan.sites)
             return
         for reply in self.federation.ask(Ask.SURVEY, range(len(self.plan.sites)), {}):
             parts = reply.parts()
             state.pairs.append(parts.pop("pairs"))
-            state.counts.append(parts["examples"])
+            state.counts.append(parts.pop("count"))
+            state.rows.append(parts["examples"])
             total = total + Survey(**parts) if total else Survey(**parts)
         if not (total and total.examples):
             return
         retired = [n for n, x in self.study.forms.items() if x.retired and x.retired <= state.stage]
         encoding = state.encoding.extend(total, columns, first=not state.layout)
         state.encoding = replace(encoding, retired=retired)
-        pretraining, afresh = self.study.pretraining, self.study.arrangement().forgets
+        if retired and all(x is None for x in state.encoding.shape(columns).forms.values()):
+            raise InputError(
+                f"With '{retired[-1]}' retired, stage {state.stage} has no inputs left."
+            )
+        pretraining, afresh = self.study.pretraining, self.study.arrangement().retrains
         if pretraining and any(state.pairs):
-            due = pretraining.every_stage or afresh or not state.layout
+            due = (
+                pretraining.every_stage
+                or afresh
+                or self.study.arrangement().resets
+                or not state.layout
+            )
             state.lead = pretraining.rounds * due
+        if afresh:
+            state.forget()
         self._open_cycle()
         state.agenda = plan_cycles(self.study, self.federation)
 
@@ -117,7 +130,7 @@ class Loop:
 
     def _open_cycle(self) -> None:
         state = self.state
-        if self.study.arrangement().forgets:
+        if self.study.arrangement().resets:
             state.forget()
         state.phase = Phase(self.study.training.rounds)
         self.model.grow()

@@ -29,8 +29,10 @@ class Merge:
     def __init__(self, keep_all: bool) -> None:
         self.reports: Store = {}
         self.buffers: Store = {}
+        """Each is the mean over the sites that changed it."""
         self.all: list[Tensor] | None = [] if keep_all else None
         self._sums: Store = {}
+        self._shares: dict[str, float] = {}
 
     def take(self, reply: Parcel, share: float) -> None:
         weights, reach = reply.tensors["weights"], reply.tensors.get("reach")
@@ -45,7 +47,8 @@ class Merge:
         add(self.reports, within("reports", reply.tensors))
         for name, buffer in within("buffers", reply.tensors).items():
             if buffer.is_floating_point():
-                add(self.buffers, {name: buffer}, share)
+                total = self._shares[name] = self._shares.get(name, 0) + share
+                self.buffers[name] = self.buffers.get(name, buffer).lerp(buffer, share / total)
             else:  # A counter stays an integer.
                 self.buffers[name] = torch.maximum(self.buffers.get(name, buffer), buffer)
 

@@ -52,7 +52,8 @@ class Rounds:
             self._prepare()
         counts = {site: cycle["counts"][site] for site in self.method.select()}
         merge = Merge(keep_all=self.method.uses("combine"))
-        facts = pace.instructions(self.study.training, state, cycle["counts"], phase.done)
+        rows = cycle["counts"] if cycle["facts"] else state.rows
+        facts = pace.instructions(self.study.training, state, rows, phase.done)
         facts |= {"cycle": len(state.cycles) + 1, "validate": not self._watched}
         replies = self.federation.ask(Ask.TRAIN, list(counts), facts | cycle["facts"])
         losses = self._merge(merge, replies, counts) | {"cycle": facts["cycle"]}

@@ -4,15 +4,20 @@ import torch
 
 from wardround.protocol import Ask
 from wardround.scenario.examples import Columns, Integers
-from wardround.scoring import intervals
+from wardround.scoring import intervals, thresholds
 from wardround.scoring.metrics import measure
 from wardround.server.federation import Federation
+from wardround.server.merging import add
 from wardround.strategy import Store, Validation
 
 
 def score_stage(federation: Federation, columns: Columns) -> None:
     """Calibrates the intervals of scores, and then measures every stage's examples."""
     state, everyone = federation.state, range(len(federation.nodes))
+    if columns.compared:
+        _fit_thresholds(federation, columns)
+        replies = federation.ask(Ask.ORDER, everyone, {})
+        state.ordered.append((state.stage, [reply.facts["sums"] for reply in replies]))
     if columns.kind == "score":
         units = torch.from_numpy(state.encoding.units)
         given = state.intervals | {"half_widths": units}
@@ -22,17 +27,27 @@ def score_stage(federation: Federation, columns: Columns) -> None:
             return total["histogram"].numpy()
 
         state.intervals["half_widths"] = torch.from_numpy(intervals.calibrate(histogram)) * units
-    replies = [
+    tallies = [
         reply.parts() for reply in federation.ask(Ask.SCORE, everyone, {}, **state.intervals)
     ]
-    labels = [reply.pop("labels") for reply in replies]
-    state.scores[state.stage] = measure(replies, labels, columns, state.encoding)
+    labels = [reply.pop("labels") for reply in tallies]
+    state.scores[state.stage] = measure(tallies, labels, columns, state.encoding)
+
+
+def _fit_thresholds(federation: Federation, columns: Columns) -> None:
+    everyone = range(len(federation.nodes))
+    sums = federation.total(Ask.HEADS, everyone, {"split": "validation"})
+    if sums["gram"][0, 0] < thresholds.FEWEST:
+        add(sums, federation.total(Ask.HEADS, everyone, {"split": "train"}))
+    counts = None if columns.kind == "score" else sums["counts"].numpy()
+    fitted = thresholds.fit_thresholds(sums["gram"].numpy(), counts)
+    federation.state.intervals["thresholds"] = torch.from_numpy(fitted)
 
 
 def error_sums(federation: Federation, columns: Columns) -> Store:
     """For scores: adds the stage's training errors to those that their spread is modelled on."""
     state = federation.state
-    if columns.kind != "score":
+    if columns.kind != "score" or columns.compared:
         return {}
     errors = federation.total(Ask.ERRORS, state.trainers(), {})
     errors["errors"] += state.intervals.get("errors", 0)

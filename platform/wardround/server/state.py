@@ -19,7 +19,9 @@ _FACTS = (
     "stage",
     "round",
     "counts",
+    "rows",
     "pairs",
+    "ordered",
     "lead",
     "diversity",
     "sharpness",
@@ -79,9 +81,11 @@ class State:
     """Spent so far. It is kept only under a limit, since it differs between equal runs."""
     intervals: Store = field(default_factory=dict)
     """For scores: `errors`, the sums behind their `Spread`; and `half_widths`, in the table's
-    units, of an interval of average spread."""
+    units, of an interval of average spread. With comparisons: the `thresholds`."""
     counts: list[int] = field(default_factory=list)
-    """Each site's training examples in this stage."""
+    """Each site's training examples in this stage; with comparisons, its labels."""
+    rows: list[int] = field(default_factory=list)
+    """Its examples in either case."""
     pairs: list[int] = field(default_factory=list)
     """And its pairs of visits."""
     lead: int = 0
@@ -97,6 +101,8 @@ class State:
     """The largest loss of this stage's first batches, against which divergence is judged."""
     curve: list[dict[str, Any]] = field(default_factory=list)
     scores: dict[int, Scores] = field(default_factory=dict)
+    ordered: list[tuple[int, list[Any]]] = field(default_factory=list)
+    """After each stage, per site and scored split: comparisons ordered rightly, and all."""
     sent: int = 0
     received: int = 0
 

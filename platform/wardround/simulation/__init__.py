@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from wardround.grading.tables import grading_tables, pair_rows
 from wardround.progress import OnProgress
 from wardround.results import storage
 from wardround.results.cycles import best_rows, cycles_table, timing_notes
@@ -45,7 +46,13 @@ def simulate(scenario: Scenario, folder: Path, title: str, progress: OnProgress)
     metrics = metrics_table(state.scores, list(scenario.site_keys), scenario.columns)
     outcome = Outcome(
         pd.concat(
-            [metrics, *forecasts.by_horizon(), *best_rows(scenario, state)], ignore_index=True
+            [
+                metrics,
+                *forecasts.by_horizon(),
+                *best_rows(scenario, state),
+                *pair_rows(scenario, state),
+            ],
+            ignore_index=True,
         ),
         forecasts.table(),
         rank_inputs(scenario, state),
@@ -61,7 +68,10 @@ def simulate(scenario: Scenario, folder: Path, title: str, progress: OnProgress)
         write_table(folder / "features.csv", outcome.features)
         if scenario.study.watched and state.cycles:
             write_table(folder / "cycles.csv", cycles_table(state))
+        grading = grading_tables(scenario, state)
+        for name, table in grading.items():
+            write_table(folder / f"{name}.csv", table)
         storage.save_model(folder, scenario, state)
         tables = outcome.metrics, outcome.predictions, outcome.features
-        write_report(folder / "report.html", title, scenario, state, *tables)
+        write_report(folder / "report.html", title, scenario, state, *tables, grading)
     return outcome

@@ -8,6 +8,7 @@ from wardround.progress import OnProgress
 from wardround.references import Arrangement
 from wardround.results import storage
 from wardround.results.forecasts import Forecasts
+from wardround.scenario.comparisons import Comparisons
 from wardround.scenario.contract import Scenario
 from wardround.scenario.examples import PAIRS, Examples, SiteData
 from wardround.scenario.visits import Visits
@@ -57,7 +58,10 @@ def _arranged(sites: Sequence[SiteData], arrangement: Arrangement) -> list[SiteD
         ]
     if arrangement.pools and sites[0].visits:
         visits = Visits.join([site.visits for site in sites if site.visits])
-        return [replace(sites[0], visits=visits), *sites[1:]]
+        sites = [replace(sites[0], visits=visits), *sites[1:]]
+    if arrangement.pools and sites[0].comparisons:
+        comparisons = Comparisons.join([site.comparisons for site in sites if site.comparisons])
+        sites = [replace(sites[0], comparisons=comparisons), *sites[1:]]
     return list(sites)
 
 

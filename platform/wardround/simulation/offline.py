@@ -112,14 +112,12 @@ def _each_stage(
 ) -> None:
     scenario, state = course.scenario, course.state
     while state.stage <= scenario.stages:
-        parts = (site.streams["train"][state.stage - 1] for site in sites.values())
-        surveys = [
-            Survey.of(part, scenario.columns, scenario.codebook) for part in parts if len(part)
-        ]
-        if surveys:
+        known = state.stage, scenario.columns, scenario.codebook
+        surveys = [Survey.at(site, *known) for site in sites.values()]
+        if trains := any(survey.examples for survey in surveys):
             total = sum(surveys[1:], surveys[0])
             state.encoding = state.encoding.extend(total, scenario.columns, first=not state.layout)
-        if surveys or state.layout:
+        if trains or state.layout:
             course.kept, weights = learn(state.stage)
             state.layout = Layout({name: tensor.shape for name, tensor in weights.items()})
             state.weights = state.layout.join(weights).float() if weights else torch.zeros(0)

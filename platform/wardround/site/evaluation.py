@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from wardround import protocol
+from wardround.learning.objectives import Softmax
+from wardround.learning.severity import Graded
 from wardround.learning.spread import error_sums
 from wardround.parcels import Parcel
 from wardround.scenario.examples import SCORED, Examples
@@ -22,10 +24,14 @@ def validation_sums(
     pack, sums = space.pack("validation").part([c.node_id for c in contexts]), np.zeros((1, 4))
     if len(data := pack.data):
         objective, outputs = space.network.objective, space.network.outputs(weights, data)
-        loss, labels = (
-            objective.loss(outputs, data),
-            data.measured.sum(1) * (not objective.quadratic),
-        )
+        if isinstance(objective, Graded):
+            sites = (
+                slice(r.start, r.stop) for r in sorted(pack.rows.values(), key=lambda r: r.start)
+            )
+            loss = torch.cat([objective.held_out_loss(outputs[own], data[own]) for own in sites])
+        else:
+            loss = objective.loss(outputs, data)
+        labels = data.measured.sum(1) * isinstance(objective, Softmax)
         terms = torch.stack([loss, torch.ones_like(loss), objective.hits(outputs, data), labels], 1)
         sums = np.vstack([sums, terms.double().cpu().numpy().cumsum(0)])
     return {node: (sums[r.stop] - sums[r.start]).tolist() for node, r in pack.rows.items()}

@@ -11,7 +11,7 @@ from wardround.parcels import Parcel
 from wardround.protocol import BODY, BRIEFING, Ask, ClientApp, Context, Message, RecordDict
 from wardround.scenario.examples import PAIRS
 from wardround.scenario.survey import Survey
-from wardround.site import curricula, evaluation, learning, pretraining
+from wardround.site import comparing, curricula, evaluation, learning, pretraining
 from wardround.site.workspace import Holding, Workspace
 
 Handler = Callable[[Workspace, Sequence[Context], Parcel], Iterator[Parcel]]
@@ -24,6 +24,8 @@ HANDLERS: dict[str, Handler] = {
     Ask.TRAIN: learning.train,
     Ask.ERRORS: evaluation.errors,
     Ask.SUMMARISE: learning.summarise,
+    Ask.HEADS: comparing.head_sums,
+    Ask.ORDER: comparing.order_pairs,
     Ask.CALIBRATE: evaluation.calibrate,
     Ask.SCORE: evaluation.score,
 }
@@ -101,9 +103,10 @@ class Host:
     def _survey(self, node: int, stage: int) -> Parcel:
         holding = self.holding
         streams = holding.sites[node].streams
-        survey = Survey.of(streams["train"][stage - 1], holding.columns, holding.codebook)
+        survey = Survey.at(holding.sites[node], stage, holding.columns, holding.codebook)
         pairs = len(streams[PAIRS][stage - 1]) if PAIRS in streams else 0
-        return Parcel.of(vars(survey) | {"pairs": pairs})
+        worth = holding.judged(node, stage).labels if holding.columns.compared else survey.examples
+        return Parcel.of(vars(survey) | {"pairs": pairs, "count": round(worth)})
 
     def _workspace(self, context: Context, request: Parcel) -> Workspace:
         if self._space is None or self._space.stage != request.facts["stage"]:

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from wardround import protocol
-from wardround.learning import batches, training
+from wardround.learning import batches, tiles, training
 from wardround.learning.network import Network, seeded
 from wardround.learning.optimisers import Optimiser, Settings
 from wardround.learning.proximal import Regulariser
 from wardround.parcels import Parcel, under, within
+from wardround.site.comparing import weighed
 from wardround.site.curricula import lesson
 from wardround.site.evaluation import validation_sums
 from wardround.site.workspace import Pack, Workspace
@@ -109,8 +112,8 @@ def train_sites(
                 )
             if keeps:
                 space.store(stack[0], _noted(optimiser, request.facts["cycle"]), "optimiser/")
-            moving = {n: x for n, x in network.buffers().items() if n not in network.frozen}
-            buffers = under("buffers", moving)
+            buffers = under("buffers", network.buffers())
+            buffers = {n: x for n, x in buffers.items() if not x.cpu().equal(request.tensors[n])}
             first, total = trained.losses[0].tolist(), trained.losses.sum(0).tolist()
             for i, context in enumerate(stack):
                 tensors = {"weights": trained.weights[i]} | buffers
@@ -129,7 +132,8 @@ def summarise(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator
     )
     for context in contexts:
         views = space.views(context, moments, "summarise", spread=space.spread(request))
-        summary = space.method[part].summarise(views[part])
+        data = weighed(space, context.node_id, moments[part].weights, views[part].data)
+        summary = space.method[part].summarise(replace(views[part], data=data))
         space.keep(context, views)
         yield Parcel({}, summary)
 
@@ -157,18 +161,27 @@ def _stacks(
     """Groups of sites with similar amounts of work, and their batches."""
     network = space.network
     round_, size, epochs, steps = (request.facts[x] for x in ("round", "batch", "epochs", "steps"))
-    drawn = {
-        node: batches.draw(pack.rows[node], size, space.random(node, round_), epochs, steps)
-        for node in (context.node_id for context in contexts)
-    }
-    waiting = sorted(contexts, key=lambda context: drawn[context.node_id].shape, reverse=True)
-    widest = max(rows.shape[1] for rows in drawn.values())
+    compared, drawn = space.holding.columns.compared, dict[int, Any]()
+    for node in (context.node_id for context in contexts):
+        plan = size, space.random(node, round_), epochs, steps
+        drawn[node] = (
+            tiles.draw_tiles(space.judged(node), *plan)
+            if compared
+            else batches.draw(pack.rows[node], *plan)
+        )
+    shapes = {n: (len(own), min(size, len(pack.rows[n]))) for n, own in drawn.items()}
+    waiting = sorted(contexts, key=lambda context: shapes[context.node_id], reverse=True)
+    widest = max(width for _, width in shapes.values())
     each = max(network.layout.size, widest * pack.data.inputs.shape[1], 1)
     alone = not network.stacks or space.holding.study.training.keep_optimizer
     most = 1 if alone else max(STACK_VALUES[network.device.type] // each, 1)
     for part in np.array_split(np.arange(len(waiting)), -(-len(waiting) // most)):
         stack = [waiting[i] for i in part]
-        yield stack, batches.Timetable.of([drawn[c.node_id] for c in stack], network.device)
+        own, firsts = [drawn[c.node_id] for c in stack], [pack.rows[c.node_id].start for c in stack]
+        if compared:
+            yield stack, tiles.tiled_timetable(own, firsts, network.device)
+        else:
+            yield stack, batches.Timetable.of(own, network.device)
 
 
 def _correct(

@@ -1,5 +1,6 @@
 """What the sites in one process keep resident during a stage: the network and encoded examples."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ from wardround import protocol, seeds
 from wardround.learning.gallery import Gallery
 from wardround.learning.layout import Layout
 from wardround.learning.objectives import Batch
+from wardround.learning.severity import Graded
 from wardround.learning.spread import Spread
+from wardround.learning.tiles import Judged
 from wardround.models import Model
 from wardround.parcels import Parcel, under, within
 from wardround.scenario.encoder import Encoder, build_network
@@ -35,6 +38,13 @@ class Holding:
     codebook: Codebook
     sites: Mapping[int, SiteData]
     galleries: Sequence[Gallery] = ()
+
+    def judged(self, node: int, stage: int) -> Judged:
+        """A site's training labels, in a study with comparisons."""
+        site = self.sites[node]
+        examples = site.streams["train"][stage - 1]
+        assert site.comparisons
+        return Judged(examples.votes.sum(1), *site.comparisons.among(examples.rows))
 
 
 @dataclass(frozen=True)
@@ -77,6 +87,7 @@ class Workspace:
         self._build(briefing.facts["blueprint"])
         self.drivers = encoding.drivers(holding.columns)
         self._packs: dict[str, Pack] = {}
+        self.judged = functools.cache(functools.partial(holding.judged, stage=self.stage))
         self.update(briefing)
 
     def _build(self, blueprint: Any) -> None:
@@ -139,12 +150,14 @@ class Workspace:
     def forecast(self, request: Parcel, examples: Examples) -> Floats:
         """Probabilities of labels; or means, followed by the half-widths of their intervals."""
         batch, spread = self.encoder.batch(examples), self.spread(request)
-        outputs = self.network.outputs(self.load(request), batch)
-        values = self.encoder.forecasts(examples, self.network.objective.forecast(outputs, batch))
-        if spread is None:
+        outputs, objective = self.network.outputs(self.load(request), batch), self.network.objective
+        if isinstance(objective, Graded):
+            objective.thresholds = request.tensors["thresholds"]
+        values = self.encoder.forecasts(examples, objective.forecast(outputs, batch))
+        if self.holding.columns.kind != "score":
             return values
-        widths = spread.relative(batch.inputs).cpu() * request.tensors["half_widths"]
-        return np.hstack([values, widths.numpy()])
+        sizes = spread.relative(batch.inputs).cpu() if spread else torch.ones(values.shape)
+        return np.hstack([values, (sizes * request.tensors["half_widths"]).numpy()])
 
     def random(self, node: int, *moment: Any) -> np.random.Generator:
         study, site = self.holding.study, self.holding.sites[node]

@@ -13,6 +13,8 @@ from wardround.plugins import Group
 from wardround.study.sections import Choice, Names, Section
 
 DEFAULT_STAGES = 5
+TABLES = ("table", "grades", "comparisons")
+"""The keys of `[data]` that may hold a DataFrame. Their contents count, and not their names."""
 
 
 def _path_or_frame(table: Any) -> Any:
@@ -43,7 +45,7 @@ class Data(Section):
     time: str | None = None
     """When the visit was: numbers in any unit, or dates."""
     targets: Names = Field(min_length=1)
-    """The columns to predict."""
+    """The columns to predict. With graders' labels it is the reference, and may be left out."""
     kind: Literal["score", "grade", "class"] = "score"
     """What the targets are: numbers, ordered grades or unordered classes."""
     features: Names = []
@@ -54,12 +56,20 @@ class Data(Section):
     """A column of `train`, `validation` and `test`. Omitted: `[split]` draws them."""
     item: str | None = None
     """Names a row. Without `patient`, it is the id in predictions.csv."""
+    grades: Any = None
+    """A file of `item, grader, grade`. A name with `*` takes several files; Python, a DataFrame."""
+    graders: Names = []
+    """Instead, or as well: the table's columns that each hold one grader's labels."""
+    comparisons: Any = None
+    """Likewise, a file of `first, second, grader, winner`: the more severe; empty for a tie."""
     images: str | None = None
     """A column of PNG or JPEG paths, relative to the table; or of positions in `image_file`."""
     image_file: Path | None = None
     """A `.npy` or `.npz` file of images. Without `images`, it has one for each row, in order."""
     image_size: int | None = Field(default=None, ge=8, le=2048)
     """Pixels a side that a model sees. Default: 224, or an array's own size if that is less."""
+    preprocess: str | None = None
+    """`module:name` of a torch module, or a function, that each image goes through once."""
     subgroups: Names | None = None
     """Columns by which `compare` breaks results down. Default: up to three categorical features."""
     levels: list[str | float] | None = None
@@ -73,7 +83,21 @@ class Data(Section):
     date_format: str | None = None
     """A `strftime` pattern such as `%d/%m/%Y`, where the dates are ambiguous."""
 
-    _files = field_validator("table", "image_file")(_path_or_frame)
+    _files = field_validator("table", "image_file", "grades", "comparisons")(_path_or_frame)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _target_from_labels(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or "targets" in given:
+            return given
+        if given.get("grades") is not None or given.get("graders"):
+            return {"targets": ["grade"], "kind": "grade"} | given
+        return given if given.get("comparisons") is None else {"targets": ["severity"]} | given
+
+    @property
+    def has_labels(self) -> bool:
+        """From graders."""
+        return self.grades is not None or self.comparisons is not None or bool(self.graders)
 
     @field_validator("synthetic", "source")
     @classmethod
@@ -111,6 +135,8 @@ class Form(Section):
     """As `data.image_file`."""
     image_size: int | None = Field(default=None, ge=8, le=2048)
     """As `data.image_size`. For volumes the default is at most 64, and the limit 256."""
+    preprocess: str | None = None
+    """As `data.preprocess`."""
     volumes: bool = False
     """The images have three dimensions."""
     retired: int | None = Field(default=None, ge=2)
@@ -137,7 +163,7 @@ class Task(Section):
     """What is predicted from what."""
 
     predict: Literal["next-visit", "same-visit", "horizon"] | None = None
-    """Default: `next-visit` when `data.patient` and `data.time` are given."""
+    """Default: `next-visit` when `data.patient` and `data.time` are given, and no comparisons."""
     from_last_value: bool = True
     """Let a next-visit model start from the last value, and learn the change."""
     history: bool = True
@@ -202,8 +228,9 @@ class Sites(Section):
 class Stream(Section):
     """How examples arrive in stages."""
 
-    by: Literal["visit", "time", "batch", "none"] | None = None
-    """Default: `time` for dates, `visit` for other times, `none` without a time."""
+    by: Literal["visit", "time", "batch", "labels", "none"] | None = None
+    """Default: `time` for dates, `visit` for other times, `none` without a time. By `labels`,
+    the label files' column `stage` alone decides."""
     stages: int | None = Field(default=None, ge=1, le=1000)
     """At most this many; later visits fall into the last. Default: 5, or what `edges` gives."""
     edges: list[float] | list[date] | list[datetime] | None = Field(default=None, max_length=999)

@@ -12,11 +12,13 @@ from pydantic import ValidationError
 
 from wardround import plugins
 from wardround.errors import InputError, suggest
+from wardround.study.data_keys import TABLES
 from wardround.study.overrides import apply_overrides
 from wardround.study.schema import Study
 from wardround.text import read_text
 
-FILE_KEYS = "data.table data.image_file data.source.path forms.*.image_file model.pretrained"
+FILE_KEYS = [f"data.{key}" for key in (*TABLES, "image_file", "source.path")]
+FILE_KEYS += ["forms.*.image_file", "model.pretrained"]
 """Relative to the study file, in the study and in its arms."""
 StudyLike = Study | str | os.PathLike[str]
 
@@ -36,15 +38,18 @@ def load_study(source: StudyLike, overrides: Mapping[str, Any] | None = None) ->
 
 def study_text(study: Study) -> str:
     """The study as a TOML file. A DataFrame has no file name, so its `table` is left out."""
-    keys = study.model_dump(mode="json", exclude={"data": {"table"}}, exclude_none=True)
+    keys = study.model_dump(mode="json", exclude={"data": set(TABLES)}, exclude_none=True)
     if study.stream.edges:  # TOML has dates of its own.
         keys["stream"]["edges"] = study.stream.edges
     if not study.forms:
         del keys["forms"]
     if not study.compare.methods:
         del keys["arms"], keys["compare"]
-    if isinstance(study.data.table, Path):
-        keys["data"] = {"table": str(study.data.table)} | keys["data"]
+    named = {key: x for key in TABLES if (x := getattr(study.data, key)) is not None}
+    files = {key: str(x) if isinstance(x, Path) else "(a DataFrame)" for key, x in named.items()}
+    if not isinstance(study.data.table, Path):
+        files.pop("table", None)
+    keys["data"] = files | keys["data"]
     if study.compare.methods:
         keys["arms"] = study.arms
     return tomli_w.dumps(keys)
@@ -56,8 +61,8 @@ def study_name(source: StudyLike) -> str:
 
 
 def _given_keys(study: Study) -> dict[str, Any]:
-    keys = study.model_dump(exclude={"data": {"table"}}, exclude_unset=True)
-    keys["data"]["table"] = study.data.table
+    keys = study.model_dump(exclude={"data": set(TABLES)}, exclude_unset=True)
+    keys["data"] |= {key: getattr(study.data, key) for key in TABLES}
     return keys
 
 
@@ -72,7 +77,7 @@ def _read(source: str | os.PathLike[str]) -> dict[str, Any]:
         keys = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{source} is not valid TOML: {error}.") from None
-    for dotted, prefix in itertools.product(FILE_KEYS.split(), ("", "arms.*.")):
+    for dotted, prefix in itertools.product(FILE_KEYS, ("", "arms.*.")):
         _anchor(keys, (prefix + dotted).split("."), path.parent)
     return keys
 

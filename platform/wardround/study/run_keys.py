@@ -132,5 +132,8 @@ class Compare(Section):
     """Dotted study keys, each with a list of values for validation patients to choose among."""
     budget: int | None = Field(default=None, ge=1, le=10_000)
     """The most trials for each method and seed. Without a grid, each method's usual one is used."""
+    curve: dict[str, Any] = {}
+    """One dotted key with a list of numbers, such as `"labels.items" = [8, 16, 24]`. Each method
+    runs at each, for a curve, Welch's test at each point and a two-way ANOVA."""
     leave_site_out: bool = False
     """Also run each method without each site, and score it there."""

@@ -1,15 +1,17 @@
 """A whole study, and the rules between its tables."""
 
 import re
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from wardround.errors import InputError
-from wardround.models import Basis, Model
+from wardround.models import Basis, Model, Siamese
 from wardround.references import Arrangement
 from wardround.strategy import Strategy, overrides
-from wardround.study.data_keys import Data, Form, Scaling, Sites, Split, Stream, Task
+from wardround.study.data_keys import TABLES, Data, Form, Scaling, Sites, Split, Stream, Task
+from wardround.study.label_keys import Graders, Labels
 from wardround.study.run_keys import Compare, Curriculum, Engine, Pretraining, Training
 from wardround.study.sections import Choice, Section
 
@@ -25,9 +27,12 @@ class Study(Section):
     split: Split = Split()
     sites: Sites | None = None
     stream: Stream = Stream()
+    labels: Labels | None = None
+    graders: Graders | None = None
     scaling: Scaling = Scaling()
     model: Choice = Field(default=Choice(name="basis"), validate_default=True)
-    """`name`, then that model's options. Default: `basis`; `node` with `data.images`; and
+    """`name`, then that model's options. Default: `basis`; `siamese` with comparisons, or with
+    graders and images; else `node` with `data.images`; and
     `progressive` with a form of images or one that is retired."""
     pretraining: Pretraining | None = None
     curriculum: Curriculum | None = None
@@ -46,14 +51,21 @@ class Study(Section):
             return given
 
         def has(section: Any, *keys: str) -> bool:
-            return isinstance(section, dict | Section) and any(map(dict(section).get, keys))
+            own = dict(section) if isinstance(section, dict | Section) else {}
+            return any(own.get(key) is not None for key in keys)
 
         forms = given["forms"].values() if isinstance(given.get("forms"), dict) else ()
-        if any(has(form, "images", "image_file", "retired") for form in forms):
-            return given | {"model": {"name": "progressive"} | model}
-        if has(given.get("data"), "images", "image_file"):
-            return given | {"model": {"name": "node"} | model}
-        return given
+        data = given.get("data")
+        images, graded = has(data, "images", "image_file"), has(data, "grades")
+        defaults = {
+            "progressive": any(has(form, "images", "image_file", "retired") for form in forms),
+            "siamese": has(data, "comparisons") or has(given, "graders") or (graded and images),
+            "node": images,
+        }
+        name = next((name for name, applies in defaults.items() if applies), None)
+        if name == "siamese" and not images and not model.keys() <= vars(Siamese()).keys():
+            return given
+        return given | {"model": {"name": name} | model} if name else given
 
     @field_validator("forms")
     @classmethod
@@ -113,12 +125,46 @@ class Study(Section):
         return self
 
     @model_validator(mode="after")
+    def _suits_the_labels(self) -> Self:
+        data, compared = self.data, self.data.comparisons is not None or self.graders
+        problems = {
+            "label files need data.item, the column that names the rows.": not data.item
+            and (data.grades is not None or data.comparisons is not None),
+            "graders' labels are of one target.": (data.has_labels or self.graders)
+            and data.targets[1:],
+            "[graders] simulates labels, but the study names real ones.": self.graders
+            and data.has_labels,
+            'simulated graders need data.kind = "grade".': self.graders and data.kind != "grade",
+            'comparisons need an order: set data.kind = "grade" or "score".': compared
+            and data.kind == "class",
+            'comparisons and [labels] need task.predict = "same-visit".': (compared or self.labels)
+            and self.task.forecasts,
+            "a curriculum cannot split comparisons. Remove [curriculum].": compared
+            and self.curriculum,
+            "comparisons need a training.batch_size of at least 2.": compared
+            and self.training.batch_size < 2,
+            'a stream by "labels" needs a label file.': self.stream.by == "labels"
+            and not data.has_labels,
+        }
+        for problem in (problem for problem, applies in problems.items() if applies):
+            raise InputError(problem)
+        return self
+
+    @property
+    def compares(self) -> bool:
+        """Whether comparisons train the model."""
+        simulated = self.graders and set(self.graders.gives) != {"classes"}
+        has = simulated or self.data.comparisons is not None
+        return bool(has and (self.labels or Labels()).alpha < 1 and not self.arrangement().baseline)
+
+    @model_validator(mode="after")
     def _suits_the_model(self) -> Self:
         data, pictures = self.data, list(self.pictures().values())
         model, learns = self.architecture(), not self.arrangement().baseline
-        if learns and pictures and not (model.longitudinal or model.blocks):
+        if learns and pictures and not (model.sees or model.blocks):
             raise InputError(
-                f"the model '{self.model.name}' cannot read images. Use 'node' or 'progressive'."
+                f"the model '{self.model.name}' cannot read images. "
+                "Use 'node', 'progressive' or 'siamese'."
             )
         if learns and not model.blocks and (pictures[1:] or any(x.volumes for x in pictures)):
             raise InputError("volumes, and several forms of images, need the model 'progressive'.")
@@ -158,7 +204,7 @@ class Study(Section):
 
     def pictures(self) -> dict[str, Form]:
         """The forms of images and volumes."""
-        keys = self.data.model_dump(include={"images", "image_file", "image_size"})
+        keys = self.data.model_dump(include={"images", "image_file", "image_size", "preprocess"})
         first = {"image": Form(**keys)} if keys["images"] or keys["image_file"] else {}
         return first | {name: form for name, form in self.forms.items() if form.pictures}
 
@@ -175,6 +221,13 @@ class Study(Section):
         """The strategies in order, with recipes replaced by their parts."""
         chosen = [choice.create("strategies", Strategy) for choice in self.strategies]
         return [part for strategy in chosen for part in strategy.parts(self.architecture())]
+
+    def without_tables(self) -> Self:
+        """A copy that holds no rows and no paths to them."""
+        named = {key: Path(key) for key in TABLES[1:] if getattr(self.data, key) is not None}
+        return self.model_copy(
+            update={"data": self.data.model_copy(update={"table": None} | named)}
+        )
 
     def with_data(self, **changes: Any) -> Self:
         """A copy with other `[data]` values, such as another table."""

@@ -31,6 +31,7 @@ def write_report(
     metrics: pd.DataFrame,
     predictions: pd.DataFrame,
     features: pd.DataFrame,
+    grading: dict[str, pd.DataFrame],
 ) -> None:
     study, test = scenario.study, metrics[metrics["split"] == "test"]
     summary, scored = summarise(metrics, study), set(test["target"])
@@ -49,6 +50,8 @@ def write_report(
             if (rounds := [point for point in state.curve if point.get("pretraining") is phase])
         ],
         growth=growth_section(state),
+        agreement=grading.get("agreement"),
+        ranking=_ranking(grading.get("rankings")),
         diversity=state.diversity,
         features=features,
         inputs=len(state.encoding.inputs),
@@ -60,8 +63,19 @@ def write_report(
         attrition=_attrition(scenario),
         weights=len(state.weights),
         zeros=int((state.weights == 0).sum()),
-        study_text=study_text(study.with_data(table=None)),
+        study_text=study_text(study.without_tables()),
     )
+
+
+def _ranking(rankings: pd.DataFrame | None) -> Chart | None:
+    if rankings is None or "severity" not in rankings:
+        return None
+    shown = rankings.iloc[:: -(-len(rankings) // MOST_POINTS)].groupby("split")
+    series = [
+        Series(str(split).capitalize(), own["bradley_terry"], own["severity"], colour, "dots")
+        for colour, (split, own) in enumerate(shown)
+    ]
+    return Chart("The model's severity of each item", "its Bradley-Terry strength", series)
 
 
 def _learning_curve(heading: str, rounds: list[dict[str, Any]]) -> Chart:

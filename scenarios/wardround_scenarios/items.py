@@ -1,0 +1,43 @@
+"""A table's rows as items to be graded, whether or not they have labels yet."""
+
+import numpy as np
+import pandas as pd
+
+from wardround.errors import InputError
+from wardround.scenario.contract import Items
+from wardround.scenario.examples import SPLITS
+from wardround.study import Study
+from wardround_scenarios import partitions
+from wardround_scenarios.cohort import read_cohort
+from wardround_scenarios.histories import Pairs, make_examples
+from wardround_scenarios.reading import read_table
+from wardround_scenarios.table import settle_split, settle_task
+
+
+def build(study: Study) -> Items:
+    if not study.data.item or study.task.forecasts:
+        raise InputError(
+            'Grading needs data.item, to name the rows, and task.predict = "same-visit".'
+        )
+    task = study.task.model_copy(update={"predict": "same-visit"})
+    study = settle_task(study.model_copy(update={"task": task}))
+    cohort = read_cohort(read_table(study.data), study, ungraded=True)
+    study, every = settle_split(cohort, study), np.arange(len(cohort.visits))
+    person, split = cohort.visits["person"].to_numpy(), partitions.draw_splits(cohort, study)
+    cohort, site, sites = partitions.place(cohort, study, every[split[person] == 0])
+    index = {"item": cohort.visits["item"], "site": np.array(list(sites), object)[site[person]]}
+    examples, columns, codebook = make_examples(cohort, Pairs(every, every), study)
+    given = cohort.given
+    assert given
+    return Items(
+        study,
+        columns,
+        codebook,
+        cohort.targets.spelling,
+        pd.DataFrame(index | {"split": np.array(SPLITS)[split[person]]}),
+        examples,
+        np.unique(given.comparisons[["first", "second"]].to_numpy(), axis=0),
+        given.grades["item"].to_numpy(),
+        tuple(images.pixels for images in cohort.images.values()),
+        tuple(images.original for images in cohort.images.values()),
+    )

@@ -1,0 +1,48 @@
+"""Passes images through a model of the user's, such as a segmenter of vessels."""
+
+import functools
+import hashlib
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from wardround.errors import InputError
+
+BATCH = 16
+
+
+def preprocessor(name: str, pixels: np.ndarray) -> tuple[Callable[[int], np.ndarray], str]:
+    """A way to get each processed image, and a digest of the model's weights and behaviour."""
+    try:
+        model: Any = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"preprocess: cannot load '{name}': {error}. Is it on the Python path?"
+        ) from error
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = model() if isinstance(model, type) else model
+    digest = hashlib.sha256()
+    if isinstance(model, torch.nn.Module):
+        for tensor in model.eval().state_dict().values():
+            digest.update(tensor.float().numpy(force=True).tobytes())
+
+    @functools.lru_cache(maxsize=2)
+    @torch.no_grad()
+    def block(number: int) -> np.ndarray:
+        images = torch.tensor(pixels[number * BATCH : (number + 1) * BATCH]).movedim(-1, 1) / 255
+        made = torch.as_tensor(model(images)).float()
+        fits = made.shape[2:] == images.shape[2:] and made.shape[1] in (1, images.shape[1])
+        if not fits or len(made) != len(images) or not bool(((made >= 0) & (made <= 1)).all()):
+            raise InputError(
+                f"preprocess: '{name}' should turn {list(images.shape)} into values from 0 to 1 of "
+                f"that shape, or with one channel. It gave {list(made.shape)}, "
+                f"from {made.min():.3g} to {made.max():.3g}."
+            )
+        return np.asarray((255 * made.expand_as(images)).round().byte().movedim(1, -1).numpy())
+
+    digest.update(block(0).tobytes())
+    return lambda number: block(number // BATCH)[number % BATCH], digest.hexdigest()
