@@ -29,12 +29,12 @@ GROUPS = {
     "models": "[model]",
     "strategies": "[[strategies]]",
     "cohorts": "[data.synthetic]",
-    "sources": "[data.source]",
+    "scenarios": "[data.source]",
 }
 HEAD = """# Study reference
 
-Generated from the schema by `make docs`. Only `[data]` is required. The one key outside a table is
-`seed` (default 0), which names every random choice.
+Generated from the schema by `make docs`. Only `[data]` is required. Outside any table are
+`seed` (default 0), which names every random choice, and `plugins`, a list of Python files to load.
 
 `--set` takes a dotted key and a TOML value: `--set training.rounds=20`, `--set 'strategies=[]'`,
 `--set strategies.dmopwc.l1=0.01`. A strategy is addressed by its name or its position from 0.

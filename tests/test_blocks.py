@@ -13,11 +13,12 @@ from torch import nn
 from wardround.learning.blocks import dropout
 from wardround.learning.fisher import diagonal_fisher, example_gradients
 from wardround.learning.gallery import Gallery, augmented
-from wardround.learning.layout import Layout, along
+from wardround.learning.layout import Layout
 from wardround.learning.network import Network
 from wardround.learning.objectives import Batch, Softmax
 from wardround.models import Progressive, Shape
 from wardround.site.curricula import deal, difficulty
+from wardround.strategy import along
 
 
 def built(model, sides, labels=10, cycles=1):

@@ -1,3 +1,4 @@
+import importlib
 import io
 
 import numpy as np
@@ -8,7 +9,7 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
 from flwr.supercore.task_identity import TaskIdentity
 
-from helpers import FLAT, flat, standardised, visits, weights
+from helpers import FLAT, ROOT, flat, standardised, visits, weights
 from wardround import protocol
 from wardround.engines.grid import SimulatedGrid
 from wardround.engines.local import LocalGrid
@@ -90,3 +91,26 @@ def test_our_arrays_are_ordinary_flower_arrays():
     assert (
         records["x.tensors"].object_id == ArrayRecord({"w": torch.arange(6.0).view(2, 3)}).object_id
     )
+
+
+def test_the_example_app_consolidates_and_prunes_under_flowers_own_loop(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples/flower-app")
+    app = importlib.import_module("digits_app")
+
+    class Clients(SimulatedGrid):
+        site_states = dict
+
+        def send_and_receive(self, messages, *, timeout=None):
+            own = ({"partition-id": m.metadata.dst_node_id, "num-partitions": 3} for m in messages)
+            return [
+                app.client(m, Context(0, 0, x, RecordDict(), {}))
+                for m, x in zip(messages, own, strict=True)
+            ]
+
+    for name in "_task_id", "_run_id", "_node_id":
+        monkeypatch.setattr(TaskIdentity, name, 9)
+    plain, held = (Context(0, 0, {}, RecordDict(), {"strength": x, "share": 0.2}) for x in (0, 30))
+    for context in plain, held:
+        app.server(Clients(range(3)), context)
+    assert held.state["found"]["stage 1"] > plain.state["found"]["stage 1"] + 0.1
+    assert held.state["found"]["zeros"] == pytest.approx(1 - 0.8**3, abs=0.01)

@@ -98,6 +98,15 @@ def test_test_items_and_later_labels_have_no_say(learn):
     assert not other.metrics.equals(first.metrics)
 
 
+def test_a_validation_label_sets_no_threshold_before_it_arrives(learn):
+    grades = ITEMS[["item", "grade"]].assign(stage=1 + (ITEMS["split"] == "validation"))
+    turned = grades.assign(grade=grades["grade"].where(grades["stage"] == 1, 2 - grades["grade"]))
+    a, b = (learn(ITEMS.drop(columns="grade"), {"grades": x}).metrics for x in (grades, turned))
+    assert a.query("stage == 1 and split == 'test'").equals(
+        b.query("stage == 1 and split == 'test'")
+    )
+
+
 def test_files_as_users_save_them_give_the_same_run(learn, tmp_path):
     swapped = PAIRS.rename(columns={"first": " Second", "second": "FIRST"}).sample(
         frac=1, random_state=0

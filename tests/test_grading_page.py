@@ -98,6 +98,7 @@ def test_clicks_and_keys_become_a_model_and_then_informative_pairs(page, study, 
         else:
             page.locator(".card").nth(int(right > left)).click()
         if number == 20:
+            save(page, tmp_path).rename(tmp_path / "comparisons-early.csv")
             page.reload()
             assert page.inner_text("#count") == "21 of 40"
     assert "All done" in page.inner_text("h1")
@@ -105,7 +106,7 @@ def test_clicks_and_keys_become_a_model_and_then_informative_pairs(page, study, 
     assert saved["first"].str.startswith("'=").all() and saved["winner"].isna().any()
 
     result = wardround.run(study, tmp_path / "run")
-    assert final(result, "auc") > 0.95
+    assert final(result, "auc") > 0.95 and result.agreement["labels"][0] == 40
     pairs = wardround.grade(study, tmp_path / "next.html", count=30, run=result.folder).tasks
     done = {frozenset(x) for x in saved[["first", "second"]].map(lambda x: x[1:]).to_numpy()}
     assert len({frozenset(x) for x in pairs.to_numpy()} - done) == 30
@@ -135,13 +136,15 @@ def test_classes_are_graded_by_number_keys(page, study, tmp_path):
     assert read == dict(zip(shown["item"], given, strict=True))
 
 
-def test_a_page_holds_one_sites_training_items_and_overwrites_nothing(tmp_path):
+def test_a_page_holds_one_sites_items_and_overwrites_nothing(tmp_path):
     table = graded_items()
     data = {"table": table, "item": "item", "site": "clinic", "split": "split", "features": ["x*"]}
     study = wardround.Study(data=data | {"comparisons": judgments(table)})
     with pytest.raises(wardround.InputError, match="--site"):
         wardround.grade(study, tmp_path / "page.html")
     shown = wardround.grade(study, tmp_path / "page.html", site="b").tasks.to_numpy().ravel()
-    assert set(shown) <= set(table.query("clinic == 'b' and split == 'train'")["item"])
+    assert set(shown) <= set(table.query("clinic == 'b'")["item"])
+    splits = table.set_index("item")["split"][shown].to_numpy().reshape(-1, 2)
+    assert (splits[:, 0] == splits[:, 1]).all() and len(set(splits[:, 0])) == 3
     with pytest.raises(wardround.InputError, match="exists already"):
         wardround.grade(study, tmp_path / "page.html", site="b")

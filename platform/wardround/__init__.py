@@ -4,7 +4,7 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from wardround.api import check, compare, grade, resume, run
+    from wardround.api import check, compare, grade, new, resume, run
     from wardround.catalogue import catalogue as list  # noqa: F401
     from wardround.errors import InputError
     from wardround.models import Model
@@ -22,6 +22,7 @@ __all__ = [
     "compare",
     "grade",
     "load_study",
+    "new",
     "resume",
     "run",
 ]
@@ -37,6 +38,7 @@ _HOMES = {
     "grade": "api:grade",
     "list": "catalogue:catalogue",  # Not in __all__, where it would hide the built-in.
     "load_study": "study:load_study",
+    "new": "api:new",
     "resume": "api:resume",
     "run": "api:run",
 }

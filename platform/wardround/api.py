@@ -140,6 +140,15 @@ def grade(
     return write_grading_page(chosen, Path(out), classes, count, site, Path(run) if run else None)
 
 
+def new(kind: str, name: str, out: PathLike | None = None) -> Path:
+    """Writes a package for a `strategy` of this name, with a test, in a new folder."""
+    if kind != "strategy":
+        raise InputError(f"There is no template for '{kind}'. Write: wardround new strategy NAME")
+    from wardround.scaffold import new_strategy
+
+    return new_strategy(name, Path(name if out is None else out))
+
+
 def _load(study: StudyLike, keys: Mapping[str, Any] | None, given: Mapping[str, Any]) -> Study:
     return load_study(study, {**(keys or {})} | {k: v for k, v in given.items() if v is not None})
 

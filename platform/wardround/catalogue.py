@@ -26,7 +26,7 @@ def entries() -> Iterator[Entry]:
     for name in plugins.installed("studies"):
         comment = plugins.find("studies", name).read_text(encoding="utf-8").partition("\n")[0]
         yield Entry("studies", name, comment.lstrip("# "), [])
-    for group in "strategies", "models", "cohorts", "sources":
+    for group in "strategies", "models", "scenarios", "cohorts":
         for name in plugins.installed(group):
             cls = plugins.find(group, name)
             yield Entry(

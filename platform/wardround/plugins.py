@@ -2,18 +2,24 @@
 
 import dataclasses
 import functools
+import importlib.util
 import math
 import pkgutil
+import sys
+import types
 import typing
 from collections.abc import Mapping
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
 from wardround.errors import InputError, suggest
 
-Group = Literal["strategies", "models", "scenarios", "cohorts", "sources", "studies"]
+Group = Literal["strategies", "models", "scenarios", "cohorts", "studies", "builders"]
+"""The last is the scenarios package's own way in, and not for plug-ins."""
+_LOADED: dict[str, tuple[Path, int]] = {}
 
 
 @functools.cache
@@ -30,9 +36,30 @@ def find(group: Group, name: str) -> Any:
     if ":" not in name:
         raise InputError(f"'{name}' is not among the {group}. {suggest(name, installed(group))}")
     try:
-        return pkgutil.resolve_name(name)
+        return pkgutil.resolve_name(name.replace(".py:", ":"))
     except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"Cannot load '{name}': {error}. Is it on the Python path?") from error
+        raise InputError(
+            f"Cannot load '{name}': {error}. Is it installed, or beside the study?"
+        ) from error
+
+
+def load_file(path: Path) -> None:
+    """Makes a Python file importable by its name, and loads it again if it has changed."""
+    name = path.stem
+    try:
+        stamp = path, path.stat().st_mtime_ns
+    except OSError as error:
+        raise InputError(f"Cannot read the plug-in {path}: {error.strerror}.") from None
+    if _LOADED.get(name) == stamp:
+        return
+    if name not in _LOADED and (other := importlib.util.find_spec(name)):
+        if other.origin and Path(other.origin).resolve() == path.resolve():
+            return
+        raise InputError(f"{path} has the name of the module {other.origin}. Rename it.")
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__, _LOADED[name] = str(path), (path, 0)
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    _LOADED[name] = stamp
 
 
 def create(group: Group, name: str, options: Mapping[str, Any]) -> Any:

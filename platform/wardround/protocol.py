@@ -20,8 +20,11 @@ from torch import Tensor
 from wardround.parcels import Parcel
 
 __all__ = [
+    "Array",
+    "ArrayRecord",
     "Ask",
     "ClientApp",
+    "ConfigRecord",
     "Context",
     "Grid",
     "Message",

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar
 
 from wardround.errors import InputError
-from wardround.strategy import Strategy
+from wardround.strategy import Strategy, clash
 
 if TYPE_CHECKING:
     import numpy as np
@@ -89,6 +89,7 @@ class Arrangement:
     isolates: bool
     resets: bool
     baseline: Baseline | None
+    remembers: bool
 
     @classmethod
     def of(cls, method: Sequence[Strategy], kind: str) -> Arrangement:
@@ -102,11 +103,14 @@ class Arrangement:
             raise InputError("a baseline stands alone, or with 'cumulative'.")
         if baselines and kind not in baselines[0].kinds:
             raise InputError(f"this baseline is for scores, and data.kind is '{kind}'.")
-        return cls(pools, retrains, isolates, resets, baselines[0] if baselines else None)
+        if reason := clash(method):
+            raise InputError(reason)
+        remembers = any(part.remembers for part in method)
+        return cls(pools, retrains, isolates, resets, next(iter(baselines), None), remembers)
 
     @property
     def needs(self) -> str:
         """What hospitals would have to agree to."""
         if self.pools and (not self.baseline or self.baseline.learns):
             return "pooled data"
-        return "old rows" if self.retrains else ""
+        return "old rows" if self.retrains else "a sample of old rows" * self.remembers

@@ -59,5 +59,11 @@ def recorded_study(record: dict[str, Any]) -> Study:
 def settled(study: Study) -> dict[str, Any]:
     """What determines a run's results, apart from the table's contents."""
     return study.model_dump(
-        exclude={"data": set(TABLES), "engine": True, "arms": True, "compare": True}
+        exclude={
+            "data": set(TABLES),
+            "plugins": True,
+            "engine": True,
+            "arms": True,
+            "compare": True,
+        }
     )

@@ -4,13 +4,13 @@ A strategy keeps nothing on `self`. Its state is three stores of tensors, which 
 checkpoints: `shared` (written by the server, sent to the sites), `private` (server only) and
 `local` (one per site). Weights are one flat vector; `layout` names its parts. When the model
 changes shape, a stored tensor follows it if its last axis has that vector's length, or if it is
-named by `layout.along`. What is new is filled with zeros.
+named by `along`. What is new is filled with zeros. One whose key starts with `_` never follows.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 if TYPE_CHECKING:
@@ -25,6 +25,11 @@ if TYPE_CHECKING:
     from wardround.server.editing import Editor
 
 Store: TypeAlias = dict[str, "Tensor"]
+
+
+def along(key: str, parameter: str, axis: int) -> str:
+    """The key under which a stored tensor's last axis follows one axis of a parameter."""
+    return f"{key}|{parameter}|{axis}"
 
 
 @dataclass(frozen=True)
@@ -93,6 +98,8 @@ class Site(Moment):
     """What a hook sees at one site."""
 
     name: str
+    share: float
+    """The site's share of the stage's examples."""
     local: Store
     data: Batch
     """The site's training examples of this stage, encoded."""
@@ -100,10 +107,27 @@ class Site(Moment):
     """Per example, the share of an independent one that it is worth. A patient's same-visit
     examples in a stage are worth one together; a forecast, which starts afresh, is worth one."""
     random: Generator
+    raw: Callable[[], Store]
+    """`data` before encoding, as tensors with a row for each example, to keep some of."""
+    encode: Callable[[Store], Batch]
+    """Rows of those, encoded for the model as it is now."""
+    scratch: dict[str, Any] = field(default_factory=dict)
+    """Lasts from `start` to `report`."""
+    joined: tuple[Batch, Tensor] | None = None
+    """In `loss`: what `join` returned, and its outputs."""
+    scored: bool = False
+    """In `own`: whether the site is about to be scored, at a stage's end."""
+    train: Callable[[Tensor, int, float], Tensor] = lambda weights, steps, rate: weights
+    """In `summarise`: weights after so many steps on `data`, at a share of the learning rate."""
     rate: float = 0.0
     """The round's learning rate."""
     spread: Spread | None = None
     """In `summarise`, for scores: how large an error to expect of each example."""
+
+    def draw(self, count: int, most: int) -> Tensor:
+        """Up to `most` different numbers below `count`, from the site's own random stream."""
+        drawn = self.random.choice(count, min(most, count), replace=False)
+        return self.weights[:0].long().new_tensor(drawn)
 
 
 @dataclass
@@ -118,6 +142,8 @@ class Server(Moment):
     """Grows, prunes and rolls back. After a change, read the weights and the network from it."""
     history: Sequence[Mapping[str, Any]]
     """The cycle's rounds so far: `loss`, `validation_loss` and, for labels, `accuracy`."""
+    log: Callable[[str, Any], None]
+    """Notes a number under a name, for the report and for logged.csv."""
     attempt: int = 1
     """In `extend` and `consolidate`: which call this is, within the cycle or the stage."""
 
@@ -128,6 +154,10 @@ class Strategy:
 
     search: ClassVar[Mapping[str, Sequence[object]]] = {}
     """Options' values to try when a comparison has a budget but no grid; the default first."""
+    jobs: ClassVar[tuple[str, ...]] = ()
+    """What only one strategy of a method may do, as words to follow "would both"."""
+    remembers: ClassVar = False
+    """Whether sites keep old examples for it."""
 
     def parts(self, model: Model) -> Sequence[Strategy]:
         """A recipe's strategies. Raise `InputError` for a model that does not suit."""
@@ -136,6 +166,20 @@ class Strategy:
     def regularise(self, moment: Moment) -> Iterable[Pull | Shrink]:
         """Both sides, each round: terms added to the mean loss, which are stable at any size."""
         return ()
+
+    def own(self, site: Site, model: Store) -> None:
+        """Site, before any work: change its copy of the named weights and buffers, in place."""
+
+    def start(self, site: Site) -> None:
+        """Site, before each round's steps."""
+
+    def join(self, site: Site) -> Batch | None:
+        """Site, each step: more examples to go through the model, for `loss` to use."""
+        return None
+
+    def loss(self, site: Site, batch: Batch, outputs: Tensor) -> Tensor | float:
+        """Site, each step: a term added to the mean loss. It is for one site at a time."""
+        return 0.0
 
     def penalty(self, site: Site, weights: Tensor) -> Tensor | float:
         """Site, each step: any other term added to the mean loss, differentiated by autograd."""
@@ -183,3 +227,38 @@ class Strategy:
 def overrides(strategy: Strategy, hook: str) -> bool:
     """Whether the strategy has its own version of a hook; unused hooks cost nothing."""
     return getattr(type(strategy), hook) is not getattr(Strategy, hook)
+
+
+def call(strategy: Strategy, hook: str, moment: Moment, *arguments: Any) -> Any:
+    """A hook's result. An exception keeps its own traceback, and learns where it happened."""
+    version = moment.weights._version
+    try:
+        result = getattr(strategy, hook)(moment, *arguments)
+        result = list(result) if hook == "regularise" else result
+        if moment.weights._version != version:
+            raise RuntimeError("The hook changed the shared weights in place. Change a copy.")
+        if hook in ("report", "summarise") and not (
+            isinstance(result, dict) and all(hasattr(x, "dim") for x in result.values())
+        ):
+            raise TypeError("The hook should return a dict of tensors, which may be empty.")
+        if hook == "update" and getattr(result, "shape", None) != moment.weights.shape:
+            raise TypeError("The hook should return a tensor shaped like the weights.")
+    except Exception as error:
+        place = f" at site '{moment.name}'" if isinstance(moment, Site) else ""
+        when = f"stage {moment.stage}, round {moment.round}"
+        error.add_note(f"In {type(strategy).__name__}.{hook}{place}, {when}.")
+        raise
+    return result
+
+
+def clash(method: Sequence[Strategy]) -> str | None:
+    """Why these strategies make no sense together, if they do not."""
+    taken: dict[str, Strategy] = {}
+    for strategy in method:
+        merges = ["decide how the sites' weights merge"] * overrides(strategy, "combine")
+        for job in sorted({*strategy.jobs, *merges}):
+            if job in taken:
+                names = " and ".join(type(x).__name__ for x in (taken[job], strategy))
+                return f"{names} would both {job}. Choose one."
+            taken[job] = strategy
+    return None

@@ -77,6 +77,8 @@ def read_cohort(table: Table, study: Study, ungraded: bool = False) -> Cohort:
     given = None
     if data.has_labels or ungraded:
         given, targets = read_given(table, study, targets, sites, ungraded)
+    if given and study.task.forecasts:
+        notes.append("A forecast uses the graders' consensus, where the table has no target.")
     series = _names(table, data.series, "data.series")
     batches = _names(table, study.stream.batch, "stream.batch")
     rows = pd.DataFrame({"time": time, "split": _splits(table)})

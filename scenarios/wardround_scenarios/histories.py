@@ -14,6 +14,7 @@ from wardround.study.data_keys import Task
 from wardround.study.label_keys import Labels
 from wardround_scenarios.cells import column_blocks
 from wardround_scenarios.cohort import Cohort
+from wardround_scenarios.reading import fold
 
 History = dict[str, tuple[str, Floats]]
 """Each derived input's role and values, by name."""
@@ -169,6 +170,7 @@ def make_examples(cohort: Cohort, pairs: Pairs, study: Study) -> tuple[Examples,
         dummies=study.scaling.dummies,
         forms=tuple(features.forms.get(x, "table") for x in (*history, *names, *category_names)),
         pictures={form: images.shape for form, images in cohort.images.items()},
+        heads=[*map(fold, category_names)].index(fold(data.heads)) if data.heads else None,
         compared=(labels.loss, labels.alpha, labels.squash) if study.compares else None,
     )
     people = cohort.people["key"].to_numpy()[cohort.visits["person"].to_numpy()[pairs.origin]]

@@ -19,6 +19,8 @@ def build(study: Study) -> Items:
         raise InputError(
             'Grading needs data.item, to name the rows, and task.predict = "same-visit".'
         )
+    if study.data.comparisons is None and not study.graders:  # They are coming, and set the split.
+        study = study.with_data(comparisons=pd.DataFrame(columns=["first", "second", "winner"]))
     task = study.task.model_copy(update={"predict": "same-visit"})
     study = settle_task(study.model_copy(update={"task": task}))
     cohort = read_cohort(read_table(study.data), study, ungraded=True)

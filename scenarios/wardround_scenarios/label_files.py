@@ -32,7 +32,11 @@ SIDES |= dict.fromkeys(("tie", "equal", "same", "draw"), 0.5)
 
 def frame(columns: dict[str, Any], parts: Sequence[pd.DataFrame] = ()) -> pd.DataFrame:
     """The parts as one table, in an order that owes nothing to theirs."""
-    whole = pd.concat([pd.DataFrame(columns=list(columns)).astype(columns), *parts])[list(columns)]
+    whole = pd.concat([pd.DataFrame(columns=list(columns)).astype(columns), *parts])
+    if "task" in whole:  # A page that is saved twice gives its earlier answers twice.
+        whole = whole.sort_values("saved")
+        whole = whole[whole["task"].isna() | ~whole.duplicated(["task", "grader"], keep="last")]
+    whole = whole[list(columns)]
     if "win" in whole:
         pair, swap = whole[["first", "second"]], (whole["first"] > whole["second"]).to_numpy()
         win = np.where(swap, 1 - whole["win"], whole["win"])
@@ -137,9 +141,11 @@ def _files(table: Table, key: str, columns: list[str], optional: bool) -> Iterat
 
 def _who_and_when(file: Table) -> dict[str, Any]:
     found: dict[str, Any] = {"grader": "unnamed", "stage": 0}
-    if file.has("grader"):
-        words = cells.words(file, file.column("grader", ""), name=True)
+    for name in filter(file.has, ("annotator", "rater", "grader")):
+        words = cells.words(file, file.column(name, ""), name=True)
         found["grader"] = np.array([live(x) or "unnamed" for x in words.keys], object)[words.codes]
+    if file.has("task") and file.has("saved"):
+        found |= {name: file.frame[file.column(name, "")].to_numpy() for name in ("task", "saved")}
     if file.has("stage"):
         column = file.column("stage", "")
         stage = np.nan_to_num(cells.numbers(file, [column], "Stages count from 1.")[:, 0], nan=1)

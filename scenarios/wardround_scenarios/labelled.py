@@ -47,13 +47,8 @@ def label_examples(
         Given(given.grades, inside), truth, study, np.where(split, -1, site), sites
     )
     held = inside[split[inside["first"]] > 0]
-    if np.isnan(truth).all() and len(held):  # Without any label, a ranking stands in for them.
-        games = held[["first", "second"]].to_numpy()
-        strengths = bradley_terry(games[:, 0], games[:, 1], held["win"].to_numpy(), count)
-        truth = np.where(np.isin(np.arange(count), games), strengths, np.nan)
     if not study.compares:
         used, held = Given(used.grades, inside[:0]), held[:0]
-    _require_labels(used, truth[split == 1], study)
 
     def key(items: Integers, stages: Integers) -> Integers:
         return ((site[items] * 3 + split[items]) * (last + 1) + stages) * count + items
@@ -61,6 +56,14 @@ def label_examples(
     def arrival(labels: pd.DataFrame, *ends: str) -> Integers:
         stages = [stage[labels[end]] for end in ends]
         return np.asarray(np.max([*stages, labels["stage"].to_numpy().clip(0, last + 1) - 1], 0))
+
+    ranked = held if np.isnan(truth).all() and study.data.kind == "score" else held[:0]
+    times, late = arrival(ranked, "first", "second"), given.grades[split[given.grades["item"]] > 0]
+    truth, stage = _strengths(ranked, times, count) if len(ranked) else truth, stage.copy()
+    # A held-out item waits for the last of the labels that make its truth.
+    np.maximum.at(stage, late["item"].to_numpy(), arrival(late, "item"))
+    np.maximum.at(stage, ranked[["first", "second"]].to_numpy(), times[:, None])
+    _require_labels(used, truth[split == 1], study)
 
     pairs, due = pd.concat([used.comparisons, held]), arrival(used.comparisons, "first", "second")
     ends = pairs[["first", "second"]].to_numpy()
@@ -75,6 +78,8 @@ def label_examples(
     left_out = {"in two splits": torn.sum(), "at two simulated sites": (apart & ~torn).sum()}
     notes = [f"Comparisons left out, of items {why}: {n:,}." for why, n in left_out.items() if n]
     simulated = ", from simulated graders" * bool(study.graders)
+    if ties := int((used.comparisons["win"] == 0.5).sum()):
+        notes.append(f"Ties among the training comparisons: {ties:,}.")
     notes.append(
         f"Training labels{simulated}: {len(used.grades):,} classes, {len(due):,} comparisons."
     )
@@ -92,6 +97,18 @@ def label_examples(
     )
 
 
+def _strengths(pairs: pd.DataFrame, stages: Integers, items: int) -> Floats:
+    """What stands in for labels: each item's strength in the stage of its last comparison."""
+    strengths, ends = np.full(items, np.nan), pairs[["first", "second"]].to_numpy()
+    for stage in np.unique(stages):
+        known, new = stages <= stage, ends[stages == stage]
+        fitted = bradley_terry(
+            ends[known, 0], ends[known, 1], pairs["win"].to_numpy()[known], items
+        )
+        strengths[new] = fitted[new]
+    return strengths
+
+
 def _given(cohort: Cohort, study: Study) -> Given:
     """Without class labels from graders, the table's targets are those of one."""
     given = cohort.given or Given(frame(GRADES), frame(COMPARISONS))
@@ -102,6 +119,8 @@ def _given(cohort: Cohort, study: Study) -> Given:
 
 
 def _require_labels(used: Given, validation: Floats, study: Study) -> None:
+    if not len(used.grades) and not study.compares:
+        raise InputError("No training item has a class label, and this method ignores comparisons.")
     if not len(used.grades) + len(used.comparisons):
         raise InputError(
             "No label is left to train on. Check data.split, [labels], and that pairs are within "
@@ -110,7 +129,8 @@ def _require_labels(used: Given, validation: Floats, study: Study) -> None:
     if not len(used.grades) and np.isnan(validation).all():
         raise InputError(
             "A severity needs some labels to set its thresholds, and no validation item has a "
-            f"value of '{study.data.targets[0]}'. Label some, or raise split.validation."
+            f"value of '{study.data.targets[0]}'. Label some. Or, to learn a ranking "
+            "alone, leave out data.targets and data.kind, and compare validation items too."
         )
 
 

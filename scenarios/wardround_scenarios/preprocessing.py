@@ -24,7 +24,11 @@ def preprocessor(name: str, pixels: np.ndarray) -> tuple[Callable[[int], np.ndar
         ) from error
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        model = model() if isinstance(model, type) else model
+        model = (
+            _attempt(name, "making it without arguments", model)
+            if isinstance(model, type)
+            else model
+        )
     digest = hashlib.sha256()
     if isinstance(model, torch.nn.Module):
         for tensor in model.eval().state_dict().values():
@@ -34,7 +38,9 @@ def preprocessor(name: str, pixels: np.ndarray) -> tuple[Callable[[int], np.ndar
     @torch.no_grad()
     def block(number: int) -> np.ndarray:
         images = torch.tensor(pixels[number * BATCH : (number + 1) * BATCH]).movedim(-1, 1) / 255
-        made = torch.as_tensor(model(images)).float()
+        made = torch.as_tensor(
+            _attempt(name, f"images of shape {list(images.shape)}", model, images)
+        ).float()
         fits = made.shape[2:] == images.shape[2:] and made.shape[1] in (1, images.shape[1])
         if not fits or len(made) != len(images) or not bool(((made >= 0) & (made <= 1)).all()):
             raise InputError(
@@ -46,3 +52,10 @@ def preprocessor(name: str, pixels: np.ndarray) -> tuple[Callable[[int], np.ndar
 
     digest.update(block(0).tobytes())
     return lambda number: block(number // BATCH)[number % BATCH], digest.hexdigest()
+
+
+def _attempt(name: str, what: str, work: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return work(*arguments)
+    except (TypeError, RuntimeError, ValueError) as error:
+        raise InputError(f"preprocess: '{name}' fails on {what}: {error}") from error

@@ -164,7 +164,7 @@ def _find_header(
     except csv.Error:
         raise InputError(f"{path}, row {number + 1}: the header has an unclosed quote.") from None
     if not header:
-        raise InputError(f"{path} is empty. It needs a header, and a row for each visit.")
+        raise InputError(f"{path} is empty. It needs a header, and rows below it.")
     return number + 1, delimiter, [name.strip() for name in header]
 
 

@@ -33,7 +33,9 @@ def settle_task(study: Study) -> Study:
     """With the task and the sites filled in. Real pairs are kept whole, at one simulated site."""
     data, window = study.data, study.task.window
     compared = data.comparisons is not None
-    forecasts = data.patient and data.time and not (compared or study.graders or study.labels)
+    forecasts = (
+        data.patient and data.time and not (data.has_labels or study.graders or study.labels)
+    )
     predict = study.task.predict or ("next-visit" if forecasts else "same-visit")
     if study.task.horizons and window is None:
         window = study.task.horizons[0] / 4
@@ -102,10 +104,22 @@ def build(study: Study) -> Scenario:
         }
     number = {name: i for i, name in enumerate(site_keys)}
 
+    columns, pixels = (
+        replace(columns, bounds=_bounds(study, columns)),
+        tuple(x.pixels for x in cohort.images.values()),
+    )
+
     def benchmark(site_name: str) -> Benchmark:
         from wardround_scenarios.avalanche_streams import benchmark_of
+        from wardround_scenarios.plain_tensors import PlainTensors
 
-        return benchmark_of({split: own[number[site_name]] for split, own in streams.items()})
+        if site_name == "all":
+            own = {
+                split: [*map(Examples.join, zip(*x, strict=True))] for split, x in streams.items()
+            }
+        else:
+            own = {split: sites[number[site_name]] for split, sites in streams.items()}
+        return benchmark_of(own, PlainTensors(streams["train"], columns, codebook, pixels))
 
     index = _index(cohort, pairs, site, list(site_keys), bool(data.time))
     counts = pd.DataFrame(
@@ -119,7 +133,7 @@ def build(study: Study) -> Scenario:
     notes = _notes(cohort, pairs, sizes, len(task.horizons or ()), bool(labelled))
     return Scenario(
         study,
-        replace(columns, bounds=_bounds(study, columns)),
+        columns,
         codebook,
         site_keys,
         tuple(staging.names[:stages]),
@@ -130,7 +144,7 @@ def build(study: Study) -> Scenario:
         (*cohort.notes, *(labelled.notes if labelled else ()), *notes),
         _fingerprint(examples, codebook, sizes, index, cohort, visits, comparisons),
         visits,
-        tuple(images.pixels for images in cohort.images.values()),
+        pixels,
         comparisons,
         _judgments(cohort, labelled.given, list(site_keys), where) if labelled else None,
     )

@@ -52,7 +52,8 @@ def read_features(table: Table, study: Study) -> Features:
                 raise InputError(
                     f"'{name}' is on the forms '{forms[name]}' and '{form}'. Choose one."
                 )
-    names = list(dict.fromkeys([*names, *forms]))
+    heads = [table.column(data.heads, "data.heads")] if data.heads else []
+    names = list(dict.fromkeys([*names, *forms, *heads]))
     targets = {
         *_target_columns(table, optional=True),
         *expand(table, data.graders, "data.graders", set()),
@@ -60,7 +61,7 @@ def read_features(table: Table, study: Study) -> Features:
     if study.task.predict == "same-visit" and (leaked := sorted(targets.intersection(names))):
         raise InputError(f"'{leaked[0]}' is a target, so it cannot be a feature too.")
     names = [name for name in names if name not in targets]  # Past targets are inputs anyway.
-    declared = set(expand(table, data.categorical, "data.categorical", set()))
+    declared = {*expand(table, data.categorical, "data.categorical", set()), *heads}
     kinds = dict(zip(table.frame.columns, (d.kind for d in table.frame.dtypes), strict=True))
     text = {
         name: None
@@ -116,6 +117,10 @@ def read_labels(table: Table, names: list[str]) -> Targets:
         return Targets(cells.numbers(table, names, fix).astype(np.float64), [], {})
     columns = [cells.words(table, name) for name in names]
     keys = [column.keys for column in columns]
+    if data.heads:
+        tasks = cells.words(table, table.column(data.heads, "data.heads"))
+        columns = [_by_task(column, tasks) for column in columns]
+        keys = [column.keys for column in columns]
     if data.kind == "grade":
         keys = [_grades(table, name, column) for name, column in zip(names, columns, strict=True)]
     pairs = (
@@ -131,6 +136,16 @@ def read_labels(table: Table, names: list[str]) -> Targets:
     codes = [np.array([labels.index(key) if key else np.nan for key in own]) for own in keys]
     values = [own[column.codes] for own, column in zip(codes, columns, strict=True)]
     return Targets(np.column_stack(values).astype(np.float64), labels, spelling)
+
+
+def _by_task(labels: cells.Words, tasks: cells.Words) -> cells.Words:
+    pairs, codes = np.unique(
+        np.column_stack([tasks.codes, labels.codes]), axis=0, return_inverse=True
+    )
+    keys = [
+        labels.keys[label] and f"{tasks.keys[task]}/{labels.keys[label]}" for task, label in pairs
+    ]
+    return cells.Words(codes, keys, keys)
 
 
 def _grades(table: Table, name: str, column: cells.Words) -> list[str]:

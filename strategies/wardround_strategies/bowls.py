@@ -6,9 +6,8 @@ from torch.nn.functional import pad
 
 from wardround.learning import gauss_newton
 from wardround.learning.fisher import diagonal_fisher
-from wardround.learning.layout import along
 from wardround.parcels import within
-from wardround.strategy import Server, Site, Store
+from wardround.strategy import Server, Site, Store, along
 
 
 def curvature_sums(site: Site, widest: int) -> Store:

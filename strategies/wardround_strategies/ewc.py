@@ -25,6 +25,7 @@ class EWC(Strategy):
     """
 
     search: ClassVar = {"strength": (1.0, 0.1, 0.3, 3.0, 10.0, 30.0)}
+    jobs: ClassVar = ("hold the weights by their Fisher",)
 
     strength: Annotated[float, Ge(0), "The penalty's weight."] = 1.0
     accumulate: Accumulate = True
@@ -41,8 +42,7 @@ class EWC(Strategy):
         sample = site.data
         if self.fisher_examples:
             share = max(round(self.fisher_examples * len(sample) / site.examples), 1)
-            rows = site.random.permutation(len(sample))[:share]
-            sample = sample[site.weights.new_tensor(rows).long()]
+            sample = sample[site.draw(len(sample), share)]
         fisher = diagonal_fisher(site.network, site.weights, sample)
         return {"fisher": fisher.mul_(len(site.data) / len(sample))}
 

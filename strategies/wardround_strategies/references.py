@@ -24,6 +24,7 @@ class Cumulative(Reference):
     """Retrains from the start at each stage, on all rows so far. Sites must keep old rows."""
 
     retrains: ClassVar = True
+    jobs: ClassVar = ("decide which old examples are used",)
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Static(Reference):
     """Starts again in each cycle, on its rows alone: the progressive paper's static model."""
 
     resets: ClassVar = True
+    jobs: ClassVar = Cumulative.jobs
 
 
 @dataclass(frozen=True)
@@ -38,3 +40,4 @@ class SiteOnly(Reference):
     """Each site trains alone, and its own patients get its own model."""
 
     isolates: ClassVar = True
+    jobs: ClassVar = ("decide how the sites' weights merge",)

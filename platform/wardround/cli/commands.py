@@ -108,9 +108,20 @@ def grade(
     print(f"{page.path} has {len(page.tasks):,} {what}. Name the file that it saves in data.{key}.")
 
 
+@app.command()
+def new(
+    kind: Annotated[str, typer.Argument(metavar="strategy")],
+    name: Annotated[str, typer.Argument(help="Such as my-method.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: NAME.")] = None,
+) -> None:
+    """Write a strategy's package, with a test, to start from."""
+    folder = wardround.new(kind, name, out)
+    print(f"Wrote {folder}. Install it with: pip install --no-deps -e {folder.absolute()}")
+
+
 @app.command("list")
 def list_() -> None:
-    """Show the studies, strategies and models, with their options."""
+    """Show the studies, strategies, models and scenarios, with their options."""
     from wardround.cli import display
 
     display.catalogue()

@@ -39,6 +39,7 @@ class Finished:
 def execute(job: Job, root: Path) -> Finished:
     folder, began = root / job.folder, time.perf_counter()
     try:
+        job.study.architecture()  # Loads its plug-ins in a worker.
         scenario = build_scenario(job.study)
         if job.trial and not scenario.counts["validation"].any():
             raise InputError("Tuning needs validation patients. Raise split.validation.")

@@ -80,8 +80,7 @@ def _become_worker(parent: int) -> None:
 class RayWorker:
     """An actor that does whole runs, each on the local engine."""
 
-    def __init__(self, path: Sequence[str], threads: int) -> None:
-        sys.path += [folder for folder in path if folder not in sys.path]
+    def __init__(self, threads: int) -> None:
         importlib.import_module("wardround.simulation")
         torch.set_num_threads(threads)
         threadpoolctl.threadpool_limits(threads)
@@ -97,7 +96,7 @@ def _ray_pool(engine: Engine, root: Path, most: int) -> Iterator[Pool]:
 
     with ray_runtime() as runtime:
         count, cpus, gpus = pool_shape(engine, most, runtime.resources())
-        arguments = cpus, gpus, sys.path, max(int(cpus), 1)
+        arguments = cpus, gpus, max(int(cpus), 1)
         actors = [runtime.start_actor(RayWorker, *arguments) for _ in range(count)]
 
         def pool(batch: Sequence[Job]) -> Iterator[tuple[int, Finished]]:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -39,9 +38,6 @@ def _parcel(plain: Plain) -> Parcel:
 
 class Worker:
     """The actor. It keeps its sites' rows and model for the whole run."""
-
-    def __init__(self, path: Sequence[str]) -> None:
-        sys.path += [folder for folder in path if folder not in sys.path]  # For plug-ins.
 
     def load(
         self, holding: Holding, states: Mapping[int, Mapping[str, Plain]], threads: int
@@ -90,7 +86,7 @@ class RayGrid(SimulatedGrid):
         resources = runtime.resources()
         count, cpus, gpus = pool_shape(holding.study.engine, len(holding.sites), resources)
         self._runtime = runtime
-        self._workers = [runtime.start_actor(Worker, cpus, gpus, sys.path) for _ in range(count)]
+        self._workers = [runtime.start_actor(Worker, cpus, gpus) for _ in range(count)]
         self._place = place_sites(holding, count)
         # A DataFrame's rows must not reach a worker by way of the study.
         holding = replace(holding, study=holding.study.without_tables())

@@ -47,6 +47,7 @@ class Runtime:
     def start_actor(self, cls: type, cpus: float, gpus: float, *arguments: Any) -> Any:
         remote = self._ray.remote(num_cpus=cpus, num_gpus=gpus)(cls)
         self.actors.append(remote.remote(*arguments))
+        self.actors[-1].__ray_call__.remote(_extend_path, sys.path)
         return self.actors[-1]
 
     def first_of(self, references: list[Any]) -> Any:
@@ -61,6 +62,11 @@ class Runtime:
             if isinstance(error.cause, InputError):
                 raise error.cause from None
             raise
+
+
+def _extend_path(_actor: object, folders: list[str]) -> None:
+    """So that a worker finds the plug-ins that its caller can."""
+    sys.path += [folder for folder in folders if folder not in sys.path]
 
 
 @contextmanager

@@ -42,7 +42,7 @@ def write_grading_page(
         raise InputError(f"{out} exists already, or its folder does not. Choose another --out.")
     if classes and run:
         raise InputError("--run chooses pairs, so it does not go with --classes.")
-    items: Items = plugins.find("scenarios", "items")(_as_trained(study, run) if run else study)
+    items: Items = plugins.find("builders", "items")(_as_trained(study, run) if run else study)
     index, seed = tasks.choose_site(items, site), items.study.seed
     if classes:
         shown = seeds.generator(seed, "items to grade").permutation(index.index)[:, None]
@@ -50,7 +50,9 @@ def write_grading_page(
     elif run:
         shown = tasks.informative_pairs(items, index, count, seed, run)
     else:
-        shown = tasks.random_pairs(items, index, count, seed)
+        # Held-out items need comparisons only if there is no label to judge a model by.
+        wanted = (index["split"] == "train") | bool(np.isnan(items.examples.targets).all())
+        shown = tasks.random_pairs(items, index[wanted], count, seed)
     if not len(shown):
         raise InputError("There are no two training items at one site that are yet to be compared.")
     shown = seeds.generator(seed, "sides").permuted(shown, axis=1)  # Graders favour a side.

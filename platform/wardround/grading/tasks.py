@@ -26,13 +26,14 @@ def choose_site(items: Items, site: str | None) -> pd.DataFrame:
 
 
 def random_pairs(items: Items, index: pd.DataFrame, count: int, seed: int) -> Integers:
-    """Of training items at one site, and not yet compared."""
+    """Within a site and a split, and not yet compared. Each item has the same chance."""
     random, found = seeds.generator(seed, "pairs to grade"), [np.zeros((0, 2), np.int64)]
-    known = items.compared @ [len(items.index), 1]
-    for _, own in index[index["split"] == "train"].groupby("site"):
+    known, places = items.compared @ [len(items.index), 1], [np.zeros(0)]
+    for _, own in index.groupby(["site", "split"]):
         pairs = own.index.to_numpy()[some_pairs(len(own), count + len(known), random)]
         found.append(pairs[~np.isin(pairs @ [len(items.index), 1], known)])
-    return random.permutation(np.concatenate(found))[:count]
+        places.append((np.arange(len(found[-1])) + random.random()) / len(own))
+    return np.concatenate(found)[np.concatenate(places).argsort()[:count]]
 
 
 def some_pairs(items: int, most: int, random: np.random.Generator) -> Integers:
@@ -52,7 +53,8 @@ def informative_pairs(
     from wardround.results.storage import load_checkpoint
 
     predictor = Predictor(items, load_checkpoint(run)[0])
-    rows = index.index[index["split"] == "train"].to_numpy()
+    index = index[index["split"] == "train"]
+    rows = index.index.to_numpy()
     candidates = random_pairs(items, index, max(CANDIDATES, count), seed)
     if not len(candidates):
         return candidates

@@ -1,6 +1,7 @@
 """The diagonal Fisher information, exact for each example."""
 
-from collections.abc import Iterable, Iterator
+import copy
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -10,7 +11,9 @@ from torch.nn import grad
 from wardround.learning.blocks import Norm
 from wardround.learning.layers import Dense
 from wardround.learning.network import FORWARD_VALUES, Network
-from wardround.learning.objectives import Batch
+from wardround.learning.objectives import Batch, Squared
+
+Size = Callable[[Tensor], Tensor]
 
 
 def diagonal_fisher(network: Network, weights: Tensor, data: Batch) -> Tensor:
@@ -18,16 +21,33 @@ def diagonal_fisher(network: Network, weights: Tensor, data: Batch) -> Tensor:
 
     For a score this is the squared Jacobian of the output. It does not depend on a batch size.
     """
+    return _summed(network, weights, data, torch.square)
+
+
+def output_sensitivity(network: Network, weights: Tensor, data: Batch) -> Tensor:
+    """The sum over examples of `|d |outputs| ** 2 / d weight|`."""
+    other = copy.copy(network)
+    other.objective = _OutputNorm(network.shape.outputs)
+    return _summed(other, weights, data, torch.abs)
+
+
+class _OutputNorm(Squared):
+    def roots(self, outputs: Tensor, batch: Batch) -> Iterator[Tensor]:
+        yield 2 * outputs
+
+
+def _summed(network: Network, weights: Tensor, data: Batch, size: Size) -> Tensor:
+    """Over examples and roots, the `size` of each gradient; that of a product is their product."""
     total = torch.zeros_like(weights)
     rows = max(2 * FORWARD_VALUES // max(data.inputs.shape[1], 512), 1)
     for start in range(0, len(data), rows):
         batch = data[start : start + rows]
         if batch.galleries and getattr(network.module, "examples_apart", False):
             for part in network.pieces(batch):
-                _add_by_block(network, weights, part, total)
-        elif not _add_by_layer(network, weights, batch, total):
+                _add_by_block(network, weights, part, total, size)
+        elif not _add_by_layer(network, weights, batch, total, size):
             for gradients in example_gradients(network, weights, batch):
-                total += gradients.square().sum((0, 1))
+                total += size(gradients).sum((0, 1))
     return total
 
 
@@ -77,7 +97,9 @@ def _recorded(
             hook.remove()
 
 
-def _add_by_block(network: Network, weights: Tensor, batch: Batch, total: Tensor) -> None:
+def _add_by_block(
+    network: Network, weights: Tensor, batch: Batch, total: Tensor, size: Size
+) -> None:
     """For a module in which each row of each layer belongs to one example."""
     network.bind(weights)
     parts = network.layout.split(total)
@@ -88,32 +110,34 @@ def _add_by_block(network: Network, weights: Tensor, batch: Batch, total: Tensor
         ends = [output for _, _, output in calls]
         found = torch.autograd.grad(outputs, ends, root, retain_graph=True, materialize_grads=True)
         for (layer, x, _), g in zip(calls, found, strict=True):
-            parts[f"{layers[layer]}.weight"] += _weight_squares(layer, x, g)
+            parts[f"{layers[layer]}.weight"] += _weight_sizes(layer, x, g, size)
             if (bias := parts.get(f"{layers[layer]}.bias")) is not None:
-                bias += g.reshape(*g.shape[:2], -1).sum(2).square().sum(0)
+                bias += size(g.reshape(*g.shape[:2], -1).sum(2)).sum(0)
 
 
-def _weight_squares(layer: nn.Module, x: Tensor, g: Tensor) -> Tensor:
-    """The sum over rows of the weight's squared gradient, from the input and the output's."""
+def _weight_sizes(layer: nn.Module, x: Tensor, g: Tensor, size: Size) -> Tensor:
+    """The sum over rows of the size of the weight's gradient, from the input and the output's."""
     if isinstance(layer, Norm):
         scaled = nn.functional.batch_norm(x, layer.running_mean, layer.running_var)
-        return (scaled * g).reshape(*g.shape[:2], -1).sum(2).square().sum(0)
+        return size((scaled * g).reshape(*g.shape[:2], -1).sum(2)).sum(0)
     if not isinstance(layer, nn.Conv2d | nn.Conv3d):
-        return g.square().T @ x.square()
+        return size(g).T @ size(x)
     # Each row is a group of one large convolution.
     rows, (outputs, *rest) = len(x), layer.weight.shape
     gradient: Any = grad.conv2d_weight if x.dim() == 4 else grad.conv3d_weight
     x, g = x.flatten(0, 1)[None], g.flatten(0, 1)[None]
     each: Tensor = gradient(x, (rows * outputs, *rest), g, layer.stride, layer.padding, 1, rows)
-    return each.reshape(rows, outputs, *rest).square().sum(0)
+    return size(each.reshape(rows, outputs, *rest)).sum(0)
 
 
-def _add_by_layer(network: Network, weights: Tensor, batch: Batch, total: Tensor) -> bool:
+def _add_by_layer(
+    network: Network, weights: Tensor, batch: Batch, total: Tensor, size: Size
+) -> bool:
     signals = layer_signals(network, weights, batch)
     parts = network.layout.split(total)
     for prefix, (inputs, gradients) in (signals or {}).items():
-        squares = gradients.square().sum(0)
-        parts[f"{prefix}weight"].addmm_(squares.T, inputs.square())
+        squares = size(gradients).sum(0)
+        parts[f"{prefix}weight"].addmm_(squares.T, size(inputs))
         if f"{prefix}bias" in parts:
             parts[f"{prefix}bias"].add_(squares.sum(0))
     return signals is not None

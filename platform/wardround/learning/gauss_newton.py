@@ -66,8 +66,8 @@ def gradient(network: Network, weights: Tensor, data: Batch) -> Tensor:
     """Of the loss summed over the examples, in float64."""
     total, leaves = torch.zeros_like(weights, dtype=torch.float64), network.bind(weights)
     network.module.eval()
-    for start in range(0, len(data), 4096):
-        batch = data[start : start + 4096]
+    for batch in network.pieces(data):
         loss = network.objective.loss(network(batch), batch).sum()
-        total += torch.cat([g.flatten() for g in torch.autograd.grad(loss, leaves)])
+        found = torch.autograd.grad(loss, leaves, materialize_grads=True)
+        total += torch.cat([g.flatten() for g in found])
     return total

@@ -1,6 +1,6 @@
 """The loss of a stack of sites, and its gradient."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -12,12 +12,15 @@ from wardround.learning.network import Network
 from wardround.learning.objectives import Batch
 from wardround.learning.severity import Graded, Pairs
 
+ExtraLoss = Callable[[Batch], tuple[Tensor, Tensor | float]]
+"""Runs the network on a single site's batch; gives the outputs, and a term to add to the loss."""
+
 
 class Gradients:
     """For `weights[sites, size]`, which belong to a timetable's leading sites."""
 
-    def __init__(self, network: Network, weights: Tensor) -> None:
-        self.network = network
+    def __init__(self, network: Network, weights: Tensor, extra: ExtraLoss | None = None) -> None:
+        self.network, self._extra = network, extra
         # A single site runs the module in its ordinary form, so any module can be trained.
         self._lead: int | slice = 0 if len(weights) == 1 else slice(len(weights))
         self.leaves = network.bind(weights[self._lead])
@@ -37,17 +40,18 @@ class Gradients:
     def losses(self, data: Batch, timetable: Timetable, step: int) -> Tensor:
         """Each site's mean loss on its batch."""
         rows, shares = timetable.rows[step, self._lead], timetable.shares[step, self._lead]
-        if not self.network.stacks:  # Padding would enter batch statistics.
+        if self._extra or not self.network.stacks:  # Padding would enter batch statistics.
             rows, shares = rows[shares > 0], shares[shares > 0]
+        self.network.resume_training(self.leaves)
         batch, objective, pairs = data[rows], self.network.objective, timetable.pairs
-        if pairs is None or not isinstance(objective, Graded):
+        if pairs is None and not self._extra:
             return (self.network.losses(batch, shares > 0) * shares).sum(-1)
-        outputs, own = (
-            self.network(batch),
-            (x[step, self._lead] for x in (pairs.places, pairs.wins)),
-        )
-        classes = (objective.loss(outputs, batch) * shares).sum(-1)
-        return classes + objective.pair_loss(outputs, Pairs(*own))
+        outputs, extra = self._extra(batch) if self._extra else (self.network(batch), 0.0)
+        total = (objective.loss(outputs, batch) * shares).sum(-1)
+        if pairs is not None and isinstance(objective, Graded):
+            own = Pairs(pairs.places[step, self._lead], pairs.wins[step, self._lead])
+            total = total + objective.pair_loss(outputs, own)
+        return total + extra
 
     def add(
         self, parts: Sequence[Tensor], factor: float, data: Batch, timetable: Timetable, step: int

@@ -31,9 +31,8 @@ class Dense(nn.Module):
         see the weight. The trainer then adds the weight's gradient in place, never storing it."""
 
     def forward(self, x: Tensor) -> Tensor:
-        weight = self.weight if self.tape is None else self.weight.detach()
-        y = affine(x, weight, self.bias)
-        if self.tape is not None:
+        y = affine(x, self.weight if self.tape is None else self.weight.detach(), self.bias)
+        if self.tape is not None and torch.is_grad_enabled():
             self.tape.append((x.detach(), y.requires_grad_()))
         return y
 

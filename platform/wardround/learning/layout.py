@@ -10,11 +10,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 
-def along(key: str, parameter: str, axis: int) -> str:
-    """The name under which a stored tensor's last axis follows one axis of a parameter."""
-    return f"{key}|{parameter}|{axis}"
-
-
 class Layout:
     """Parameter names and shapes, in order. All of it is plain data, so it can travel.
 
@@ -94,7 +89,7 @@ class Layout:
         followed = {}
         for key, tensor in store.items():
             if key.count("|") != 2:
-                flat = tensor.shape[-1:] == (old.size,)
+                flat = tensor.shape[-1:] == (old.size,) and "/_" not in f"/{key}"
                 followed[key] = self.carry(tensor, old) if flat else tensor
             elif (name := key.split("|")[1]) in self.shapes:
                 followed[key] = _taken(tensor, -1, self.sources(name, int(key[-1]), old))

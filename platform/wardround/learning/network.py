@@ -49,7 +49,8 @@ class Network:
         self.frozen: set[str] = getattr(self.module, "frozen", set()) if plan else set()
         """The names of the parameters and buffers that must not change."""
         self.first_weights = self.layout.join(learned)
-        names = {id(parameter): name for name, parameter in learned.items()}
+        names = {id(parameter): place for place, parameter in enumerate(learned.values())}
+        self._bound: list[object] = [None]  # In a list, which copies of the network share.
         self._slots = [
             (module, attribute, names[id(parameter)])
             for module in self.module.modules()
@@ -61,10 +62,19 @@ class Network:
 
     def bind(self, weights: Tensor) -> list[Tensor]:
         """Makes `[size]` or `[sites, size]` the parameters, without a copy; returns them."""
-        leaves = {n: p.detach().requires_grad_() for n, p in self.layout.split(weights).items()}
-        for module, attribute, name in self._slots:
-            module._parameters[attribute] = leaves[name]  # type: ignore[assignment]
-        return list(leaves.values())
+        return self._use([p.detach().requires_grad_() for p in self.layout.split(weights).values()])
+
+    def resume_training(self, leaves: list[Tensor]) -> None:
+        """Undoes what a hook may have done by running the module with other weights."""
+        if self._bound[0] is not leaves:
+            self._use(leaves)
+            self.module.train()
+
+    def _use(self, leaves: list[Tensor]) -> list[Tensor]:
+        for module, attribute, place in self._slots:
+            module._parameters[attribute] = leaves[place]  # type: ignore[assignment]
+        self._bound[0] = leaves
+        return leaves
 
     def frozen_mask(self) -> Tensor:
         """Flat, and True for the weights of frozen blocks."""

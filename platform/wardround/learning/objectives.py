@@ -33,6 +33,8 @@ class Batch:
     galleries: Sequence[Gallery] = ()
     votes: Tensor | None = None
     """Per label, with several graders: the share of them who gave it. It replaces `truth`."""
+    index: Tensor | None = None
+    """In training: each example's place in its site's `data`."""
     worth: Tensor | None = None
     """With comparisons, in `summarise`: its class labels, and its severity's precision."""
 
@@ -48,6 +50,16 @@ class Batch:
             return part.index_select(0, rows.flatten()).view(rows.shape + part.shape[1:])
 
         return Batch(*map(take, vars(self).values()))
+
+    def followed_by(self, other: "Batch") -> "Batch":
+        """Both as one batch, less any part that only one has."""
+
+        def join(ours: Any, theirs: Any) -> Any:
+            if isinstance(ours, Tensor):
+                return None if theirs is None else torch.cat([ours, theirs])
+            return ours
+
+        return Batch(*map(join, vars(self).values(), vars(other).values()))
 
     def place(self) -> tuple[Timeline, Tensor, Tensor]:
         """The timeline, the origins and the times ahead."""
@@ -66,6 +78,10 @@ class Objective(ABC):
     @abstractmethod
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         """One loss per example."""
+
+    def departure(self, outputs: Tensor, earlier: Tensor, batch: Batch, heat: float) -> Tensor:
+        """Per example, how far the outputs are from an earlier model's, which may be fewer."""
+        return (outputs[:, : earlier.shape[1]] - earlier).square().sum(1) / 2
 
     def hits(self, outputs: Tensor, batch: Batch) -> Tensor:
         """Per example, how many of its measured labels are the likeliest."""
@@ -122,6 +138,19 @@ class Softmax(Objective):
         if batch.votes is not None:
             return -(log_p * batch.votes * batch.measured).sum(-1)
         return -(log_p.gather(-1, batch.truth) * batch.measured).sum(-1)
+
+    def departure(self, outputs: Tensor, earlier: Tensor, batch: Batch, heat: float) -> Tensor:
+        """The divergence over the labels known then, at the temperature `heat`."""
+        known, total = ~self.spread[earlier.shape[1] :].any(0), 0 * outputs.sum(1)
+        now, then = (
+            (batch.start + x @ self.spread[: x.shape[1]]) / heat for x in (outputs, earlier)
+        )
+        for a, b, old in zip(
+            *(x.split_with_sizes(self.labels, -1) for x in (now, then, known)), strict=True
+        ):
+            log_p, log_q = a[:, old].log_softmax(1), b[:, old].log_softmax(1)
+            total = total + (log_q.exp() * (log_q - log_p)).sum(1)
+        return heat**2 * total
 
     def hits(self, outputs: Tensor, batch: Batch) -> Tensor:
         total, first = super().hits(outputs, batch), 0

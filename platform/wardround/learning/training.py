@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from wardround.learning.batches import Timetable
-from wardround.learning.gradients import Gradients
+from wardround.learning.gradients import ExtraLoss, Gradients
 from wardround.learning.network import Network
 from wardround.learning.objectives import Batch
 from wardround.learning.optimisers import Optimiser
@@ -46,6 +46,7 @@ def train(
     regulariser: Regulariser,
     correct: Correction | None = None,
     held: Tensor | None = None,
+    extra: ExtraLoss | None = None,
 ) -> Trained:
     """Trains each site of the timetable from the same `start`. Weights that are `held` keep it."""
     network.module.train()
@@ -62,7 +63,7 @@ def train(
         if not active or timetable.steps[active - 1] <= step:
             active = sum(steps > step for steps in timetable.steps)
             now, moved = weights[:active], dual[:active]
-            gradients = Gradients(network, now)
+            gradients = Gradients(network, now, extra)
             parts = gradients.parts(moved if flat is None else flat[:active])
         length: Tensor | float = settings.rate
         if flat is None:

@@ -78,7 +78,7 @@ class Scenario:
     """Each site's name as users see it, in order, and its key."""
     stage_names: tuple[str, ...]
     benchmark: Callable[[str], Benchmark]
-    """Builds a site's benchmark. Only this imports Avalanche."""
+    """Builds a site's benchmark, or for `all` the pooled one. Only this imports Avalanche."""
     index: pd.DataFrame
     """Per example: `site, patient, [series], from_time, time` as in the table; `person`, the
     patient's key; and `start, end`, the two times as numbers."""
@@ -134,5 +134,5 @@ def build_scenario(study: Study) -> Scenario:
             "compare": Compare(),
         }
     )
-    scenario: Scenario = plugins.find("scenarios", "table")(study)
+    scenario: Scenario = plugins.find("builders", "table")(study)
     return scenario

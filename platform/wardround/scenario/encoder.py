@@ -23,6 +23,8 @@ KNEE = 5.0
 """Inputs further than this many scales from their centre grow only logarithmically."""
 STAY = 2.0
 """The logit by which the starting forecast prefers the last class, or each grade nearer to it."""
+SHUT_OUT = 1000.0
+"""The logit by which another task's labels are out of the running."""
 DURATION_GAIN = 2.0
 """Makes the slope of a duration's logarithm 1 at the duration's typical size."""
 
@@ -170,5 +172,9 @@ class Encoder:
             distance = abs(np.arange(len(known)) - last[:, None])
             distance = distance if self.columns.kind == "grade" else np.minimum(distance, 1)
             starts.append(-STAY * distance * (self.from_last_value & (last >= 0))[:, None])
+            if (heads := self.columns.heads) is not None:
+                tasks = self.codebook.levels[heads]
+                other = np.array([[not x.startswith(f"{task}/") for x in known] for task in tasks])
+                starts[-1] = -SHUT_OUT * other[examples.categories[:, heads]]
             offset += len(known)
         return np.maximum(truth, 0), truth >= 0, np.concatenate(starts, axis=1)

@@ -40,6 +40,8 @@ class Columns:
     """Per number and then per category, the form that it is on."""
     pictures: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """Per form of images or volumes: its channels, and then its sides."""
+    heads: int | None = None
+    """The category that is the task, whose word and a slash begin each of its labels."""
     compared: tuple[str, float, bool] | None = None
     """If comparisons train the model: the `loss`, `alpha` and `squash` of `[labels]`."""
 

@@ -11,11 +11,12 @@ from wardround.errors import InputError
 from wardround.learning.proximal import Regulariser
 from wardround.parcels import within
 from wardround.protocol import Ask
+from wardround.server import pace
 from wardround.server.editing import Editor
 from wardround.server.federation import Federation
 from wardround.server.merging import Merge
 from wardround.server.state import Phase
-from wardround.strategy import Server, Store, Strategy, overrides
+from wardround.strategy import Server, Store, Strategy, call, overrides
 from wardround.study import Study
 
 NEWTON_STEPS = 10
@@ -33,13 +34,13 @@ class Method:
 
     def prepare(self) -> None:
         for strategy, view in self._views("prepare", self.state.round + 1):
-            strategy.prepare(view)
+            call(strategy, "prepare", view)
 
     def select(self) -> list[int]:
         sites = self.state.trainers()
         names: Sequence[str] = [self.names[site] for site in sites]
         for strategy, view in self._views("select", self.state.round + 1):
-            names = strategy.select(view, names)
+            names = call(strategy, "select", view, names)
         chosen = set(names)
         sites = [site for site in sites if self.names[site] in chosen]
         if not sites:
@@ -52,28 +53,32 @@ class Method:
         if merge.all:
             stack = torch.stack(merge.all)
             for strategy, view in self._views("combine", round_):
-                combined = strategy.combine(view, stack, torch.tensor(examples))
+                combined = call(strategy, "combine", view, stack, torch.tensor(examples))
                 weights = weights if combined is None else combined
         if reach is not None:
-            terms = [t for s, view in self._views("regularise", round_) for t in s.regularise(view)]
+            terms = [
+                t
+                for s, view in self._views("regularise", round_)
+                for t in call(s, "regularise", view)
+            ]
             Regulariser(terms, self.model.network.layout).step(
                 weights, reach, weights, NEWTON_STEPS
             )
         for part, strategy in enumerate(self.strategies):
             if overrides(strategy, "update"):
                 view = self._view(part, round_)
-                weights = strategy.update(view, weights, within(part, merge.reports))
+                weights = call(strategy, "update", view, weights, within(part, merge.reports))
         return self._held(weights)
 
     def stop(self) -> bool:
-        return any([s.stop(view) for s, view in self._views("stop", self.state.round)])  # noqa: C419
+        return any([call(s, "stop", view) for s, view in self._views("stop", self.state.round)])  # noqa: C419
 
     def extend(self) -> Phase | None:
         """Further rounds for the first strategy that is not done with the cycle."""
         last = self.state.phase
         for part, strategy in list(enumerate(self.strategies))[max(last.part, 0) :]:
             attempt = 1 + last.attempt * (part == last.part)
-            if more := strategy.extend(self._view(part, self.state.round, attempt)):
+            if more := call(strategy, "extend", self._view(part, self.state.round, attempt)):
                 return Phase(more.rounds, 0, more.rate, part, attempt)
         return None
 
@@ -84,9 +89,11 @@ class Method:
             for attempt in itertools.count(1):
                 summaries = {}
                 if overrides(strategy, "summarise"):
-                    facts = {"part": part}
+                    facts = {"part": part, "further": pace.further(self.study.training, state)}
                     summaries = self.federation.total(Ask.SUMMARISE, sites, facts, **errors)
-                revision = strategy.consolidate(self._view(part, state.round, attempt), summaries)
+                revision = call(
+                    strategy, "consolidate", self._view(part, state.round, attempt), summaries
+                )
                 state.weights = self._held(revision.weights) if revision else state.weights
                 if not (revision and revision.again):
                     break
@@ -116,5 +123,6 @@ class Method:
             random=seeds.generator(study.seed, "server", state.stage, round_, part, hook),
             model=self.model,
             history=state.history(),
+            log=lambda name, x: state.logged.append((state.stage, round_, str(name), float(x))),
             attempt=attempt,
         )

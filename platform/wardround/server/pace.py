@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from wardround.learning.optimisers import Settings
-from wardround.server.state import State
+from wardround.server.state import Phase, State
 from wardround.study.run_keys import Training
 from wardround.study.schema import Study
 
@@ -53,6 +54,11 @@ def instructions(
     )
     plan = {"epochs": training.local_epochs, "steps": steps, "batch": training.batch_size}
     return plan | {"optimiser": vars(settings), "round": state.round + 1}
+
+
+def further(training: Training, state: State) -> dict[str, Any]:
+    """Instructions at the full learning rate, for steps that a strategy takes of its own."""
+    return instructions(training, replace(state, phase=Phase(part=0)), state.rows, 0)
 
 
 def rate_share(training: Training, done: int) -> float:

@@ -22,6 +22,7 @@ _FACTS = (
     "rows",
     "pairs",
     "ordered",
+    "logged",
     "lead",
     "diversity",
     "sharpness",
@@ -103,6 +104,8 @@ class State:
     scores: dict[int, Scores] = field(default_factory=dict)
     ordered: list[tuple[int, list[Any]]] = field(default_factory=list)
     """After each stage, per site and scored split: comparisons ordered rightly, and all."""
+    logged: list[tuple[int, int, str, float]] = field(default_factory=list)
+    """What strategies have logged: stage, round, name and value."""
     sent: int = 0
     received: int = 0
 

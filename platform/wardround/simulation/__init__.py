@@ -68,10 +68,14 @@ def simulate(scenario: Scenario, folder: Path, title: str, progress: OnProgress)
         write_table(folder / "features.csv", outcome.features)
         if scenario.study.watched and state.cycles:
             write_table(folder / "cycles.csv", cycles_table(state))
-        grading = grading_tables(scenario, state)
-        for name, table in grading.items():
+        extras = grading_tables(scenario, state)
+        if state.logged:
+            extras["logged"] = pd.DataFrame(
+                state.logged, columns=["stage", "round", "name", "value"]
+            )
+        for name, table in extras.items():
             write_table(folder / f"{name}.csv", table)
         storage.save_model(folder, scenario, state)
         tables = outcome.metrics, outcome.predictions, outcome.features
-        write_report(folder / "report.html", title, scenario, state, *tables, grading)
+        write_report(folder / "report.html", title, scenario, state, *tables, extras)
     return outcome

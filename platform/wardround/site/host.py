@@ -12,6 +12,7 @@ from wardround.protocol import BODY, BRIEFING, Ask, ClientApp, Context, Message,
 from wardround.scenario.examples import PAIRS
 from wardround.scenario.survey import Survey
 from wardround.site import comparing, curricula, evaluation, learning, pretraining
+from wardround.site.hooks import personalised
 from wardround.site.workspace import Holding, Workspace
 
 Handler = Callable[[Workspace, Sequence[Context], Parcel], Iterator[Parcel]]
@@ -86,7 +87,10 @@ class Host:
             self._announced = None  # One by one, to find which site of the stack it was.
             return self._reply(message, context)
         except Exception as error:
-            error.add_note(f"At site '{name}' or its stack, {meta.group_id}: {meta.message_type}.")
+            if not any("at site" in note for note in getattr(error, "__notes__", ())):
+                error.add_note(
+                    f"At site '{name}' or its stack, {meta.group_id}: {meta.message_type}."
+                )
             raise
         return Message(protocol.put(RecordDict(), BODY, answer), reply_to=message)
 
@@ -98,7 +102,14 @@ class Host:
         ask, request = messages[0].metadata.message_type, protocol.get(messages[0].content, BODY)
         if ask == Ask.SURVEY:
             return (self._survey(context.node_id, request.facts["stage"]) for context in contexts)
-        return HANDLERS[ask](self._workspace(contexts[0], request), contexts, request)
+        space = self._workspace(contexts[0], request)
+        if not space.having("own"):
+            return HANDLERS[ask](space, contexts, request)
+        scored = ask in (Ask.HEADS, Ask.ORDER, Ask.CALIBRATE, Ask.SCORE)
+        return (
+            next(HANDLERS[ask](space, [context], personalised(space, context, request, scored)))
+            for context in contexts
+        )
 
     def _survey(self, node: int, stage: int) -> Parcel:
         holding = self.holding

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,8 +18,9 @@ from wardround.parcels import Parcel, under, within
 from wardround.site.comparing import weighed
 from wardround.site.curricula import lesson
 from wardround.site.evaluation import validation_sums
+from wardround.site.hooks import Hooks
 from wardround.site.workspace import Pack, Workspace
-from wardround.strategy import Site, Store, Strategy, overrides
+from wardround.strategy import Store, call
 
 Contexts = Sequence[protocol.Context]
 STACK_VALUES = {"cpu": 2**19, "cuda": 2**26}
@@ -49,36 +49,31 @@ def probe(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator[Par
 
 def train(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator[Parcel]:
     """A round of local steps, and the validation loss of the weights that it starts from."""
-    method, network, weights = space.method, space.network, space.load(request)
-    moments, rate = (
-        space.moments(request.facts["round"], weights),
-        request.facts["optimiser"]["rate"],
-    )
-    terms = [t for s, m in zip(method, moments, strict=True) for t in s.regularise(m)]
+    network, weights, facts = space.network, space.load(request), request.facts
+    moments = space.moments(facts["round"], weights)
+    terms = [
+        t for part, s in space.having("regularise") for t in call(s, "regularise", moments[part])
+    ]
     regulariser = Regulariser(terms, network.layout)
-    validation = validation_sums(space, contexts, weights) if request.facts["validate"] else {}
-    views: dict[int, list[Site]] = {}
+    validation = validation_sums(space, contexts, weights) if facts["validate"] else {}
+    hooks: dict[int, Hooks] = {}
 
-    def views_of(context: protocol.Context) -> list[Site]:
-        if context.node_id not in views:
-            views[context.node_id] = space.views(context, moments, "train", rate=rate)
-        return views[context.node_id]
+    def begin(context: protocol.Context) -> Hooks:
+        own = Hooks(space, context, moments, "train", rate=facts["optimiser"]["rate"])
+        own.each("start")
+        return hooks.setdefault(context.node_id, own)
 
-    def correction(stack: Contexts) -> training.Correction:
-        return partial(_correct, method, [*map(views_of, stack)])
-
-    steered = any(overrides(s, hook) for s in method for hook in ("penalty", "correct"))
-    hooked = steered or any(overrides(strategy, "report") for strategy in method)
+    hooked = any(map(space.having, ("start", "loss", "penalty", "correct", "report")))
     pack = lesson(space, [context.node_id for context in contexts], request)
-    work = network, pack, regulariser, correction if steered else None
+    work = network, pack, regulariser, begin if hooked else None
     for context, reply in train_sites(space, contexts, request, *work):
         if validation:
             reply.facts["validation"] = validation[context.node_id][:2]
-        if hooked:
-            reply.tensors.update(
-                _reports(space, context, views_of(context), regulariser, reply.tensors)
-            )
-            del views[context.node_id]
+        if own := hooks.pop(context.node_id, None):
+            if space.having("report"):
+                space.load(Parcel({}, request.tensors | reply.tensors))  # The site's own buffers.
+                reply.tensors.update(own.reports(_primal(reply.tensors, regulariser)))
+            own.close()
         yield reply
 
 
@@ -89,27 +84,29 @@ def train_sites(
     network: Network,
     pack: Pack,
     regulariser: Regulariser,
-    correction: Callable[[Contexts], training.Correction] | None = None,
+    begin: Callable[[protocol.Context], Hooks] | None = None,
 ) -> Iterator[tuple[protocol.Context, Parcel]]:
     """Each site's weights and losses after the request's steps, in the order of `contexts`."""
     settings, held = Settings(**request.facts["optimiser"]), network.held(space.pruned)
     keeps = space.holding.study.training.keep_optimizer and "cycle" in request.facts
+    corrects = begin and (space.having("penalty") or space.having("correct"))
     for window in _windows(space, contexts):
         replies = {}
         for stack, timetable in _stacks(space, window, pack, request):
-            weights, correct = space.load(request), correction(stack) if correction else None
-            name = space.holding.study.seed, space.holding.sites[stack[0].node_id].key, space.stage
+            weights, hooks = space.load(request), [*map(begin, stack)] if begin else []
+            correct = partial(_correct, hooks) if corrects else None
+            extra = hooks[0].loss if hooks and space.having("loss") else None
             optimiser = Optimiser(settings, regulariser)
             if keeps:
                 _recall(optimiser, space.recall(stack[0]), request.facts["cycle"])
+            name = space.holding.study.seed, space.holding.sites[stack[0].node_id].key, space.stage
             with (
                 nullcontext()
                 if network.stacks
                 else seeded(weights.device, name, request.facts["round"])
             ):
-                trained = training.train(
-                    network, weights, pack.data, timetable, optimiser, regulariser, correct, held
-                )
+                work = pack.data, timetable, optimiser, regulariser, correct, held, extra
+                trained = training.train(network, weights, *work)
             if keeps:
                 space.store(stack[0], _noted(optimiser, request.facts["cycle"]), "optimiser/")
             buffers = under("buffers", network.buffers())
@@ -126,16 +123,33 @@ def train_sites(
 
 def summarise(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator[Parcel]:
     """What one strategy needs from a site before the stage's rows go out of reach."""
-    moments, part = (
-        space.moments(request.facts["round"], space.load(request)),
-        request.facts["part"],
-    )
+    weights, part = space.load(request), request.facts["part"]
+    moments = space.moments(request.facts["round"], weights)
     for context in contexts:
-        views = space.views(context, moments, "summarise", spread=space.spread(request))
-        data = weighed(space, context.node_id, moments[part].weights, views[part].data)
-        summary = space.method[part].summarise(replace(views[part], data=data))
-        space.keep(context, views)
+        hooks = Hooks(space, context, moments, "summarise", spread=space.spread(request))
+        data = weighed(space, context.node_id, weights, hooks.views[part].data)
+        summary = hooks.summary(part, data=data, train=partial(_further, space, context, request))
+        hooks.close()
         yield Parcel({}, summary)
+
+
+def _further(
+    space: Workspace,
+    context: protocol.Context,
+    request: Parcel,
+    weights: Tensor,
+    steps: int,
+    rate: float,
+) -> Tensor:
+    facts = request.facts["further"] | {"epochs": None, "steps": steps}
+    facts["optimiser"] = facts["optimiser"] | {"rate": rate * facts["optimiser"]["rate"]}
+    own, none = (
+        Parcel(facts, request.tensors | {"weights": weights}),
+        Regulariser([], space.network.layout),
+    )
+    ((_, reply),) = train_sites(space, [context], own, space.network, space.pack("train"), none)
+    space.load(request)
+    return reply.tensors["weights"]
 
 
 def _noted(optimiser: Optimiser, cycle: int) -> Store:
@@ -173,7 +187,9 @@ def _stacks(
     waiting = sorted(contexts, key=lambda context: shapes[context.node_id], reverse=True)
     widest = max(width for _, width in shapes.values())
     each = max(network.layout.size, widest * pack.data.inputs.shape[1], 1)
-    alone = not network.stacks or space.holding.study.training.keep_optimizer
+    alone = (
+        not network.stacks or space.holding.study.training.keep_optimizer or space.having("loss")
+    )
     most = 1 if alone else max(STACK_VALUES[network.device.type] // each, 1)
     for part in np.array_split(np.arange(len(waiting)), -(-len(waiting) // most)):
         stack = [waiting[i] for i in part]
@@ -184,31 +200,15 @@ def _stacks(
             yield stack, batches.Timetable.of(own, network.device)
 
 
-def _correct(
-    method: Sequence[Strategy], views: Sequence[Sequence[Site]], weights: Tensor, gradients: Tensor
-) -> None:
-    for own, point, gradient in zip(views, weights, gradients, strict=False):
-        for strategy, view in zip(method, own, strict=True):
-            if overrides(strategy, "penalty"):
-                leaf = point.detach().requires_grad_()
-                penalty = strategy.penalty(view, leaf)
-                if isinstance(penalty, Tensor) and penalty.requires_grad:
-                    gradient.add_(torch.autograd.grad(penalty, leaf)[0])
-            strategy.correct(view, point, gradient)
+def _correct(hooks: Sequence[Hooks], weights: Tensor, gradients: Tensor) -> None:
+    for own, point, gradient in zip(hooks, weights, gradients, strict=False):
+        own.correct(point, gradient)
 
 
-def _reports(
-    space: Workspace,
-    context: protocol.Context,
-    views: Sequence[Site],
-    regulariser: Regulariser,
-    trained: dict[str, Tensor],
-) -> dict[str, Tensor]:
-    weights, reports = trained["weights"], dict[str, Tensor]()
-    if "reach" in trained:
-        dual, weights = weights, torch.empty_like(weights)
-        regulariser.step(dual, trained["reach"], weights, training.SITE_NEWTON_STEPS)
-    for part, (strategy, view) in enumerate(zip(space.method, views, strict=True)):
-        reports |= under(f"reports/{part}", strategy.report(view, weights))
-    space.keep(context, views)
-    return reports
+def _primal(trained: Store, regulariser: Regulariser) -> Tensor:
+    """The site's weights, where what it sends is a dual point."""
+    if "reach" not in trained:
+        return trained["weights"]
+    weights = torch.empty_like(trained["weights"])
+    regulariser.step(trained["weights"], trained["reach"], weights, training.SITE_NEWTON_STEPS)
+    return weights

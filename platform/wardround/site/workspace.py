@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,12 @@ from wardround.learning.severity import Graded
 from wardround.learning.spread import Spread
 from wardround.learning.tiles import Judged
 from wardround.models import Model
-from wardround.parcels import Parcel, under, within
+from wardround.parcels import Parcel, within
+from wardround.scenario import keepsakes
 from wardround.scenario.encoder import Encoder, build_network
 from wardround.scenario.encoding import Encoding
 from wardround.scenario.examples import Codebook, Columns, Examples, Floats, SiteData
-from wardround.strategy import Moment, Site, Store
+from wardround.strategy import Moment, Store, Strategy, overrides
 from wardround.study.schema import Study
 from wardround.study.sections import Choice
 
@@ -125,7 +126,8 @@ class Workspace:
             parts = self.examples(split, self.stage, nodes)
             rows = _end_to_end(dict(zip(nodes, map(len, parts), strict=True)))
             examples = Examples.join(parts)
-            data = self.encoder.batch(examples)
+            index = torch.cat([torch.arange(len(part)) for part in parts]).to(self.network.device)
+            data = replace(self.encoder.batch(examples), index=index)
             if split == "train" and self.holding.study.scaling.per_site:
                 self._standardise(data.inputs, rows.values())
             _, patient, count = np.unique(examples.people, return_inverse=True, return_counts=True)
@@ -171,32 +173,21 @@ class Workspace:
             for shared in self._shared
         ]
 
-    def views(
-        self, context: protocol.Context, moments: Sequence[Moment], ask: str, **more: Any
-    ) -> list[Site]:
-        """What each strategy sees at one site. `keep` saves what the hooks did to the stores."""
-        node, local = context.node_id, self.recall(context)
-        pack = self.pack("train")
-        rows = slice(pack.rows[node].start, pack.rows[node].stop)
-        return [
-            Site(
-                **vars(moment),
-                name=self.holding.sites[node].name,
-                local=within(part, local),
-                data=pack.data[rows],
-                independence=pack.independence[rows],
-                random=self.random(node, moment.round, ask, part),
-                **more,
-            )
-            for part, moment in enumerate(moments)
-        ]
+    def having(self, hook: str) -> list[tuple[int, Strategy]]:
+        """The strategies with their own version of a hook, and their places."""
+        return [(part, s) for part, s in enumerate(self.method) if overrides(s, hook)]
 
-    def keep(self, context: protocol.Context, views: Sequence[Site]) -> None:
-        local = {
-            k: v for part, view in enumerate(views) for k, v in under(part, view.local).items()
-        }
-        if local or protocol.LOCAL in context.state:
-            self.store(context, local, *(f"{part}/" for part in range(len(views))))
+    def count(self, node: int) -> float:
+        """What the site weighs in this stage."""
+        compared = self.holding.columns.compared
+        return self.judged(node).labels if compared else len(self.pack("train").rows[node])
+
+    def raw(self, node: int) -> Store:
+        (examples,) = self.examples("train", self.stage, [node])
+        return self.on_device(keepsakes.to_tensors(examples, self.holding.codebook))
+
+    def encode(self, raw: Store) -> Batch:
+        return self.encoder.batch(keepsakes.from_tensors(raw, self.holding.codebook))
 
     def recall(self, context: protocol.Context) -> Store:
         """A copy of what the site keeps, as the model is now, however many changes it missed."""

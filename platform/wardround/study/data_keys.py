@@ -35,7 +35,7 @@ class Data(Section):
     synthetic: Choice | None = None
     """Instead of a table: a generated cohort's `name` and options."""
     source: Choice | None = None
-    """Instead of a table: a public data set's `name` and options."""
+    """Instead of a table: a scenario's `name` and options, such as a public data set's."""
     patient: str | None = None
     """The patient's id, unique within a site. Omitted: each row is one patient."""
     site: str | None = None
@@ -70,6 +70,8 @@ class Data(Section):
     """Pixels a side that a model sees. Default: 224, or an array's own size if that is less."""
     preprocess: str | None = None
     """`module:name` of a torch module, or a function, that each image goes through once."""
+    heads: str | None = None
+    """For classes: a column of tasks. Each has its own labels, and only those compete."""
     subgroups: Names | None = None
     """Columns by which `compare` breaks results down. Default: up to three categorical features."""
     levels: list[str | float] | None = None
@@ -102,13 +104,13 @@ class Data(Section):
     @field_validator("synthetic", "source")
     @classmethod
     def _fill(cls, chosen: Choice | None, info: ValidationInfo) -> Choice | None:
-        group: Group = "sources" if info.field_name == "source" else "cohorts"
+        group: Group = "scenarios" if info.field_name == "source" else "cohorts"
         return chosen and chosen.filled(group, object)
 
     def provider(self) -> Any:
         """What makes the `table()` and its `images()`, if no file holds them."""
         if self.source:
-            return self.source.create("sources", object)
+            return self.source.create("scenarios", object)
         return self.synthetic and self.synthetic.create("cohorts", object)
 
     @field_validator("bounds")
@@ -163,7 +165,7 @@ class Task(Section):
     """What is predicted from what."""
 
     predict: Literal["next-visit", "same-visit", "horizon"] | None = None
-    """Default: `next-visit` when `data.patient` and `data.time` are given, and no comparisons."""
+    """Default: `next-visit` when `data.patient` and `data.time` are given, and no graders."""
     from_last_value: bool = True
     """Let a next-visit model start from the last value, and learn the change."""
     history: bool = True

@@ -1,7 +1,9 @@
 """Reads studies from TOML files or built-in names, applies overrides, and writes them back."""
 
 import itertools
+import json
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,6 +32,8 @@ def load_study(source: StudyLike, overrides: Mapping[str, Any] | None = None) ->
     else:
         keys, origin = _read(source), os.fspath(source)
     apply_overrides(keys, overrides or {})
+    if not isinstance(source, Study) and os.path.isfile(source):  # noqa: PTH113
+        _find_plugins(keys, Path(source).parent.absolute())
     try:
         return Study.model_validate(keys)
     except ValidationError as error:
@@ -41,8 +45,7 @@ def study_text(study: Study) -> str:
     keys = study.model_dump(mode="json", exclude={"data": set(TABLES)}, exclude_none=True)
     if study.stream.edges:  # TOML has dates of its own.
         keys["stream"]["edges"] = study.stream.edges
-    if not study.forms:
-        del keys["forms"]
+    keys = {key: x for key, x in keys.items() if x or key not in ("forms", "plugins")}
     if not study.compare.methods:
         del keys["arms"], keys["compare"]
     named = {key: x for key in TABLES if (x := getattr(study.data, key)) is not None}
@@ -80,6 +83,16 @@ def _read(source: str | os.PathLike[str]) -> dict[str, Any]:
     for dotted, prefix in itertools.product(FILE_KEYS, ("", "arms.*.")):
         _anchor(keys, (prefix + dotted).split("."), path.parent)
     return keys
+
+
+def _find_plugins(keys: dict[str, Any], folder: Path) -> None:
+    """Lists the files beside the study that any `module:name` in it stands for."""
+    listed = keys.get("plugins", [])
+    text = json.dumps(keys, default=lambda _: "", skipkeys=True)
+    beside = (folder / f"{name}.py" for name in re.findall(r'["+](\w+)(?:\.py)?:\w', text))
+    if isinstance(listed, list):
+        files = [*(folder / str(x) for x in listed), *filter(Path.is_file, beside)]
+        keys["plugins"] = [*dict.fromkeys(files)]
 
 
 def _anchor(table: Any, parts: list[str], folder: Path) -> None:

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from wardround.errors import InputError
 from wardround.models import Basis, Model, Siamese
+from wardround.plugins import load_file
 from wardround.references import Arrangement
 from wardround.strategy import Strategy, overrides
 from wardround.study.data_keys import TABLES, Data, Form, Scaling, Sites, Split, Stream, Task
@@ -21,6 +22,8 @@ class Study(Section):
 
     seed: int = 0
     """Names every random choice: splits, sites, first weights and batches."""
+    plugins: list[Path] = []
+    """Python files to load. One beside a study file is listed here once the study names it."""
     data: Data
     forms: dict[str, Form] = {}
     task: Task = Task()
@@ -66,6 +69,21 @@ class Study(Section):
         if name == "siamese" and not images and not model.keys() <= vars(Siamese()).keys():
             return given
         return given | {"model": {"name": name} | model} if name else given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _load_plugins(cls, given: Any) -> Any:
+        """It runs before the validator above. A scenario may bring defaults for other keys."""
+        if not isinstance(given, dict):
+            return given
+        for path in given["plugins"] if isinstance(given.get("plugins"), list) else ():
+            load_file(Path(str(path)))
+        data = given.get("data")
+        if not isinstance(data, dict) or "targets" in data or not data.get("source"):
+            return given
+        source = Choice.model_validate(data["source"]).create("scenarios", object)
+        defaults: dict[str, Any] = getattr(source, "defaults", dict)()
+        return given | {key: own | dict(given.get(key, {})) for key, own in defaults.items()}
 
     @field_validator("forms")
     @classmethod
@@ -118,6 +136,8 @@ class Study(Section):
             raise InputError("a stream by time needs data.time.")
         if self.stream.by == "visit" and data.patient and not data.time:
             raise InputError("a stream by visit needs data.time, to order the visits.")
+        if data.heads and (data.kind != "class" or self.task.forecasts):
+            raise InputError('data.heads needs kind = "class" and predict = "same-visit".')
         if data.levels and data.kind != "grade":
             raise InputError('data.levels needs kind = "grade".')
         if sum(x is not None for x in (data.table, data.synthetic, data.source)) > 1:
@@ -214,13 +234,16 @@ class Study(Section):
 
     def architecture(self) -> Model:
         """The model's validated options."""
+        for path in self.plugins:  # A worker gets the study without its validation.
+            load_file(path)
         model: Model = self.model.create("models", Model)
         return model
 
     def method(self) -> list[Strategy]:
         """The strategies in order, with recipes replaced by their parts."""
+        model = self.architecture()
         chosen = [choice.create("strategies", Strategy) for choice in self.strategies]
-        return [part for strategy in chosen for part in strategy.parts(self.architecture())]
+        return [part for strategy in chosen for part in strategy.parts(model)]
 
     def without_tables(self) -> Self:
         """A copy that holds no rows and no paths to them."""

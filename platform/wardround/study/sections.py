@@ -43,7 +43,7 @@ class Section(BaseModel):
 
 
 class Choice(BaseModel):
-    """A plug-in's name, with its options as further keys."""
+    """A plug-in's name, with its options as further keys. In Python, also an instance of it."""
 
     model_config = ConfigDict(frozen=True, extra="allow")
     name: str
@@ -51,6 +51,9 @@ class Choice(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _name_alone(cls, given: Any) -> Any:
+        if dataclasses.is_dataclass(given) and not isinstance(given, type):
+            address = f"{type(given).__module__}:{type(given).__qualname__}"
+            return {"name": address} | dataclasses.asdict(given)
         return {"name": given} if isinstance(given, str) else given
 
     def create(self, group: plugins.Group, base: type) -> Any:
@@ -60,4 +63,5 @@ class Choice(BaseModel):
         return plugin
 
     def filled(self, group: plugins.Group, base: type) -> "Choice":
-        return Choice(name=self.name, **dataclasses.asdict(self.create(group, base)))
+        options = dataclasses.asdict(self.create(group, base))
+        return Choice(name=self.name, **options)

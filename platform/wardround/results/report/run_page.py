@@ -19,7 +19,7 @@ from wardround.study import study_text
 from wardround.text import title
 
 MOST_SITES = 60
-MOST_POINTS = 600
+MOST_POINTS, MOST_LOGGED = 600, 20
 CONTINUAL = ("forgetting", "backward_transfer", "next_stage", "forward_transfer")
 
 
@@ -31,7 +31,7 @@ def write_report(
     metrics: pd.DataFrame,
     predictions: pd.DataFrame,
     features: pd.DataFrame,
-    grading: dict[str, pd.DataFrame],
+    extras: dict[str, pd.DataFrame],
 ) -> None:
     study, test = scenario.study, metrics[metrics["split"] == "test"]
     summary, scored = summarise(metrics, study), set(test["target"])
@@ -50,8 +50,13 @@ def write_report(
             if (rounds := [point for point in state.curve if point.get("pretraining") is phase])
         ],
         growth=growth_section(state),
-        agreement=grading.get("agreement"),
-        ranking=_ranking(grading.get("rankings")),
+        agreement=extras.get("agreement"),
+        ranking=_ranking(extras.get("rankings")),
+        logged=[
+            _logged(str(name), rows) for name, rows in extras["logged"].groupby("name", sort=False)
+        ][:MOST_LOGGED]
+        if "logged" in extras
+        else [],
         diversity=state.diversity,
         features=features,
         inputs=len(state.encoding.inputs),
@@ -65,6 +70,12 @@ def write_report(
         zeros=int((state.weights == 0).sum()),
         study_text=study_text(study.without_tables()),
     )
+
+
+def _logged(name: str, rows: pd.DataFrame) -> Chart:
+    rows = rows.iloc[:: -(-len(rows) // MOST_POINTS)]
+    stage = rows["stage"] - 1 + rows["round"] / rows.groupby("stage")["round"].transform("max")
+    return Chart(name, "stages done", [Series(name, stage, rows["value"], 0, "line")])
 
 
 def _ranking(rankings: pd.DataFrame | None) -> Chart | None:

@@ -1,0 +1,1 @@
+"""Flower's strategies inside a study."""

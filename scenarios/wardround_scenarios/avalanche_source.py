@@ -1,0 +1,86 @@
+"""Any Avalanche benchmark as a table, whose stages are its experiences."""
+
+import functools
+import json
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import numpy as np
+
+from wardround import plugins
+from wardround.errors import InputError
+
+STREAMS = {"train": "train", "valid": "validation", "validation": "validation", "test": "test"}
+
+
+@dataclass(frozen=True)
+class AvalancheBenchmark:
+    """A class-, task- or domain-incremental Avalanche benchmark, spread over the study's sites.
+
+    Items are read once, so a random transform is drawn once. With several task labels, each task
+    has its own labels, and only those compete for its items.
+    """
+
+    benchmark: Annotated[str, "`module:name` of a benchmark, or of a function that makes one."]
+    options: Annotated[dict[str, Any], "The function's arguments."] = field(default_factory=dict)
+    flatten: Annotated[bool, "Make each pixel a column, for models such as `mlp`."] = False
+
+    def defaults(self) -> dict[str, dict[str, Any]]:
+        table, x = self._read()
+        data = {"item": "item", "split": "split", "targets": ["label"]}
+        data["kind"] = "score" if table["label"].dtype.kind == "f" else "class"
+        data |= {"images": "item"} if self._pictures(x) else {"features": ["x*"]}
+        data |= {"heads": "task"} if table["task"].nunique() > 1 and data["kind"] == "class" else {}
+        stream = {"by": "batch", "batch": "experience", "stages": int(table["experience"].max())}
+        return {"data": data, "stream": stream}
+
+    def table(self) -> Any:
+        import pandas as pd
+
+        table, x = self._read()
+        if self._pictures(x):
+            return table
+        return table.join(pd.DataFrame(x.reshape(len(x), -1)).rename(columns="x{:06}".format))
+
+    def images(self) -> np.ndarray:
+        """As bytes over the range of the first experience's training images."""
+        table, x = self._read()
+        first = x[((table["split"] == "train") & (table["experience"] == 1)).to_numpy()]
+        low, high = float(first.min()), float(first.max())
+        return np.asarray((255 * (x - low) / (high - low or 1)).round().clip(0, 255), np.uint8)
+
+    def _pictures(self, x: np.ndarray) -> bool:
+        return x.ndim > 2 and not self.flatten
+
+    def _read(self) -> tuple[Any, np.ndarray]:
+        found = plugins.find("scenarios", self.benchmark)
+        return _contents(found, json.dumps(self.options), self.benchmark)
+
+
+@functools.lru_cache(maxsize=1)
+def _contents(found: Any, options: str, name: str) -> tuple[Any, np.ndarray]:
+    import pandas as pd
+    import torch
+
+    from wardround.learning.network import seeded
+
+    rows, inputs = [], []
+    with seeded(torch.device("cpu"), name):
+        streams = getattr(found(**json.loads(options)) if callable(found) else found, "streams", {})
+        if "train" not in streams:
+            raise InputError(f"'{name}' should be an Avalanche benchmark with a train stream.")
+        for stream in (stream for stream in STREAMS if stream in streams):
+            for number, experience in enumerate(streams[stream], 1):
+                dataset = experience.dataset.eval()
+                for x, y, *task in (dataset[i] for i in range(len(dataset))):
+                    inputs.append(np.asarray(x, np.float32))
+                    rows.append(
+                        (
+                            STREAMS[stream],
+                            number,
+                            np.asarray(y).item(),
+                            int(task[-1]) if task else 0,
+                        )
+                    )
+    table = pd.DataFrame(rows, columns=["split", "experience", "label", "task"])
+    return table.reset_index(names="item"), np.stack(inputs)

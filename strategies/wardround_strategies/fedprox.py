@@ -1,0 +1,26 @@
+"""FedProx (Li et al., 2020)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+from annotated_types import Ge
+
+from wardround.strategy import Moment, Pull, Strategy
+
+if TYPE_CHECKING:
+    pass
+
+
+@dataclass(frozen=True)
+class FedProx(Strategy):
+    """Keeps each site near the round's shared weights: `strength / 2 * |w - shared| ** 2`."""
+
+    search: ClassVar = {"strength": (0.1, 0.01, 1.0)}
+
+    strength: Annotated[float, Ge(0), "The paper's mu."] = 0.1
+
+    def regularise(self, moment: Moment) -> Iterator[Pull]:
+        yield Pull(self.strength, moment.weights)

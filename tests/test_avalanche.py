@@ -1,0 +1,83 @@
+"""Avalanche's benchmarks in our studies, and our cohorts under Avalanche's strategies."""
+
+import importlib
+
+import numpy as np
+import pytest
+import torch
+from sklearn.datasets import load_digits
+
+import wardround
+from helpers import COLUMNS, ROOT, final, visits
+
+
+def split_digits(tasks):
+    from avalanche.benchmarks import nc_benchmark
+
+    x, y = map(torch.tensor, load_digits(return_X_y=True))
+    parts = [
+        torch.utils.data.TensorDataset(x[r].view(-1, 1, 8, 8).float(), y[r])
+        for r in (slice(1400), slice(1400, None))
+    ]
+    for part in parts:
+        part.targets = part.tensors[1].tolist()
+    return nc_benchmark(*parts, 5, task_labels=tasks, seed=0, class_ids_from_zero_in_each_exp=tasks)
+
+
+def spread(folder, strategy, tasks=False, flatten=True):
+    source = {
+        "name": "avalanche",
+        "benchmark": f"{__name__}:split_digits",
+        "options": {"tasks": tasks},
+    }
+    model = (
+        "mlp" if flatten else {"name": "progressive", "channels": [8, 8], "flat": 32, "growth": 0}
+    )
+    study = wardround.Study(
+        data={"source": source | {"flatten": flatten}},
+        model=model,
+        strategies=[strategy],
+        training={"optimizer": "adam", "local_steps": 10},
+    )
+    return wardround.run(study, folder / strategy)
+
+
+@pytest.mark.parametrize("flatten", [True, False])
+def test_a_class_incremental_benchmark_is_forgotten_without_replay(tmp_path, flatten):
+    plain, replay = (spread(tmp_path, x, flatten=flatten) for x in ("fine-tune", "replay"))
+    assert plain.metrics["stage"].max() == 5 and plain.metrics["site"].nunique() == 5
+    assert final(plain, "accuracy") < 0.55 and final(replay, "accuracy") > 0.7
+
+
+def test_in_a_task_incremental_benchmark_only_a_tasks_own_labels_compete(tmp_path):
+    rows = spread(tmp_path, "ewc", tasks=True).predictions
+    assert rows["observed"].str[0].equals(rows["predicted"].str[0])
+    assert (rows["observed"] == rows["predicted"]).mean() > 0.85 and rows[
+        "observed"
+    ].nunique() == 10
+
+
+def test_avalanches_own_strategy_learns_our_cohorts_score():
+    from avalanche.training import Naive
+    from avalanche.training.plugins import EvaluationPlugin
+
+    benchmark = wardround.check(wardround.Study(data=COLUMNS | {"table": visits(300)})).benchmark(
+        "Bern"
+    )
+    x, y, _ = next(iter(torch.utils.data.DataLoader(benchmark.test_stream[1].dataset, 999)))
+    model = torch.nn.Linear(x.shape[1], 1)
+    optimizer, silent = torch.optim.SGD(model.parameters(), 0.02), EvaluationPlugin(loggers=[])
+    keys = {"criterion": torch.nn.MSELoss(), "train_mb_size": 16, "train_epochs": 10}
+    Naive(model=model, optimizer=optimizer, evaluator=silent, **keys).train(benchmark.train_stream)
+    assert (model(x) - y).square().mean() < 0.25 * y.var()
+
+
+@pytest.mark.parametrize("name", ["ewc", "si", "lwf", "replay"])
+def test_on_one_site_we_land_beside_avalanche(name, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    continual = importlib.import_module("continual")
+    ours, theirs = (
+        np.mean([side(name, seed)[0] for seed in (0, 1)])
+        for side in (continual.ours, continual.theirs)
+    )
+    assert ours == pytest.approx(theirs, abs=0.04)
