@@ -7,11 +7,12 @@ from pathlib import Path
 
 from wardround import plugins
 from wardround.catalogue import entries
-from wardround.study import data_keys, label_keys, run_keys, schema, sections
+from wardround.study import data_keys, form_keys, label_keys, run_keys, schema, sections
 
 SECTIONS = [
     "data",
     "forms.NAME",
+    "forms.NAME.fields.NAME",
     "task",
     "split",
     "sites",
@@ -63,8 +64,8 @@ def key(name, field, choices):
 def page():
     parts = [HEAD]
     for name in SECTIONS:
-        section = (vars(data_keys) | vars(label_keys) | vars(run_keys))[
-            name.removesuffix("s.NAME").capitalize()
+        section = (vars(data_keys) | vars(form_keys) | vars(label_keys) | vars(run_keys))[
+            "Entry" if "fields" in name else name.removesuffix("s.NAME").capitalize()
         ]
         rows = [key(k, field, sections.choices(field)) for k, field in section.model_fields.items()]
         parts.append(f"## [{name}]\n\n{inspect.getdoc(section)}\n\n{table(rows)}")

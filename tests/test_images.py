@@ -102,7 +102,7 @@ def test_an_unreadable_image_is_named(files, damage):
         InputError, match=r"row 7, column 'image': cannot read the image .*005\.png"
     ):
         check(files, images="image", image_size=16)
-    assert not list(files.parent.glob("cache/*"))
+    assert not list(files.parent.glob("cache/images/*"))
 
 
 def test_half_precision_arrays_do_not_overflow(tmp_path):

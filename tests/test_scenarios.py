@@ -165,7 +165,8 @@ def test_each_site_is_an_avalanche_benchmark():
     assert [len(stage.dataset) for stage in benchmark.train_stream] == expected
     stage = benchmark.test_stream[1]
     assert isinstance(stage.dataset, AvalancheDataset)
-    assert stage.dataset[0][1].item() == pytest.approx(stage.examples.targets[0, 0])
+    scaled = [y.item() for _, y, _ in stage.dataset]
+    assert np.corrcoef(scaled, stage.examples.targets[:, 0])[0, 1] == pytest.approx(1)
     assert isinstance(stage.examples, Examples)
 
 

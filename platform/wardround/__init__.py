@@ -4,7 +4,19 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from wardround.api import check, compare, grade, new, resume, run
+    from wardround.api import (
+        check,
+        compare,
+        grade,
+        init,
+        new,
+        predict,
+        purge,
+        resume,
+        run,
+        store,
+        update,
+    )
     from wardround.catalogue import catalogue as list  # noqa: F401
     from wardround.errors import InputError
     from wardround.models import Model
@@ -21,10 +33,15 @@ __all__ = [
     "check",
     "compare",
     "grade",
+    "init",
     "load_study",
     "new",
+    "predict",
+    "purge",
     "resume",
     "run",
+    "store",
+    "update",
 ]
 
 _HOMES = {
@@ -33,22 +50,17 @@ _HOMES = {
     "Result": "results.result:Result",
     "Strategy": "strategy:Strategy",
     "Study": "study:Study",
-    "check": "api:check",
-    "compare": "api:compare",
-    "grade": "api:grade",
     "list": "catalogue:catalogue",  # Not in __all__, where it would hide the built-in.
     "load_study": "study:load_study",
-    "new": "api:new",
-    "resume": "api:resume",
-    "run": "api:run",
 }
+"""Of the names that are not in `api`."""
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in (*__all__, *_HOMES):
         raise AttributeError(f"module 'wardround' has no attribute '{name}'")
-    return pkgutil.resolve_name(f"wardround.{_HOMES[name]}")
+    return pkgutil.resolve_name(f"wardround.{_HOMES.get(name, f'api:{name}')}")
 
 
 def __dir__() -> Any:
-    return sorted(_HOMES)
+    return sorted({*__all__, *_HOMES})

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from wardround import runs
+from wardround import plugins, runs
 from wardround.errors import InputError
 from wardround.results import folder as folders
 from wardround.study import Study
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
     from wardround.comparison.result import Comparison
     from wardround.grading.page import Page
+    from wardround.lifecycle.purging import Purged
     from wardround.results.result import Result
     from wardround.scenario.contract import Scenario
 
@@ -89,9 +92,13 @@ def resume(
     """
     path = Path(folder)
     record, file = folders.read_record(path), path / "study.toml"
+    if "purged" in record or (path / "versions").is_dir():
+        return _resume_later(path, table, progress)
     given = {"data.table": table, "data.grades": grades, "data.comparisons": comparisons}
     study = _load(file if file.exists() else runs.recorded_study(record), None, given)
-    if study.data.table is None and not (study.data.synthetic or study.data.source):
+    if study.data.table is None and not (
+        study.data.synthetic or study.data.source or study.data.store
+    ):
         raise InputError(f"{path} began from a DataFrame. In Python, resume it with table=...")
     if record.get("comparison"):
         from wardround.comparison import run_comparison
@@ -112,9 +119,92 @@ def check(
 ) -> Scenario:
     """Validates a study and its data, and trains nothing.
 
-    The result has `counts` by site and stage, `notes`, and each site's Avalanche `benchmark`.
+    The result has `counts` by site and stage, `notes`, `findings`, and each site's `benchmark`.
     """
     return _scenario(_load(study, set, {"data.table": table, "seed": seed}))
+
+
+def init(table: PathLike, out: PathLike | None = None) -> Path:
+    """Drafts a commented study from a table's columns. The default is TABLE.toml, here."""
+    path = Path(table).expanduser().absolute()
+    stem = re.sub(r"[*?]", "", path.name).partition(".")[0] or "study"
+    names = (Path(f"{stem}{f'-{n}' * (n > 1)}.toml") for n in itertools.count(1))
+    file = next(name for name in names if not name.exists()) if out is None else Path(out)
+    if file.exists() or not (home := file.absolute().parent).is_dir():
+        raise InputError(f"{file} exists already, or its folder does not. Choose another --out.")
+    shown = path.relative_to(home) if path.is_relative_to(home) else path
+    folders.write_text(file, plugins.find("builders", "draft")(path, shown.as_posix()))
+    return file
+
+
+def update(
+    folder: PathLike,
+    table: pd.DataFrame | PathLike,
+    *,
+    set: Mapping[str, Any] | None = None,
+    progress: bool = True,
+) -> Result:
+    """Trains a finished run for one more stage, on the new examples of `table`.
+
+    The earlier model stays under `versions/`. `set` may change how files are read.
+    """
+    folders.read_record(path := Path(folder))
+    from wardround.lifecycle import updating
+    from wardround.results.result import Result
+
+    with folders.locked(path):
+        study, notes = updating.update(path, table, set or {}, progress)
+    return Result(path.absolute(), study, tuple(notes))
+
+
+def predict(
+    folder: PathLike,
+    table: pd.DataFrame | PathLike,
+    out: PathLike | None = None,
+    *,
+    ahead: float | Sequence[float] = (),
+    set: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """A run's predictions for each row or, if it forecasts, from each patient's last visit.
+
+    `ahead` is in the table's unit, or in days; the default is the typical gap. If `table` is the
+    study's store, they are also added to its form `predictions`.
+    """
+    from wardround.lifecycle import predicting
+
+    times = [ahead] if isinstance(ahead, int | float) else [*(ahead or ())]
+    return predicting.predict(Path(folder), table, Path(out) if out else None, times, set or {})
+
+
+def purge(
+    folder: PathLike,
+    patient: str,
+    *,
+    site: str | None = None,
+    retrain: bool = False,
+    progress: bool = True,
+) -> Purged:
+    """Removes a patient from a run's files, its store, the image cache and saved predictions.
+
+    The result lists the models that learned from them. `retrain` makes those anew without them.
+    """
+    folders.read_record(path := Path(folder))
+    from wardround.lifecycle import purging
+
+    with folders.locked(path):
+        return purging.purge(path, str(patient), site, retrain, progress)
+
+
+def store(
+    study: StudyLike,
+    form: str,
+    table: pd.DataFrame | PathLike,
+    *,
+    set: Mapping[str, Any] | None = None,
+) -> int:
+    """Adds a table's rows to a form in the study's store, and returns how many there were."""
+    source = Path(table) if isinstance(table, str | os.PathLike) else table
+    return int(plugins.find("builders", "add")(_load(study, set, {}), form, source))
 
 
 def grade(
@@ -147,6 +237,22 @@ def new(kind: str, name: str, out: PathLike | None = None) -> Path:
     from wardround.scaffold import new_strategy
 
     return new_strategy(name, Path(name if out is None else out))
+
+
+def _resume_later(path: Path, table: pd.DataFrame | PathLike | None, progress: bool) -> Result:
+    """After an update or a purge. Only an update that was cut short is left to do."""
+    from wardround.lifecycle import updating
+    from wardround.results.result import Result
+
+    with folders.locked(path):
+        *earlier, last = updating.versions(path) or [path]
+        study, notes = runs.recorded_study(folders.read_record(last)), list[str]()
+        if not (last / "report.html").exists():
+            study, notes = updating.train_after(
+                earlier[-1], _load(study, None, {"data.table": table}), progress
+            )
+        updating.publish(last, path)
+    return Result(path.absolute(), study, tuple(notes))
 
 
 def _load(study: StudyLike, keys: Mapping[str, Any] | None, given: Mapping[str, Any]) -> Study:

@@ -42,6 +42,10 @@ class Parcel:
         return Parcel(self.facts[name], within(name, self.tensors))
 
 
+SiteState = dict[str, Parcel]
+"""What a site keeps, by name."""
+
+
 def under(prefix: object, named: Mapping[str, T]) -> dict[str, T]:
     """The entries renamed to `prefix/name`."""
     return {f"{prefix}/{name}": value for name, value in named.items()}

@@ -10,7 +10,7 @@ from wardround.errors import InputError
 from wardround.progress import progress_bars
 from wardround.results import folder as folders
 from wardround.study import Study, study_text
-from wardround.study.data_keys import TABLES
+from wardround.study.files import FRAMES
 
 if TYPE_CHECKING:
     from wardround.scenario.contract import Scenario
@@ -59,11 +59,5 @@ def recorded_study(record: dict[str, Any]) -> Study:
 def settled(study: Study) -> dict[str, Any]:
     """What determines a run's results, apart from the table's contents."""
     return study.model_dump(
-        exclude={
-            "data": set(TABLES),
-            "plugins": True,
-            "engine": True,
-            "arms": True,
-            "compare": True,
-        }
+        exclude=FRAMES | dict.fromkeys(("plugins", "engine", "arms", "compare"), True)
     )

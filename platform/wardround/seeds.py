@@ -1,6 +1,7 @@
 """Randomness that depends on names alone, never on order, process or what ran before."""
 
 import hashlib
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,12 @@ def key(*parts: object) -> int:
     """A stable 64-bit hash of the parts' text."""
     text = "\x1f".join(map(str, parts)).encode()
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
+
+
+def keys(words: Sequence[str]) -> NDArray[np.uint64]:
+    """The `key` of each."""
+    digests = [hashlib.blake2b(word.encode(), digest_size=8).digest() for word in words]
+    return np.frombuffer(b"".join(digests), "<u8")
 
 
 def generator(*parts: object) -> np.random.Generator:

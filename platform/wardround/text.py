@@ -1,29 +1,52 @@
 """Text: reading the user's, ordering it, keeping it text in a spreadsheet, and showing figures."""
 
+import gzip
 import math
 import re
+import unicodedata
+import zlib
 from pathlib import Path
 
 import charset_normalizer
 
 from wardround.errors import InputError
 
-MAX_FILE_BYTES = 16 * 2**30
+MAX_FILE_BYTES = 8 * 2**30
+_WHOLE = re.compile(r"([-+]?\d+)[.,]0+")
+_STOP = re.compile(r"(?<=\w)\.$")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def read_text(path: Path) -> str:
     """A file's text, from UTF-8, UTF-16 or Windows-1252."""
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            raw = bytearray()
+            while max(path.stat().st_size, len(raw)) <= MAX_FILE_BYTES and (
+                part := file.read(2**26)
+            ):
+                raw += part
+        if max(path.stat().st_size, len(raw)) > MAX_FILE_BYTES:
             raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES // 2**30} GiB.")
-        raw = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(
+            f"Cannot read {path}: {getattr(error, 'strerror', None) or error}. Check the path."
+        ) from None
     text = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if text is None:
         raise InputError(f"{path} is not a text file. Save it as CSV or TOML in UTF-8.")
     return str(text)
+
+
+def fold(text: str) -> str:
+    """The text without its letter case and stray spaces."""
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
+
+
+def word_key(cell: str, exact: bool = False) -> str:
+    """What a cell means: `1` and `1.0` are one word, as are `Yes` and `yes.` unless `exact`."""
+    key = unicodedata.normalize("NFC", cell) if exact else _STOP.sub("", fold(cell))
+    return whole[1] if key.endswith("0") and (whole := _WHOLE.fullmatch(key)) else key
 
 
 def natural(text: str) -> tuple[int, float, list[str], str]:

@@ -1,7 +1,7 @@
 """Turns a column's cells into numbers, words or times, or says which cell will not go."""
 
+import fnmatch
 import re
-import unicodedata
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,13 +14,11 @@ from pandas.tseries.api import guess_datetime_format
 
 from wardround.errors import InputError
 from wardround.scenario.examples import Floats, Integers
-from wardround.text import natural
-from wardround_scenarios.reading import Table, fold
+from wardround.text import fold, natural, word_key
+from wardround_scenarios.reading import Table
 
 EPOCH = pd.Timestamp("1970-01-01")
 DAY = pd.Timedelta(days=1)
-_WHOLE = re.compile(r"([-+]?\d+)[.,]0+")
-_STOP = re.compile(r"(?<=\w)\.$")
 FEW_WORDS = 20
 LARGEST = 1e30
 
@@ -36,20 +34,15 @@ class Words:
 
     @property
     def missing(self) -> NDArray[np.bool_]:
-        return np.array([not key for key in self.keys])[self.codes]
-
-
-def word_key(cell: str, exact: bool = False) -> str:
-    key = unicodedata.normalize("NFC", cell) if exact else _STOP.sub("", fold(cell))
-    return whole[1] if (whole := _WHOLE.fullmatch(key)) else key
+        return self.codes == (self.keys.index("") if "" in self.keys else -1)
 
 
 def words(table: Table, column: str, *, name: bool = False, exact: bool = False) -> Words:
-    """`1` and `1.0` are one word, as are `Yes` and `yes.` unless `exact`.
-
-    In a column of names only an empty cell is missing: there are sites called NA.
-    """
+    """In a column of names only an empty cell is missing: there are sites called NA."""
     codes, cells = _distinct(table.frame[column])
+    if name and exact and (joined := "".join(cells)).isascii() and not {".", ","} & {*joined}:
+        ordered = sorted({*cells})  # Such ids are their own keys, and there may be millions.
+        return Words(pd.Index(ordered).get_indexer(pd.Index(cells))[codes], ordered, ordered)
     keys = [word_key(cell, exact) for cell in cells]
     if not name:
         meant = {word_key(str(level)) for level in table.data.levels or ()}
@@ -136,27 +129,42 @@ def days(dates: pd.Series) -> Floats:
     return np.asarray((naive - EPOCH) / DAY, np.float64)
 
 
+def moments(times: Floats) -> np.ndarray:
+    """The reverse of `days`, to the second."""
+    return (EPOCH + pd.to_timedelta(np.round(times * 86_400), "s")).to_numpy()
+
+
 def _distinct(column: pd.Series) -> tuple[Integers, list[str]]:
     codes, cells = pd.factorize(column, use_na_sentinel=False)
+    if isinstance(cells.dtype, pd.StringDtype):
+        return codes, cells.fillna("").str.strip().tolist()
     blank = pd.isna(cells)
     return codes, [
         "" if no else str(x).strip() for x, no in zip(cells.tolist(), blank, strict=True)
     ]
 
 
-def _parse(table: Table, column: str, fix: str) -> Floats:
+def parsed(table: Table, column: str) -> tuple[Floats, NDArray[np.bool_]]:
+    """A column's numbers, and which of its filled cells are none."""
     codes, cells = _distinct(table.frame[column])
     swap = str.maketrans(",.\u2212", ".,-") if table.decimal == "," else {0x2212: "-"}
-    filled = np.array([fold(cell) not in table.marks for cell in cells])
+    if table.frame[column].dtype.kind != "O":
+        swap = {}
+    filled = np.array(
+        [word_key(cell) not in table.marks and fold(cell) not in table.marks for cell in cells]
+    )
     spelled = pd.Series([cell.translate(swap) for cell in cells]).where(filled)
     values = pd.to_numeric(spelled, errors="coerce").to_numpy(np.float64)
-    if (wrong := (filled & np.isnan(values))[codes]).any():
-        row = int(wrong.argmax())
-        problem = (
-            f"'{cells[codes[row]][:60]}' is not a number. Correct it, or add it to data.missing."
-        )
+    return values[codes], (filled & np.isnan(values))[codes]
+
+
+def _parse(table: Table, column: str, fix: str) -> Floats:
+    values, wrong = parsed(table, column)
+    if wrong.any():
+        cell = str(table.frame[column].iloc[row := int(wrong.argmax())]).strip()[:60]
+        problem = f"'{cell}' is not a number. Correct it, or add it to data.missing."
         raise table.fault(row, column, f"{problem} {fix}")
-    return values[codes]
+    return values
 
 
 def _dated(table: Table, column: str) -> bool:
@@ -211,3 +219,21 @@ def _formats(text: pd.Series) -> list[str]:
             with warnings.catch_warnings(action="ignore"):
                 formats[guess_datetime_format(cell, dayfirst=dayfirst) or "ISO8601"] = None
     return list(formats)
+
+
+def expand(table: Table, patterns: Sequence[str], key: str, reserved: set[str]) -> list[str]:
+    """The columns that names and globs stand for. The table's order of columns has no say."""
+    if not patterns:
+        return []
+    folded = {header: fold(header) for header in table.frame.columns if header}
+    present, names = set(folded.values()), []
+    for pattern in patterns:
+        if fold(pattern) in present or not re.search(r"[*?\[]", pattern):
+            names.append(table.column(pattern, key))
+            continue
+        match = re.compile(fnmatch.translate(fold(pattern))).match
+        found = [h for h, text in folded.items() if match(text) and text not in reserved]
+        if not found:
+            raise InputError(f"{table.name} has no column that matches '{pattern}' ({key}).")
+        names += [table.column(header, key) for header in sorted(found, key=folded.__getitem__)]
+    return list(dict.fromkeys(names))

@@ -11,6 +11,7 @@ from wardround import seeds
 from wardround.errors import InputError
 from wardround.scenario.contract import SUBGROUP
 from wardround.scenario.examples import Floats, Integers
+from wardround.scenario.known import Known, person_keys
 from wardround.study import Study
 from wardround_scenarios import cells
 from wardround_scenarios.cells import Words
@@ -31,7 +32,7 @@ class Cohort:
     """Visits sorted by patient, series and time."""
 
     visits: pd.DataFrame
-    """`person, series, time, batch` and the subgroups; persons and series count from 0."""
+    """`person, series, time, batch, key` and the subgroups; persons and series count from 0."""
     features: Features
     targets: Targets
     people: pd.DataFrame
@@ -52,22 +53,30 @@ class Cohort:
         return self.visits.groupby("person")["time"].idxmin().to_numpy(np.int64)
 
 
-def read_cohort(table: Table, study: Study, ungraded: bool = False) -> Cohort:
+def read_cohort(
+    table: Table, study: Study, ungraded: bool = False, known: Known | None = None
+) -> Cohort:
     """With `ungraded`, the targets and the label files may be yet to come."""
     data = study.data
-    notes = ["The cohort is synthetic."] if data.synthetic else []
+    notes = ["The cohort is synthetic."] * bool(data.synthetic) + list(table.notes)
     images = {name: read_images(table, name, form) for name, form in study.pictures().items()}
-    kept = np.ones(len(table.frame), bool)
     time, dated = np.zeros(len(table.frame)), False
     if data.time:
         time, dated = cells.times(table, table.column(data.time, "data.time"))
         if (untimed := np.isnan(time)).all():
             raise InputError(f"{table.name}: the column '{data.time}' (data.time) is empty.")
-        if untimed.any():
-            notes.append(f"Rows left out for want of a time: {untimed.sum():,}.")
-            kept = ~untimed
-            table, time = replace(table, frame=table.frame[kept]), time[kept]
-    targets, features = read_targets(table, ungraded), read_features(table, study)
+        notes += [f"Rows left out for want of a time: {untimed.sum():,}."] * bool(untimed.any())
+    purged = _purged(table)
+    notes += [f"Rows left out, of patients who were purged: {purged.sum():,}."] * bool(purged.any())
+    if not (kept := ~(np.isnan(time) | table.dropped | purged)).any():
+        raise InputError(f"No row of {table.name} is left. {' '.join(notes)}")
+    if not kept.all():
+        table, time = replace(table, frame=table.frame[kept]), time[kept]
+    targets = read_targets(table, ungraded and not study.task.forecasts)
+    targets, features = (
+        targets.including(known.spelling) if known else targets,
+        read_features(table, study, known),
+    )
     sites = _names(table, data.site, "data.site")
     if sites and (len(sites.keys) > MOST_SITES or "all" in sites.keys):
         raise InputError(
@@ -101,6 +110,9 @@ def read_cohort(table: Table, study: Study, ungraded: bool = False) -> Cohort:
     ):
         visits["item"] = np.array(names.spellings, object)[names.codes[order]]
     targets = replace(targets, values=targets.values[order])
+    visits["key"] = _visit_keys(
+        rows, series, features if data.patient and not study.task.forecasts else None
+    )
     given = given.renumbered(np.argsort(order)) if given and not study.task.forecasts else None
     pictures = np.array([own.of_row[kept][order] for own in images.values()], np.int64)
     pictures = pictures.reshape(len(images), len(order)).T
@@ -122,6 +134,17 @@ def _names(table: Table, column: str | None, key: str, exact: bool = False) -> W
     return names
 
 
+def _purged(table: Table) -> NDArray[np.bool_]:
+    data = table.data
+    if not data.purged or not (
+        ids := _names(table, data.patient or data.item, "data.patient", True)
+    ):
+        return np.zeros(len(table.frame), bool)
+    sites = _names(table, data.site, "data.site") or Words(0 * ids.codes, [""], [""])
+    keys = person_keys(sites.keys, sites.codes, ids.keys, ids.codes)
+    return np.isin(keys, np.array([int(key, 16) for key in data.purged], np.uint64))
+
+
 def _splits(table: Table) -> Integers | int:
     given = _names(table, table.data.split, "data.split")
     if not given:
@@ -140,13 +163,12 @@ def _identify(
     """The rows in order, each with its `person`, and the people."""
     data = table.data
     ids = _names(table, data.patient or data.item, "data.patient or data.item", exact=True)
-    site_keys = np.array([seeds.key(key) for key in (sites.keys if sites else [""])], np.uint64)
-    rows["key"], rows["inputs"], rows["outcomes"] = site_keys[rows["site"]], 0, 0
+    site_keys, site = sites.keys if sites else [""], rows["site"].to_numpy()
+    rows["key"], rows["inputs"], rows["outcomes"] = seeds.keys(site_keys)[site], 0, 0
     if ids:
-        # Without its leading zeros, which spreadsheets drop, a patient stays in the same split.
-        keys = np.array([seeds.key(key.lstrip("0")) for key in ids.keys], np.uint64)
-        rows["key"], rows["id"] = seeds.mix(rows["key"].to_numpy(), keys[ids.codes]), ids.codes
-    if not ids or rows.duplicated(["key", "series", "time"]).any():
+        rows["key"], rows["id"] = person_keys(site_keys, site, ids.keys, ids.codes), ids.codes
+    order = _plain_order(rows) if ids else None
+    if order is None and (not ids or rows.duplicated(["key", "series", "time"]).any()):
         rows["inputs"] = _digest(features.numbers, features.categories, features.levels)
         if rows["shot"].any():
             rows["inputs"] = seeds.mix(rows["inputs"].to_numpy(), rows["shot"].to_numpy(np.uint64))
@@ -155,7 +177,8 @@ def _identify(
             rows["outcomes"] = items.codes  # Rows that are otherwise alike have their own labels.
     if not ids:
         rows = _name_by_content(rows)
-    rows = rows.sort_values(["key", "site", "id", "series", "time", "inputs", "outcomes", "batch"])
+    keys = ["key", "site", "id", "series", "time", "inputs", "outcomes", "batch"]
+    rows = rows.sort_values(keys) if order is None else rows.take(order)
     new = rows["site"].diff().ne(0) | rows["id"].ne(rows["id"].shift(fill_value=0))
     rows["person"] = new.cumsum() - 1
     if (torn := ~new & rows["split"].diff().ne(0)).any():
@@ -167,6 +190,28 @@ def _identify(
     else:
         people["id"] = [f"row-{key:016x}" for key in people["key"]]
     return rows, people
+
+
+def _plain_order(rows: pd.DataFrame) -> Integers | None:
+    """By patient and time, if that leaves no ties. It is several times faster than all the keys."""
+    key, time = rows["key"].to_numpy(), rows["time"].to_numpy()
+    order = np.argsort(time)
+    order = order[np.argsort(key[order], kind="stable")]
+    same = np.diff(key[order]) == 0
+    mixed = [np.diff(rows[name].to_numpy()[order]) != 0 for name in ("id", "series")]
+    return None if (same & (mixed[0] | mixed[1] | (np.diff(time[order]) == 0))).any() else order
+
+
+def _visit_keys(rows: pd.DataFrame, series: Words | None, features: Features | None) -> Keys:
+    """A hash of patient, series and time; and of the features, where those may be shared."""
+    times = (rows["time"].to_numpy().round(6) + 0.0).view(np.uint64)
+    keys = seeds.mix(rows["key"].to_numpy(), times)
+    if series:
+        keys = seeds.mix(keys, seeds.keys(series.keys)[rows["series"]])
+    if features:
+        keys = seeds.mix(keys, _digest(features.numbers, features.categories, features.levels))
+        keys = seeds.mix(keys, rows["shot"].to_numpy(np.uint64))
+    return keys
 
 
 def _name_by_content(rows: pd.DataFrame) -> pd.DataFrame:

@@ -12,9 +12,9 @@ from wardround.scenario.visits import Visits
 from wardround.study import Study
 from wardround.study.data_keys import Task
 from wardround.study.label_keys import Labels
-from wardround_scenarios.cells import column_blocks
+from wardround.text import fold
+from wardround_scenarios.cells import column_blocks, moments
 from wardround_scenarios.cohort import Cohort
-from wardround_scenarios.reading import fold
 
 History = dict[str, tuple[str, Floats]]
 """Each derived input's role and values, by name."""
@@ -113,6 +113,13 @@ def _at_horizons(cohort: Cohort, task: Task, measured: Integers) -> Pairs:
     found = found.dropna().sort_values(["origin", "ahead"])
     origin, outcome = (found[name].to_numpy(np.int64) for name in ("origin", "outcome"))
     return Pairs(origin, outcome, found["ahead"].to_numpy(np.float64))
+
+
+def shown_times(times: Floats, cohort: Cohort, timed: bool) -> np.ndarray:
+    """As the table has them."""
+    if cohort.dated:
+        return moments(times)
+    return times if timed else np.full(len(times), np.nan)
 
 
 def make_visits(cohort: Cohort, study: Study) -> Visits:

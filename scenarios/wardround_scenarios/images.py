@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 import tempfile
+import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -13,14 +14,14 @@ from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
-import platformdirs
 from PIL import Image, ImageOps
 
 from wardround import seeds
 from wardround.errors import InputError
+from wardround.results.folder import cache_folder
 from wardround.scenario.examples import Integers
-from wardround.study.data_keys import Form
-from wardround_scenarios import cells
+from wardround.study.form_keys import Form
+from wardround_scenarios import cells, volumes
 from wardround_scenarios.reading import Table
 
 LARGEST_DEFAULT = {False: 224, True: 64}
@@ -41,6 +42,7 @@ class Images:
     fingerprint: str
     original: Callable[[int], np.ndarray]
     """Gives an image as a person should see it: larger, and not preprocessed."""
+    field: int | None = None
 
 
 def read_images(table: Table, name: str, form: Form) -> Images:
@@ -63,7 +65,14 @@ def _from_files(table: Table, form: Form, key: str) -> Images:
     data = table.data
     column = table.column(str(form.images), f"{key}.images")
     names = cells.words(table, column, exact=True)
-    base = data.table.parent if isinstance(data.table, Path) else Path.cwd()
+    home = next((x for x in (form.table, data.table) if isinstance(x, Path)), None)
+    base = (
+        home.parent
+        if home
+        else Path(data.store)
+        if data.store and Path(data.store).is_dir()
+        else Path.cwd()
+    )
     paths = [base / name.replace("\\", "/") for name in names.spellings]
     used = [code for code, word in enumerate(names.keys) if word]
     if not used:
@@ -73,20 +82,46 @@ def _from_files(table: Table, form: Form, key: str) -> Images:
         path = paths[used[number]]
         try:
             return work(path)
-        except (OSError, ValueError, EOFError, SyntaxError, Image.DecompressionBombError) as error:
+        except (
+            OSError,
+            ValueError,
+            EOFError,
+            zlib.error,
+            SyntaxError,
+            Image.DecompressionBombError,
+        ) as error:
             problem = f"cannot read the image {path} ({error}). Replace it, or empty the cell."
             raise table.fault(
                 int((names.codes == used[number]).argmax()), column, problem
             ) from None
 
-    size = form.image_size or LARGEST_DEFAULT[form.volumes]
-    shape, decode = _shape(size, form), _decode_volume if form.volumes else _decode
-    stamps = [attempt(_stamp, number) for number in range(len(used))]
-    file = _cached(stamps, shape, len(used), lambda i: attempt(lambda p: decode(p, size), i))
+    scans = [i for i, code in enumerate(used) if form.volumes and volumes.is_nifti(paths[code])]
+    field = form.field or (
+        volumes.default_field(attempt(volumes.extent, i) for i in scans) if scans else 0
+    )
+    size = form.image_size or min(LARGEST_DEFAULT[form.volumes], field or 2048)
+    shape = _shape(size, form)
+    decode = functools.partial(_decode_volume, field) if form.volumes else _decode
+    stamps = [field, *(attempt(_stamp, number) for number in range(len(used)))]
+    file = _cached(
+        stamps,
+        shape,
+        len(used),
+        lambda i: attempt(lambda p: decode(p, size), i),
+        4 if form.volumes else None,
+    )
     of_row = np.where(names.missing, -1, np.searchsorted(used, names.codes))
     keys = np.array([*map(seeds.key, names.keys)], np.uint64)[names.codes]
     shown = 128 if form.volumes else SHOWN
-    return Images(file, shape, of_row, keys, _digest(file), lambda i: decode(paths[used[i]], shown))
+    return Images(
+        file,
+        shape,
+        of_row,
+        keys,
+        _digest(file),
+        lambda i: decode(paths[used[i]], shown),
+        field or None,
+    )
 
 
 def _shape(size: int, form: Form) -> tuple[int, ...]:
@@ -129,7 +164,7 @@ def _from_array(table: Table, form: Form, key: str) -> Images:
     def decode(number: int, size: int = size) -> np.ndarray:
         values = _bytes(array[number], f"{source}, image {number}")
         if form.volumes:
-            return _fitted_volume(values, size)
+            return volumes.fitted(values, size)
         return _fitted(Image.fromarray(values[..., 0] if array.shape[3] == 1 else values), size)
 
     original = functools.partial(decode, size=min(own_size, SHOWN))
@@ -197,24 +232,13 @@ def _fitted(image: Image.Image, size: int) -> np.ndarray:
     return np.asarray(ImageOps.pad(image.convert("RGB"), (size, size), Image.Resampling.BILINEAR))
 
 
-def _decode_volume(path: Path, size: int) -> np.ndarray:
+def _decode_volume(field: int, path: Path, size: int) -> np.ndarray:
+    if volumes.is_nifti(path):
+        return volumes.fitted(volumes.resampled(path, field), size)
     volume = np.asarray(np.load(path, allow_pickle=False))
     if volume.ndim != 3 or volume.dtype.kind not in "uifb" or not volume.size:
         raise ValueError(f"a volume has three axes of numbers, not {volume.shape}")
-    return _fitted_volume(_bytes(volume, str(path)), size)
-
-
-def _fitted_volume(volume: np.ndarray, size: int) -> np.ndarray:
-    """Whole and undistorted, in the middle of a black cube."""
-    import torch
-
-    sides = [max(round(side * size / max(volume.shape)), 1) for side in volume.shape]
-    mode = "area" if max(volume.shape) >= size else "trilinear"
-    scaled = torch.nn.functional.interpolate(
-        torch.tensor(volume)[None, None].float(), sides, mode=mode
-    )
-    margins = [((size - side) // 2, (size - side + 1) // 2) for side in sides]
-    return np.pad(scaled[0, 0].round().byte().numpy(), margins)[..., None]
+    return volumes.fitted(_bytes(volume, str(path)), size)
 
 
 def _cached(
@@ -224,9 +248,7 @@ def _cached(
     decode: Callable[[int], np.ndarray],
     workers: int | None = None,
 ) -> Path:
-    folder = Path(
-        os.environ.get("WARDROUND_CACHE") or platformdirs.user_cache_dir("wardround")
-    ).absolute()
+    folder = cache_folder() / "images"
     file = folder / f"{hashlib.sha256(repr((stamps, each)).encode()).hexdigest()[:32]}.npy"
     if file.exists():
         return file

@@ -6,15 +6,16 @@ import pandas as pd
 from wardround.errors import InputError
 from wardround.scenario.contract import Items
 from wardround.scenario.examples import SPLITS
+from wardround.scenario.known import Known
 from wardround.study import Study
 from wardround_scenarios import partitions
 from wardround_scenarios.cohort import read_cohort
-from wardround_scenarios.histories import Pairs, make_examples
-from wardround_scenarios.reading import read_table
+from wardround_scenarios.histories import Pairs, make_examples, make_visits
+from wardround_scenarios.records import read_table
 from wardround_scenarios.table import settle_split, settle_task
 
 
-def build(study: Study) -> Items:
+def build(study: Study, known: Known | None) -> Items:
     if not study.data.item or study.task.forecasts:
         raise InputError(
             'Grading needs data.item, to name the rows, and task.predict = "same-visit".'
@@ -23,7 +24,8 @@ def build(study: Study) -> Items:
         study = study.with_data(comparisons=pd.DataFrame(columns=["first", "second", "winner"]))
     task = study.task.model_copy(update={"predict": "same-visit"})
     study = settle_task(study.model_copy(update={"task": task}))
-    cohort = read_cohort(read_table(study.data), study, ungraded=True)
+    table, study = read_table(study)
+    cohort = read_cohort(table, study, ungraded=True, known=known)
     study, every = settle_split(cohort, study), np.arange(len(cohort.visits))
     person, split = cohort.visits["person"].to_numpy(), partitions.draw_splits(cohort, study)
     cohort, site, sites = partitions.place(cohort, study, every[split[person] == 0])
@@ -33,13 +35,15 @@ def build(study: Study) -> Items:
     assert given
     return Items(
         study,
-        columns,
+        known.columns if known else columns,
         codebook,
         cohort.targets.spelling,
         pd.DataFrame(index | {"split": np.array(SPLITS)[split[person]]}),
         examples,
+        tuple(images.pixels for images in cohort.images.values()),
+        make_visits(cohort, study) if study.architecture().longitudinal else None,
+        tuple(cohort.notes),
         np.unique(given.comparisons[["first", "second"]].to_numpy(), axis=0),
         given.grades["item"].to_numpy(),
-        tuple(images.pixels for images in cohort.images.values()),
         tuple(images.original for images in cohort.images.values()),
     )

@@ -1,6 +1,5 @@
 """Reads graders' class labels and comparisons, and says which row will not do."""
 
-import glob
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +11,11 @@ import pandas as pd
 from wardround.errors import InputError
 from wardround.scenario.examples import Floats, Integers
 from wardround.study import Study
-from wardround.text import live, natural
+from wardround.text import live, natural, word_key
 from wardround_scenarios import cells
-from wardround_scenarios.cells import Words
-from wardround_scenarios.reading import Table, read_other
-from wardround_scenarios.variables import Targets, expand, read_labels
+from wardround_scenarios.cells import Words, expand
+from wardround_scenarios.reading import Table, matching, read_other
+from wardround_scenarios.variables import Targets, read_labels
 
 GRADES = {"item": np.int64, "grader": object, "value": np.float64, "stage": np.int64}
 COMPARISONS = {
@@ -131,10 +130,8 @@ class _Items:
 def _files(table: Table, key: str, columns: list[str], optional: bool) -> Iterator[Table]:
     source = getattr(table.data, key)
     sources = [] if source is None else [source]
-    if isinstance(source, Path) and not source.exists():
-        sources = sorted(map(Path, glob.glob(glob.escape(str(source.parent)) + "/" + source.name)))  # noqa: PTH207
-        if not sources and not optional:
-            raise InputError(f"data.{key}: there is no file {source}. Check the path.")
+    if isinstance(source, Path) and not (sources := matching(source)) and not optional:
+        raise InputError(f"data.{key}: there is no file {source}. Check the path.")
     files = (read_other(each, table.data, f"data.{key}", columns) for each in sources)
     return (file for file in files if len(file.frame))
 
@@ -163,7 +160,7 @@ def _comparisons(file: Table, items: _Items, sites: Words | None) -> pd.DataFram
     words = cells.words(file, column, name=True, exact=True)
     named = np.array([items.row(key) if key else -1 for key in words.keys])[words.codes]
     meant = SIDES | dict.fromkeys(file.marks, 0.5)
-    said = np.array([meant.get(cells.word_key(key), np.nan) for key in words.keys])[words.codes]
+    said = np.array([meant.get(word_key(key), np.nan) for key in words.keys])[words.codes]
     win = np.select([named == first, named == second], [1.0, 0.0], said)
     apart = sites.codes[first] != sites.codes[second] if sites else np.zeros(len(win), bool)
     for wrong, place, problem in (

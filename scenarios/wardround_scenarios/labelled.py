@@ -35,7 +35,11 @@ class Labelled:
 
 
 def label_examples(
-    cohort: Cohort, study: Study, sites: list[str], where: tuple[Integers, ...]
+    cohort: Cohort,
+    study: Study,
+    sites: list[str],
+    where: tuple[Integers, ...],
+    old: np.ndarray | None,
 ) -> Labelled:
     """`where` is each visit's site, split and stage, from 0."""
     (site, split, stage), truth = where, cohort.targets.values[:, 0]
@@ -43,6 +47,10 @@ def label_examples(
     first, second = (given.comparisons[end].to_numpy() for end in ("first", "second"))
     torn, apart = split[first] != split[second], site[first] != site[second]
     inside = given.comparisons[~torn & ~apart]
+    if old is not None:  # After a run, only labels that involve a new item train.
+        fresh = ~old | (split > 0)
+        inside = inside[fresh[inside["first"]] | fresh[inside["second"]]]
+        given = Given(given.grades[fresh[given.grades["item"]]], inside)
     used = choose_labels(
         Given(given.grades, inside), truth, study, np.where(split, -1, site), sites
     )

@@ -1,27 +1,20 @@
-"""Finds the header, delimiter and decimal mark of a table, and reads its cells."""
+"""One file or DataFrame as a table of cells, whatever its format."""
 
-import csv
-import io
-import itertools
-import re
-import unicodedata
-import warnings
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from wardround.errors import InputError, suggest
 from wardround.study.data_keys import Data
-from wardround.text import read_text
+from wardround.text import fold
+from wardround_scenarios.delimited import HEADER_LINES, MISSING, read_delimited
 
-MISSING = ("", "na", "n/a", "nan", "<na>", "nat", "null", "#n/a", ".", "?", "-", "--", "–", "—")  # noqa: RUF001
-DELIMITERS = ",;\t|"
-HEADER_LINES = 50
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+MOST_ROWS, MOST_COLUMNS, MOST_CELLS, WORKBOOK_BYTES = 100_000_000, 1_000_000, 4 * 10**9, 2**30
 
 
 @dataclass(frozen=True)
@@ -32,6 +25,9 @@ class Table:
     name: str
     data: Data
     decimal: str = "."
+    notes: tuple[str, ...] = ()
+    dropped: np.ndarray | bool = False
+    """Per row, whether a form has it left out."""
 
     def column(self, name: str, key: str) -> str:
         """The header that a study's `key` means by `name`, whatever its case and spaces."""
@@ -48,9 +44,9 @@ class Table:
         return fold(name) in self._headers
 
     def fault(self, position: int, column: str, problem: str) -> InputError:
-        return InputError(
-            f"{self.name}, row {self.frame.index[position]}, column '{column}': {problem}"
-        )
+        row = self.frame.index[position]
+        where = f"{row[1]} of {row[0]}" if isinstance(row, tuple) and len(row) == 2 else row
+        return InputError(f"{self.name}, row {where}, column '{column}': {problem}")
 
     @cached_property
     def marks(self) -> frozenset[str]:
@@ -68,123 +64,93 @@ class Table:
         return headers
 
 
-def fold(text: str) -> str:
-    """The text without its letter case and stray spaces."""
-    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
+def read_source(
+    source: Path | pd.DataFrame, data: Data, name: str, wanted: list[str], words: list[str]
+) -> Table:
+    """Less its empty rows. The header is the row with most of `wanted`; `words` stay text."""
+    decimal: str = data.decimal or "."
+    if not isinstance(source, Path):
+        levels = [x for x in source.index.names if x is not None and x not in source.columns]
+        frame = source.reset_index(levels) if levels else source
+    elif source.is_dir():
+        from wardround_scenarios.bids import read_bids
 
-
-def read_table(data: Data) -> Table:
-    """The study's table, less its empty rows."""
-    if provider := data.provider():
-        name = f"The data set {data.source.name}" if data.source else "The synthetic cohort"
-        table = Table(provider.table(), name, data)
-    elif data.table is None:
-        raise InputError("data.table is required: a file name, or in Python a DataFrame.")
+        frame = read_bids(source)
+    elif source.suffix.lower() in (*WORKBOOKS, ".parquet", ".pq"):
+        frame = _read_binary(source, data, wanted)
     else:
-        ids = [name for name in (data.patient, data.site, data.series, data.item) if name]
-        labels = [*data.targets, *data.graders] if data.kind != "score" else []
-        wanted = [*ids, *data.targets, *data.features]
-        table = _read(data.table, data, "The DataFrame", wanted, [*ids, *data.categorical, *labels])
-    if table.frame.empty:
-        raise InputError(f"{table.name} has no rows below its header.")
-    return table
+        frame, decimal = read_delimited(source, data, wanted, {*map(fold, words)})
+    name = str(source) if isinstance(source, Path) else name
+    _require_size(name, *frame.shape)
+    frame = frame.set_axis([str(header).strip() for header in frame.columns], axis=1)
+    return Table(_filled_rows(frame), name, data, decimal)
 
 
 def read_other(source: Path | pd.DataFrame, data: Data, key: str, columns: list[str]) -> Table:
     """A further table of the study's, whose `columns` are read as text."""
-    return _read(source, data, f"The DataFrame of {key}", columns, columns)
+    plain = data.model_copy(update={"header": None, "sheet": None})
+    return read_source(source, plain, f"The DataFrame of {key}", columns, columns)
 
 
-def _read(
-    source: Path | pd.DataFrame, data: Data, name: str, wanted: list[str], words: list[str]
-) -> Table:
-    if isinstance(source, Path):
-        return _read_file(source, data, wanted, {*map(fold, words)})
-    frame = source if source.index.names == [None] else _with_index(source)
-    frame = frame.set_axis([str(header).strip() for header in frame.columns], axis=1)
-    return Table(_filled_rows(frame), name, data, data.decimal or ".")
+def matching(path: Path) -> list[Path]:
+    """The file or, if its name has wildcards, those that match."""
+    return [path] if path.exists() else sorted(path.parent.glob(path.name))
 
 
-def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
-    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    return frame.reset_index(levels)
-
-
-def _read_file(path: Path, data: Data, wanted: list[str], textual: set[str]) -> Table:
-    text = read_text(path)
-    stream = io.StringIO(text, newline=None)
-    line, delimiter, header = _find_header(stream, wanted, path)
-    decimal = data.decimal or _decimal_mark(text, delimiter, path)
-    usual = [form for mark in MISSING if "-" not in mark for form in {mark, mark.upper()}]
-    marks: Any = {i: [""] if fold(name) in textual else usual for i, name in enumerate(header)}
+def _read_binary(path: Path, data: Data, wanted: Sequence[str]) -> pd.DataFrame:
     try:
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            frame = pd.read_csv(
-                stream,
-                sep=delimiter,
-                decimal=decimal,
-                names=range(len(header)),
-                dtype={i: str for i, name in enumerate(header) if fold(name) in textual},
-                na_values=marks,
-                keep_default_na=False,
-                index_col=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-                low_memory=False,
-            )
-    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-        found = re.search(r"in line (\d+)|at row (\d+)", str(error))
-        row = line + (int(found[1] or int(found[2]) + 1) if found else 1)
+        if path.suffix.lower() in WORKBOOKS:
+            return _read_sheet(path, data, {*map(fold, wanted)})
+        from pyarrow.parquet import read_metadata
+
+        _require_size(str(path), (meta := read_metadata(path)).num_rows, meta.num_columns)
+        frame = pd.read_parquet(path)
+    except InputError:
+        raise
+    except Exception as error:  # Each library has errors of its own.
         raise InputError(
-            f"{path}, row {row}: its cells do not line up with the {len(header)} of the header. "
-            f"Look for an unclosed quote, or a '{delimiter}' in a cell without quotes."
+            f"Cannot read {path}: {error}. Check the path, or save it again."
         ) from None
-    frame = frame.set_axis(header, axis=1).set_axis(frame.index + line + 1)
-    return Table(_filled_rows(frame), str(path), data, decimal)
+    frame = frame.reset_index([name for name in frame.index.names if name is not None])
+    return frame.set_axis(range(1, len(frame) + 1))
 
 
-def _find_header(
-    stream: io.StringIO, names: Sequence[str], path: Path
-) -> tuple[int, str, list[str]]:
-    """The first line that holds most of the study's columns. Leaves the stream just below it."""
-    wanted, best = {*map(fold, names)}, ((-1, -1), 0, ",")
-    for number, line in enumerate(itertools.islice(stream, HEADER_LINES)):
-        for delimiter in (d for d in DELIMITERS if d in line or d == ","):
-            cells = [fold(cell).strip('"') for cell in line.split(delimiter)]
-            found = len(wanted.intersection(cells))
-            if (fit := (found, 0 if found else len(cells))) > best[0]:
-                best = fit, number, delimiter
-        if best[0][0] == len(wanted):
-            break
-    _, number, delimiter = best
-    stream.seek(0)
-    lines = itertools.islice(stream, number, None)
-    try:
-        header = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), None)
-    except csv.Error:
-        raise InputError(f"{path}, row {number + 1}: the header has an unclosed quote.") from None
-    if not header:
-        raise InputError(f"{path} is empty. It needs a header, and rows below it.")
-    return number + 1, delimiter, [name.strip() for name in header]
-
-
-def _decimal_mark(text: str, delimiter: str, path: Path) -> str:
-    """A comma if cells such as 3,25 say so. Cells such as 1,250 could mean either."""
-    if delimiter == "," or "," not in text:
-        return "."
-    edge = f"{re.escape(delimiter)}\r\n"
-    cells = re.finditer(rf'(?<=[{edge}])[ "]*([-+]?\d*[.,]\d+)[ "]*(?![^{edge}])', text)
-    kinds, example = Counter[tuple[str, bool]](), ""
-    for cell in itertools.islice(cells, 100_000):
-        unsure = bool(re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", cell[1]))
-        kinds["," if "," in cell[1] else ".", unsure] += 1
-        example = cell[1] if unsure and "," in cell[1] else example
-    if example and not (kinds[",", False] or kinds[".", False]):
-        raise InputError(
-            f"{path}: the comma in {example} could mark decimals or thousands. "
-            'Set data.decimal = "," for decimals; remove separators of thousands.'
+def _read_sheet(path: Path, data: Data, wanted: set[str]) -> pd.DataFrame:
+    if path.stat().st_size > WORKBOOK_BYTES:
+        raise InputError(f"{path} is over the limit of 1 GiB for a workbook. Save it as CSV.")
+    with pd.ExcelFile(path, "calamine") as book:
+        names = [*map(str, book.sheet_names)]
+        if data.sheet and data.sheet not in names:
+            raise InputError(f"{path} has no sheet '{data.sheet}'. {suggest(data.sheet, names)}")
+        options = {"header": None, "dtype": object, "keep_default_na": False, "na_values": [""]}
+        sheets = pd.read_excel(book, [data.sheet] if data.sheet else names, **options)  # type: ignore[call-overload]
+    fits = {
+        (name, line): (
+            len(wanted.intersection(map(fold, map(str, row)))),
+            row.count() * (not wanted),
         )
-    return "," if kinds[",", False] > kinds[".", False] else "."
+        for name, sheet in sheets.items()
+        for line, row in sheet.head(HEADER_LINES).iterrows()
+    }
+    if not fits:
+        raise InputError(f"{path} is empty. It needs a header, and rows below it.")
+    name, line = max(fits, key=fits.__getitem__)
+    if wanted and any(
+        x != name and fit == fits[name, line] > (0, 0) for (x, _), fit in fits.items()
+    ):
+        raise InputError(f"Several sheets of {path} have these columns. Name one in data.sheet.")
+    sheet: pd.DataFrame = sheets[name].set_axis(sheets[name].index + 1)
+    if data.header:
+        return sheet.set_axis(data.header, axis=1).infer_objects()
+    return sheet[line + 1 :].set_axis(sheet.iloc[line].fillna("").tolist(), axis=1).infer_objects()
+
+
+def _require_size(name: str, rows: int, columns: int) -> None:
+    if rows > MOST_ROWS or columns > MOST_COLUMNS or rows * columns > MOST_CELLS:
+        raise InputError(
+            f"{name} has {rows:,} rows and {columns:,} columns. The limits are {MOST_ROWS:,} rows, "
+            f"{MOST_COLUMNS:,} columns and {MOST_CELLS:,} cells."
+        )
 
 
 def _filled_rows(frame: pd.DataFrame) -> pd.DataFrame:

@@ -1,7 +1,8 @@
 """The scenario of a long table with one row per visit."""
 
 import hashlib
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,12 +10,14 @@ import pandas as pd
 from wardround.errors import InputError, suggest
 from wardround.scenario.comparisons import Comparisons
 from wardround.scenario.contract import SUBGROUP, Benchmark, Judgments, Scenario
-from wardround.scenario.examples import PAIRS, SPLITS, Codebook, Columns, Examples, Floats, Integers
+from wardround.scenario.examples import PAIRS, SPLITS, Codebook, Columns, Examples, Integers
+from wardround.scenario.known import LEDGER, Known
 from wardround.scenario.visits import Visits
 from wardround.scoring.intervals import ENOUGH
 from wardround.study.data_keys import Sites
 from wardround.study.schema import Study
-from wardround_scenarios import cells, partitions
+from wardround.text import fold, word_key
+from wardround_scenarios import later, partitions
 from wardround_scenarios.cohort import Cohort, read_cohort
 from wardround_scenarios.histories import (
     Pairs,
@@ -22,16 +25,32 @@ from wardround_scenarios.histories import (
     make_examples,
     make_visits,
     pair_visits,
+    shown_times,
 )
 from wardround_scenarios.label_files import Given
 from wardround_scenarios.labelled import label_examples
-from wardround_scenarios.reading import fold, read_table
+from wardround_scenarios.records import read_table
 from wardround_scenarios.streams import Staging, assign_stages
+
+
+@dataclass(frozen=True)
+class Placing:
+    sites: dict[str, str]
+    site: Integers
+    """Per person, as is `split`."""
+    split: Integers
+    staging: Staging
+    due: Integers
+    """Per example, its stage from 0."""
 
 
 def settle_task(study: Study) -> Study:
     """With the task and the sites filled in. Real pairs are kept whole, at one simulated site."""
     data, window = study.data, study.task.window
+    by_site = isinstance(data.table, Path) and not data.table.exists() and "*" in data.table.name
+    if by_site and not (data.site or study.sites):
+        study = study.with_data(site="file")
+        data = study.data
     compared = data.comparisons is not None
     forecasts = (
         data.patient and data.time and not (data.has_labels or study.graders or study.labels)
@@ -49,20 +68,16 @@ def settle_split(cohort: Cohort, study: Study) -> Study:
     return study.model_copy(update={"split": study.split.model_copy(update=share)})
 
 
-def build(study: Study) -> Scenario:
-    """Reads the study's table, and spreads its examples over splits, sites and stages."""
-    study = settle_task(study)
-    data, task, table = study.data, study.task, read_table(study.data)
+def _arranged(study: Study) -> tuple[Cohort, Study, Pairs, Placing]:
+    table, study = read_table(settle_task(study))
     cohort, name = read_cohort(table, study), table.name
     del table
     if study.pretraining and cohort.dated and not study.pretraining.month:
         pretraining = study.pretraining.model_copy(update={"month": 30.44})
         study = study.model_copy(update={"pretraining": pretraining})
-    study = settle_split(cohort, study)
+    study = _with_sizes(settle_split(cohort, study), cohort)
     person, split = cohort.visits["person"].to_numpy(), partitions.draw_splits(cohort, study)
-    graded = cohort.given or study.graders or study.labels
-    rows = np.arange(len(person))
-    pairs = Pairs(rows, rows) if graded else pair_visits(cohort, task)
+    pairs = _pairs(cohort, study)
 
     def stage(split: Integers) -> tuple[Integers, Staging]:
         trained = pairs.outcome[split[person[pairs.outcome]] == 0]
@@ -76,23 +91,83 @@ def build(study: Study) -> Scenario:
     if study.split.hold_out is not None:
         split = np.where(site == _site_number(str(study.split.hold_out), site_keys), 2, split)
         trained, staging = stage(split)
-    study = study.model_copy(update={"stream": staging.stream})
+    placing = Placing(site_keys, site, split, staging, staging.of_visit[pairs.outcome] - 1)
+    return cohort, study.model_copy(update={"stream": staging.stream}), pairs, placing
 
+
+def _arranged_after(study: Study, known: Known) -> tuple[Cohort, Study, Pairs, Placing]:
+    """As one more stage of a finished run."""
+    cohort, read, name = later.read_later(study, known)
+    cohort, site, sites = partitions.place(cohort, study, np.arange(len(cohort.visits)))
+    split, site, sites = later.as_before(
+        cohort, known, partitions.draw_splits(cohort, read), site, sites
+    )
+    if study.split.hold_out is not None:
+        split = np.where(site == _site_number(str(study.split.hold_out), sites), 2, split)
+    pairs, due, notes = later.new_and_held_out(cohort, _pairs(cohort, study), split, known, name)
+    count = len(known.stage_names) + 1
+    stream = study.stream.model_copy(update={"stages": max(study.stream.stages or 1, count)})
+    staging = Staging(stream, np.full(len(cohort.visits), count), [*known.stage_names, "update"])
+    staging.of_visit[pairs.outcome] = due + 1
+    cohort = replace(cohort, notes=cohort.notes + notes)
+    return (
+        cohort,
+        study.model_copy(update={"stream": stream}),
+        pairs,
+        Placing(sites, site, split, staging, due),
+    )
+
+
+def _pairs(cohort: Cohort, study: Study) -> Pairs:
+    rows = np.arange(len(cohort.visits))
+    return (
+        Pairs(rows, rows)
+        if cohort.given or study.graders or study.labels
+        else pair_visits(cohort, study.task)
+    )
+
+
+def _with_sizes(study: Study, cohort: Cohort) -> Study:
+    """With the images' sizes filled in, so that a later table's get the same."""
+    data, forms = study.data, dict(study.forms)
+    for name, images in cohort.images.items():
+        if name == "image":
+            data = data.model_copy(update={"image_size": images.shape[1]})
+        else:
+            forms[name] = forms[name].model_copy(
+                update={"image_size": images.shape[1], "field": images.field}
+            )
+    return study.model_copy(update={"data": data, "forms": forms})
+
+
+def build(study: Study, known: Known | None = None) -> Scenario:
+    """Reads the study's table, and spreads its examples over splits, sites and stages."""
+    cohort, study, pairs, placing = _arranged_after(study, known) if known else _arranged(study)
+    site_keys, site, split = placing.sites, placing.site, placing.split
+    staging, due = placing.staging, placing.due
+    data, task, person = study.data, study.task, cohort.visits["person"].to_numpy()
+    graded = cohort.given or study.graders or study.labels
     stage_of = staging.of_visit - 1
     where = site[person], split[person], stage_of
-    labelled = label_examples(cohort, study, list(site_keys.values()), where) if graded else None
+    old = np.isin(cohort.visits["key"], known.ledger["example"]) if known and graded else None
+    labelled = (
+        label_examples(cohort, study, list(site_keys.values()), where, old) if graded else None
+    )
     pairs = Pairs(labelled.visits, labelled.visits) if labelled else pairs
-    due = labelled.stages if labelled else stage_of[pairs.outcome]
+    due = labelled.stages if labelled else due
     stages = int(due.max()) + 1
     shape = len(site_keys), len(SPLITS), stages
+    first = due[where[1][pairs.outcome] == 0].min(initial=stages - 1)
     attrition = _attrition(cohort, pairs, due, site, staging, (len(site_keys), stages))
     pairs, sizes = _sorted(pairs, where, due, shape)
     examples, columns, codebook = make_examples(cohort, pairs, study)
     examples = labelled.put_on(examples) if labelled else examples
+    if known:
+        later.require_same(columns, known, "The new table")
     streams = dict(zip(SPLITS, _cut(examples, sizes), strict=True))
     if study.pretraining and not study.arrangement().baseline:
         # Pairs from before the first labels wait for them, since the model is made only then.
-        loose, ready = consecutive_visits(cohort), stage_of.clip(min=stage_of[trained].min())
+        loose, ready = consecutive_visits(cohort), stage_of.clip(min=first)
         loose = loose[np.flatnonzero(ready[loose.outcome] < stages)]
         loose, counted = _sorted(loose, where, ready[loose.outcome], shape)
         streams[PAIRS] = _cut(make_examples(cohort, loose, study)[0], counted)[0]
@@ -147,15 +222,33 @@ def build(study: Study) -> Scenario:
         pixels,
         comparisons,
         _judgments(cohort, labelled.given, list(site_keys), where) if labelled else None,
+        _ledger(cohort, pairs, sizes, site_keys, known),
     )
+
+
+def _ledger(
+    cohort: Cohort, pairs: Pairs, sizes: Integers, sites: dict[str, str], known: Known | None
+) -> pd.DataFrame:
+    site, split, stage = (x.repeat(sizes.ravel()) for x in np.indices(sizes.shape).reshape(3, -1))
+    person = cohort.people["key"].to_numpy()[cohort.visits["person"].to_numpy()[pairs.outcome]]
+    parts = person, later.example_keys(cohort, pairs), stage + 1, split, site
+    ledger = pd.DataFrame(
+        {name: x.astype(kind) for (name, kind), x in zip(LEDGER.items(), parts, strict=True)}
+    )
+    if not known:
+        return ledger
+    places = np.array([list(sites.values()).index(key) for key in known.sites.values()])
+    earlier = known.ledger.assign(site=places[known.ledger["site"]])
+    return pd.concat([earlier, ledger[ledger["stage"] > len(known.stage_names)]])
 
 
 def _judgments(
     cohort: Cohort, given: Given, sites: list[str], where: tuple[Integers, ...]
 ) -> Judgments:
-    names = cohort.visits.get("item", cohort.people["id"].to_numpy()[cohort.visits["person"]])
+    patients = cohort.people["id"].to_numpy()[cohort.visits["person"]]
     items = {
-        "item": names,
+        "item": cohort.visits.get("item", patients),
+        "patient": patients,
         "site": np.array(sites, object)[where[0]],
         "split": np.array(SPLITS)[where[1]],
     }
@@ -203,9 +296,9 @@ def _require_examples(
 
 def _site_number(name: str, site_keys: dict[str, str]) -> int:
     keys = list(site_keys.values())
-    if cells.word_key(name) not in keys:
+    if word_key(name) not in keys:
         raise InputError(f"split.hold_out: there is no site '{name}'. {suggest(name, site_keys)}")
-    return keys.index(cells.word_key(name))
+    return keys.index(word_key(name))
 
 
 def _bounds(study: Study, columns: Columns) -> dict[str, tuple[float, float]]:
@@ -225,12 +318,15 @@ def _index(
     start, end = time[pairs.origin], time[pairs.outcome]
     index = {
         "site": pd.Categorical.from_codes(site[person], pd.Index(sites)),
-        "patient": cohort.people["id"].to_numpy(object)[person],
+        "patient": cohort.people["id"].array.take(person),
     }
     if cohort.series:
         index["series"] = np.array(cohort.series.spellings, object)[visits["series"]]
     groups = cohort.visits.filter(regex=f"^{SUBGROUP}").iloc[pairs.origin].reset_index(drop=True)
-    shown = {"from_time": _shown(start, cohort, timed), "time": _shown(end, cohort, timed)}
+    shown = {
+        "from_time": shown_times(start, cohort, timed),
+        "time": shown_times(end, cohort, timed),
+    }
     if pairs.horizon is not None:
         shown["horizon"] = pairs.horizon
     return pd.DataFrame(
@@ -238,12 +334,6 @@ def _index(
         | shown
         | {"person": cohort.people["key"].to_numpy()[person], "start": start, "end": end}
     ).join(groups)
-
-
-def _shown(times: Floats, cohort: Cohort, timed: bool) -> np.ndarray:
-    if cohort.dated:
-        return (cells.EPOCH + pd.to_timedelta(np.round(times * 86_400), "s")).to_numpy()
-    return times if timed else np.full(len(times), np.nan)
 
 
 def _attrition(
@@ -258,7 +348,7 @@ def _attrition(
     person, stage = cohort.visits["person"].to_numpy(), staging.of_visit.clip(max=shape[1]) - 1
 
     def count(visits: Integers, due: Integers) -> Integers:
-        people, stages = np.divmod(np.unique(person[visits] * shape[1] + due), shape[1])
+        people, stages = np.divmod(pd.unique(person[visits] * shape[1] + due), shape[1])
         return np.bincount(site[people] * shape[1] + stages, minlength=shape[0] * shape[1])
 
     if staging.stream.by == "batch":

@@ -1,19 +1,19 @@
 """Picks a study's features and targets out of its table."""
 
-import fnmatch
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wardround.errors import InputError
 from wardround.scenario.examples import Floats, looked_up
+from wardround.scenario.known import Known
 from wardround.study import Study
-from wardround.text import inert, natural
+from wardround.text import fold, inert, natural, word_key
 from wardround_scenarios import cells
-from wardround_scenarios.reading import Table, fold
+from wardround_scenarios.cells import expand
+from wardround_scenarios.reading import Table
 
 MOST_LEVELS = 2000
 MOST_LABELS = 200
@@ -37,41 +37,85 @@ class Targets:
     labels: list[str]
     spelling: dict[str, str]
 
+    def including(self, spelling: Mapping[str, str]) -> "Targets":
+        """With these labels too, spelled so."""
+        merged = self.spelling | dict(spelling)
+        labels = sorted(merged, key=natural)
+        return Targets(self.recoded(labels), labels, merged)
+
     def recoded(self, labels: list[str]) -> Floats:
         """The values, as codes of a longer list of labels."""
         return looked_up(map(labels.index, self.labels), self.values) if labels else self.values
 
 
-def read_features(table: Table, study: Study) -> Features:
-    data = study.data
-    names = expand(table, data.features, "data.features", _roles(table, study))
-    forms: dict[str, str] = {}
+def _chosen(table: Table, study: Study) -> tuple[list[str], list[str], set[str], dict[str, str]]:
+    """The numeric features, the categorical ones, those declared so, and each one's form."""
+    data, forms, masked = study.data, dict[str, str](), set[str]()
     for form, keys in study.forms.items():
-        for name in expand(table, keys.columns, f"forms.{form}.columns", _roles(table, study)):
-            if forms.setdefault(name, form) != form:
+        patterns = (
+            []
+            if keys.pictures
+            else [x for x in keys.named if not keys.masked or table.has(x) or "*" in x]
+        )
+        for name in expand(table, patterns, f"forms.{form}.columns", _roles(table, study)):
+            if keys.masked:
+                masked.add(name)
+            elif forms.setdefault(name, form) != form:
                 raise InputError(
                     f"'{name}' is on the forms '{forms[name]}' and '{form}'. Choose one."
                 )
     heads = [table.column(data.heads, "data.heads")] if data.heads else []
-    names = list(dict.fromkeys([*names, *forms, *heads]))
-    targets = {
-        *_target_columns(table, optional=True),
-        *expand(table, data.graders, "data.graders", set()),
-    }
-    if study.task.predict == "same-visit" and (leaked := sorted(targets.intersection(names))):
+    named = expand(table, data.features, "data.features", _roles(table, study))
+    graders = expand(table, data.graders, "data.graders", set())
+    targets = {*_target_columns(table, optional=True), *graders}
+    if study.task.predict == "same-visit" and (leaked := sorted(targets.intersection(named))):
         raise InputError(f"'{leaked[0]}' is a target, so it cannot be a feature too.")
-    names = [name for name in names if name not in targets]  # Past targets are inputs anyway.
+    # Past targets are inputs anyway.
+    names = [
+        x for x in dict.fromkeys([*named, *forms, *heads]) if x not in targets and x not in masked
+    ]
     declared = {*expand(table, data.categorical, "data.categorical", set()), *heads}
     kinds = dict(zip(table.frame.columns, (d.kind for d in table.frame.dtypes), strict=True))
     text = {
-        name: None
-        for name in names
-        if name in declared or (kinds[name] not in "iuf" and not cells.holds_numbers(table, name))
+        x: None
+        for x in names
+        if x in declared or (kinds[x] not in "iuf" and not cells.holds_numbers(table, x))
     }
-    numeric = [name for name in names if name not in text]
+    return [name for name in names if name not in text], list(text), declared, forms
+
+
+def _as_known(table: Table, known: Known) -> tuple[list[str], list[str], set[str], dict[str, str]]:
+    columns = known.columns
+    every = [*columns.numbers, *columns.categories]
+    own = {
+        role: [x for x, its in zip(every, columns.roles, strict=True) if its == role]
+        for role in ("number", "level")
+    }
+    forms = {name: form for name, form in zip(every, columns.forms, strict=True) if form != "table"}
+    return own["number"], own["level"], set(own["level"]), forms
+
+
+def read_features(table: Table, study: Study, known: Known | None) -> Features:
+    """After a run, they are that run's, and a whole form may be absent."""
+    numeric, text, declared, forms = _as_known(table, known) if known else _chosen(table, study)
+    if known:
+        frame = table.frame.assign(
+            **{
+                x: np.nan
+                for x in forms
+                if not any(table.has(y) for y in forms if forms[y] == forms[x])
+            }
+        )
+        table = replace(table, frame=frame)
+        headers = {table.column(name, "a feature of the run"): name for name in numeric + text}
+        table = replace(table, frame=frame[list(headers)].set_axis(list(headers.values()), axis=1))
     fix = "If the column holds categories, add it to data.categorical."
     numbers = cells.numbers(table, numeric, fix, np.float32).astype(np.float32, copy=False)
     words = [cells.words(table, name) for name in text]
+    for place, level in known.levels if known else ():  # A memory of old examples may have it.
+        if place < len(words) and level not in words[place].keys:
+            words[place].keys.append(level)
+            words[place].spellings.append(level)
     categories = np.empty((len(table.frame), len(words)), np.int32)
     for place, (name, column) in enumerate(zip(text, words, strict=True)):
         if name not in declared and cells.holds_dates(column):
@@ -96,7 +140,7 @@ def read_targets(table: Table, optional: bool) -> Targets:
     return (
         read_labels(table, names)
         if names
-        else Targets(np.full((len(table.frame), 1), np.nan), [], {})
+        else Targets(np.full((len(table.frame), len(table.data.targets)), np.nan), [], {})
     )
 
 
@@ -155,7 +199,7 @@ def _grades(table: Table, name: str, column: cells.Words) -> list[str]:
         rows = np.unique(column.codes, return_index=True)[1]
         values = cells.numbers(table, [name], fix)[rows, 0]
         return ["" if np.isnan(value) else f"{value:.15g}" for value in values]
-    places = {cells.word_key(str(x)): str(place) for place, x in enumerate(table.data.levels)}
+    places = {word_key(str(x)): str(place) for place, x in enumerate(table.data.levels)}
     places |= {inert(key): place for key, place in places.items()} | {"": ""}
     for code, key in enumerate(column.keys):
         if key not in places:
@@ -174,21 +218,3 @@ def _roles(table: Table, study: Study) -> set[str]:
         for name in (*named, *images, *graders, study.stream.batch, *data.targets)
         if name
     }
-
-
-def expand(table: Table, patterns: Sequence[str], key: str, reserved: set[str]) -> list[str]:
-    """The columns that names and globs stand for. The table's order of columns has no say."""
-    if not patterns:
-        return []
-    folded = {header: fold(header) for header in table.frame.columns if header}
-    present, names = set(folded.values()), []
-    for pattern in patterns:
-        if fold(pattern) in present or not re.search(r"[*?\[]", pattern):
-            names.append(table.column(pattern, key))
-            continue
-        match = re.compile(fnmatch.translate(fold(pattern))).match
-        found = [h for h, text in folded.items() if match(text) and text not in reserved]
-        if not found:
-            raise InputError(f"{table.name} has no column that matches '{pattern}' ({key}).")
-        names += [table.column(header, key) for header in sorted(found, key=folded.__getitem__)]
-    return list(dict.fromkeys(names))

@@ -21,6 +21,8 @@ Study = Annotated[str, typer.Argument(help="A study file, or a built-in study su
 Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A new or empty folder. Default: one in runs/.")
 ]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
+Table = Annotated[str, typer.Argument(help="A table; or a store, if the study reads one.")]
 Seed = Annotated[int | None, typer.Option(metavar="N", help="Replaces the study's seed.")]
 Engine = Annotated[str | None, typer.Option(metavar="local|ray", help="Where the sites run.")]
 Settings = Annotated[
@@ -71,7 +73,7 @@ def compare(
 
 
 @app.command()
-def resume(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]) -> None:
+def resume(folder: Folder) -> None:
     """Carry a run or a comparison on from where it stopped."""
     from wardround.cli import display
 
@@ -84,6 +86,68 @@ def check(study: Study, seed: Seed = None, settings: Settings = None) -> None:
     from wardround.cli import display
 
     display.scenario(wardround.check(study, seed=seed, set=_keys(settings)))
+
+
+@app.command()
+def init(
+    table: Annotated[
+        str, typer.Argument(help="A file, a BIDS folder, or a name with * in quotes.")
+    ],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: TABLE.toml.")] = None,
+) -> None:
+    """Draft a study file from a table's columns."""
+    from wardround.cli import display
+
+    file = wardround.init(table, out)
+    display.lines([file.read_text(encoding="utf-8"), f"# Saved as {file}."])
+
+
+@app.command()
+def update(folder: Folder, table: Table, settings: Settings = None) -> None:
+    """Train a run on a batch that arrived later, without the old rows."""
+    from wardround.cli import display
+
+    display.result(wardround.update(folder, table, set=_keys(settings)))
+
+
+@app.command()
+def predict(
+    folder: Folder,
+    table: Table,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A CSV file.")],
+    ahead: Annotated[
+        list[float] | None,
+        typer.Option(metavar="T", help="After the last visit. Default: the typical gap."),
+    ] = None,
+    settings: Settings = None,
+) -> None:
+    """Predict for any patients, from a run folder alone."""
+    found = wardround.predict(folder, table, out, ahead=ahead or (), set=_keys(settings))
+    print(*found.attrs["notes"], f"Wrote {len(found):,} predictions to {out}.", sep="\n")
+
+
+@app.command()
+def purge(
+    folder: Folder,
+    patient: Annotated[str, typer.Argument(help="The id, as in the table.")],
+    site: Annotated[str | None, typer.Option(metavar="NAME", help="If ids repeat.")] = None,
+    retrain: Annotated[bool, typer.Option("--retrain", help="Also make the models anew.")] = False,
+) -> None:
+    """Remove a patient from a run's files, its store and the caches."""
+    from wardround.cli import display
+
+    display.purged(wardround.purge(folder, patient, site=site, retrain=retrain))
+
+
+@app.command()
+def store(
+    study: Study,
+    form: str,
+    table: Annotated[Path, typer.Argument(help="A file.")],
+    settings: Settings = None,
+) -> None:
+    """Add a table's rows to a form in the study's store."""
+    print(f"Added {wardround.store(study, form, table, set=_keys(settings)):,} rows to '{form}'.")
 
 
 @app.command()

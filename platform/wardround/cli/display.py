@@ -17,6 +17,7 @@ from wardround.text import figure, title
 
 if TYPE_CHECKING:
     from wardround.comparison.result import Comparison
+    from wardround.lifecycle.purging import Purged
     from wardround.results.result import Result
     from wardround.scenario.contract import Scenario
 
@@ -30,7 +31,7 @@ def result(run: Result | Comparison) -> None:
         _run(run)
     else:
         _comparison(run)
-    _lines([f"Report: {_short(run.report)}"])
+    lines([f"Report: {_short(run.report)}"])
 
 
 def _comparison(found: Comparison) -> None:
@@ -44,7 +45,7 @@ def _comparison(found: Comparison) -> None:
             interval = f"{figure(row['ci_low'])} to {figure(row['ci_high'])}"
             rows.append((target, str(method), needs[str(method)], figure(row["mean"]), interval))
     _table(("Target", "Method", "Needs", title(metric), "95% interval"), rows, left=3)
-    _lines(found.verdicts)
+    lines(found.verdicts)
 
 
 def _run(run: Result) -> None:
@@ -56,7 +57,7 @@ def _run(run: Result) -> None:
     if rows:
         header = "Target", "On test patients", "Model", title(summary.columns[3]), "Examples"
         _table(header, rows, left=2)
-    _lines([*run.notes, *run.warnings])
+    lines([*run.notes, *run.warnings])
 
 
 def scenario(found: Scenario) -> None:
@@ -71,11 +72,11 @@ def scenario(found: Scenario) -> None:
     if len(found.site_keys) > MOST_SITES:
         rows.insert(-1, (f"{len(found.site_keys) - MOST_SITES:,} more",))
     stages = (f"{stage}\n{name}" for stage, name in enumerate(found.stage_names, 1))
-    _lines(["Examples (train/validation/test) by site and stage:"])
+    lines(["Examples (train/validation/test) by site and stage:"])
     _table(("Site", *stages, "all"), rows, left=1)
     inputs = [*columns.numbers, *columns.categories]
     method = "+".join(strategy.name for strategy in study.strategies) or "fedavg"
-    _lines(
+    lines(
         [
             f"Predicts: {', '.join(columns.targets)} ({study.task.predict} {columns.kind})",
             f"From: {', '.join(inputs[:40]) or 'nothing'}"
@@ -84,6 +85,32 @@ def scenario(found: Scenario) -> None:
             *found.notes,
         ]
     )
+    gaps, suspects = found.findings.gaps, found.findings.suspects
+    if len(gaps):
+        shown = [
+            (name, sites, f"{share:.1%}") for name, share, sites in gaps.head(MOST_SITES).to_numpy()
+        ]
+        _table(("Column with gaps", "Wholly absent at", "Missing"), shown, left=2, wrap=True)
+    lines(f"'{name}' may tell the future: {why}." for name, why in suspects.items())
+
+
+def purged(found: Purged) -> None:
+    lines([f"Removed {found.rows:,} rows from the store and from saved predictions."])
+    lines(
+        f"The model in {folder} learned from the patient, from stage {stage} on."
+        for folder, stage in found.models.to_numpy()
+    )
+    if len(found.models):
+        lines(["To make those anew, from the last model before, run this again with --retrain."])
+    else:
+        lines(
+            [
+                "The models were made anew without them."
+                if found.retrained
+                else "No model learned from them."
+            ]
+        )
+    lines(["Your own tables, images and grading pages are as they were."])
 
 
 def catalogue() -> None:
@@ -113,8 +140,8 @@ def _table(
     _console(None if wrap else 10_000).print(table)  # A figure is never cut short.
 
 
-def _lines(lines: Iterable[str]) -> None:
-    for line in lines:
+def lines(texts: Iterable[str]) -> None:
+    for line in texts:
         _console().print(line, soft_wrap=True)
 
 

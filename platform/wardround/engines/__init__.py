@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from wardround.engines.grid import SimulatedGrid
 from wardround.engines.local import LocalGrid
-from wardround.site.host import SiteState
+from wardround.parcels import SiteState
 from wardround.site.workspace import Holding
 
 

@@ -5,8 +5,8 @@ import time
 from abc import abstractmethod
 from collections.abc import Iterable
 
+from wardround.parcels import SiteState
 from wardround.protocol import Grid, Message, Metadata, RecordDict, Run
-from wardround.site.host import SiteState
 
 SERVER_NODE = 0
 NO_EXPIRY = 365 * 86_400.0

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 
 from wardround.engines.grid import SimulatedGrid
+from wardround.parcels import SiteState
 from wardround.protocol import Message
-from wardround.site.host import Host, SiteState
+from wardround.site.host import Host
 from wardround.site.workspace import Holding
 
 

@@ -14,9 +14,9 @@ from wardround import protocol
 from wardround.engines.grid import SERVER_NODE, SimulatedGrid, address
 from wardround.engines.ray_runtime import Runtime, ray_runtime
 from wardround.errors import InputError
-from wardround.parcels import Parcel
+from wardround.parcels import Parcel, SiteState
 from wardround.protocol import BODY, Message, RecordDict
-from wardround.site.host import Host, SiteState
+from wardround.site.host import Host
 from wardround.site.workspace import Holding
 from wardround.study.run_keys import Engine
 

@@ -13,7 +13,8 @@ from PIL import Image
 from wardround import plugins, runs, seeds
 from wardround.errors import InputError
 from wardround.grading import tasks
-from wardround.results import folder as folders
+from wardround.lifecycle.later import one_run
+from wardround.results.model_file import load_model
 from wardround.results.report.pages import write_page
 from wardround.scenario.contract import Items
 from wardround.study import Study
@@ -42,13 +43,15 @@ def write_grading_page(
         raise InputError(f"{out} exists already, or its folder does not. Choose another --out.")
     if classes and run:
         raise InputError("--run chooses pairs, so it does not go with --classes.")
-    items: Items = plugins.find("builders", "items")(_as_trained(study, run) if run else study)
+    study = _as_trained(study, run) if run else study
+    state, known = load_model(run, study) if run else (None, None)
+    items: Items = plugins.find("builders", "items")(study, known)
     index, seed = tasks.choose_site(items, site), items.study.seed
     if classes:
         shown = seeds.generator(seed, "items to grade").permutation(index.index)[:, None]
         shown = shown[np.argsort(np.isin(shown[:, 0], items.graded), kind="stable")][:count]
-    elif run:
-        shown = tasks.informative_pairs(items, index, count, seed, run)
+    elif state:
+        shown = tasks.informative_pairs(items, index, count, seed, state)
     else:
         # Held-out items need comparisons only if there is no label to judge a model by.
         wanted = (index["split"] == "train") | bool(np.isnan(items.examples.targets).all())
@@ -71,12 +74,7 @@ def write_grading_page(
 
 def _as_trained(study: Study, run: Path) -> Study:
     """The study's items and labels as they are now, for the run's model and split."""
-    record = folders.read_record(run)
-    if record.get("comparison") or not (run / "report.html").exists():
-        raise InputError(f"--run needs one finished run, and {run} is not that.")
-    trained = runs.recorded_study(record)
-    if trained.arrangement().baseline or trained.arrangement().isolates:
-        raise InputError(f"{run} has no shared model to choose pairs with. Use another run.")
+    trained = runs.recorded_study(one_run(run))
     now = {key: getattr(study.data, key) for key in ("table", "comparisons", "grades")}
     return trained.with_data(**now)
 

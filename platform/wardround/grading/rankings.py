@@ -1,8 +1,6 @@
 """Ranks items from their comparisons alone. `win` is 1 if the first won, 0.5 for a tie, else 0."""
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
 
 from wardround.scenario.examples import Floats, Integers
 
@@ -22,6 +20,9 @@ def elo(first: Integers, second: Integers, win: Floats, items: int) -> Floats:
 
 def bradley_terry(first: Integers, second: Integers, win: Floats, items: int) -> Floats:
     """The strengths of greatest posterior, in logits."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
     pairs, pair = np.unique(first * items + second, return_inverse=True)
     (a, b), won, played = np.divmod(pairs, items), np.bincount(pair, win), np.bincount(pair)
 

@@ -1,6 +1,8 @@
 """What a grader is asked: which items, or which pairs, and in what order."""
 
-from pathlib import Path
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,9 @@ from wardround import seeds
 from wardround.errors import InputError, suggest
 from wardround.scenario.contract import Items
 from wardround.scenario.examples import Integers
+
+if TYPE_CHECKING:
+    from wardround.server.state import State
 
 CANDIDATES = 50_000
 
@@ -45,14 +50,13 @@ def some_pairs(items: int, most: int, random: np.random.Generator) -> Integers:
 
 
 def informative_pairs(
-    items: Items, index: pd.DataFrame, count: int, seed: int, run: Path
+    items: Items, index: pd.DataFrame, count: int, seed: int, state: State
 ) -> Integers:
     """By the model of a finished run, the most informative first."""
     from wardround.grading.informative import last_features, most_informative
     from wardround.results.predictor import Predictor
-    from wardround.results.storage import load_checkpoint
 
-    predictor = Predictor(items, load_checkpoint(run)[0])
+    predictor = Predictor(items, state)
     index = index[index["split"] == "train"]
     rows = index.index.to_numpy()
     candidates = random_pairs(items, index, max(CANDIDATES, count), seed)

@@ -42,6 +42,14 @@ def check_format(found: Any, path: Path) -> None:
         )
 
 
+def cache_folder() -> Path:
+    import platformdirs
+
+    return Path(
+        os.environ.get("WARDROUND_CACHE") or platformdirs.user_cache_dir("wardround")
+    ).absolute()
+
+
 def fresh_folder(name: str) -> Path:
     """Creates `runs/NAME`, or `runs/NAME-2` and so on if that is taken."""
     for number in itertools.count(1):

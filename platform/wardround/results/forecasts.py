@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from wardround.parcels import SiteState
 from wardround.protocol import FORECASTS
-from wardround.results.tables import metrics_table
+from wardround.results.tables import forecast_columns, metrics_table
 from wardround.scenario.contract import Scenario
 from wardround.scenario.examples import SCORED, Examples, Floats, Integers
 from wardround.scoring.metrics import Scores, measure
 from wardround.scoring.tallies import Scorer
 from wardround.server.state import State
-from wardround.site.host import SiteState
 from wardround.text import natural
 
 NAMES = ["site", "patient", "series", "from_time", "time", "horizon"]
@@ -87,17 +87,10 @@ class Forecasts:
     def _columns(self, examples: Examples, values: Floats, t: int) -> dict[str, np.ndarray]:
         scorer, observed = self.scorer, examples.targets[:, t]
         reference = scorer.reference(examples)[:, t]
-        if scorer.columns.kind == "score":
-            mean, width = (part[:, t] for part in np.hsplit(values, 2))
-            bounds = {"lower": mean - width, "upper": mean + width, "reference": reference}
-            return {"observed": observed, "predicted": mean} | bounds
-        labels, known = scorer.labels, scorer.encoding.labels[t]
-        spelled = np.array([self.scenario.spelling.get(label, label) for label in labels], object)
-        p = np.zeros((len(examples), len(labels)))
-        p[:, [*map(labels.index, known)]] = scorer.probabilities(values)[t]
-        return {
-            "observed": spelled[np.nan_to_num(scorer.places(observed)).astype(int)],
-            "predicted": spelled[p.argmax(1)],
-            **{f"p_{label}": column for label, column in zip(spelled, p.T, strict=True)},
-            "reference": spelled[reference.astype(int)],
-        }
+        labels, spelling = scorer.labels, self.scenario.spelling
+        if labels:
+            spelled = np.array([spelling.get(label, label) for label in labels], object)
+            observed = spelled[np.nan_to_num(scorer.places(observed)).astype(int)]
+            reference = spelled[reference.astype(int)]
+        own = forecast_columns(values, t, scorer.encoding, labels, spelling)
+        return {"observed": observed} | own | {"reference": reference}

@@ -11,28 +11,35 @@ from wardround.learning.gallery import Gallery
 from wardround.learning.objectives import Batch
 from wardround.learning.severity import Graded
 from wardround.learning.threads import threads_for
-from wardround.scenario.contract import Items, Scenario
+from wardround.scenario.contract import Cases, Scenario
 from wardround.scenario.encoder import Encoder, build_network
 from wardround.scenario.examples import Examples, Floats, SiteData
-from wardround.scenario.visits import Visits
 from wardround.server.state import State
 
 POINTS = 12
 
 
 class Predictor:
-    def __init__(self, scenario: Scenario | Items, state: State) -> None:
+    def __init__(self, scenario: Scenario | Cases, state: State) -> None:
         study, self.scenario, self.weights = scenario.study, scenario, state.weights
-        columns, sites = scenario.columns, scenario.sites if isinstance(scenario, Scenario) else []
+        columns = scenario.columns
         encoder = Encoder(state.encoding, columns, scenario.codebook, study.task.from_last_value)
-        if isinstance(scenario, Items) and study.architecture().longitudinal:
-            none = np.zeros(len(scenario.examples), np.int64)
-            sites = [SiteData("", "", {}, Visits(scenario.examples, none, none.astype(np.float64)))]
-        self.encoder = encoder.over(sites, [*map(Gallery, scenario.pixels)])
+        if isinstance(scenario, Cases):
+            sites, galleries = (
+                [SiteData("", "", {}, scenario.visits)],
+                [*map(Gallery, scenario.pixels)],
+            )
+        else:
+            sites, galleries = scenario.sites, scenario.galleries
+        self.encoder = encoder.over(sites, galleries)
         self.network = build_network(
             study.architecture(), state.encoding, columns, study.seed, state.blueprint
         )
+        self._intervals = state.intervals
         self.network.set_buffers(state.buffers)
+
+    def forecast(self, examples: Examples) -> Floats:
+        return self.encoder.predict(self.network, self.weights, examples, self._intervals)
 
     def severity_of(self, outputs: Tensor, batch: Batch) -> Tensor:
         """The severity head's or, for a model without one, the expected score or rank."""

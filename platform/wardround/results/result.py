@@ -61,7 +61,11 @@ class Result:
 
     def _optional(self, name: str) -> pd.DataFrame:
         path = self.folder / name
-        return read_table(path, ("item", "site", "grader")) if path.exists() else pd.DataFrame()
+        return (
+            read_table(path, ("item", "patient", "site", "grader"))
+            if path.exists()
+            else pd.DataFrame()
+        )
 
     @property
     def summary(self) -> pd.DataFrame:

@@ -1,22 +1,17 @@
 """Checkpoints and models, as safetensors files with one JSON note. Nothing is pickled."""
 
-import dataclasses
 import json
-import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 from wardround.errors import InputError
-from wardround.parcels import Parcel, under
+from wardround.parcels import Parcel, SiteState, under
 from wardround.results.folder import FORMAT, check_format, replacing
-from wardround.scenario.contract import Scenario
 from wardround.server.state import State
-from wardround.site.host import SiteState
 
 CHECKPOINT, MODEL = "checkpoint.safetensors", "model.safetensors"
 NOTE = "wardround"
@@ -60,27 +55,3 @@ def load_checkpoint(folder: Path) -> tuple[State, dict[int, SiteState]]:
         tensors = {key: parcel.tensors[f"sites/{node}/{name}/{key}"] for key in keys}
         sites.setdefault(node, {})[name] = Parcel(facts, tensors)
     return State.restore(parcel["server"]), sites
-
-
-def save_model(folder: Path, scenario: Scenario, state: State) -> None:
-    """The weights by name; the note has all else that it takes to use them."""
-    assert state.layout
-    study, encoding = scenario.study, state.encoding
-    facts = {
-        "model": study.model.model_dump(),
-        "blueprint": state.blueprint,
-        "seed": study.seed,
-        "task": study.task.model_dump(),
-        "columns": dataclasses.asdict(scenario.columns),
-        "inputs": encoding.names(scenario.columns),
-        "encoding": {name: _listed(value) for name, value in vars(encoding).items()},
-        "intervals": {name: x.nan_to_num().tolist() for name, x in state.intervals.items()},
-    }
-    save(folder / MODEL, Parcel(facts, state.layout.split(state.weights) | state.buffers))
-
-
-def _listed(value: Any) -> Any:
-    """JSON has no NaN."""
-    if not isinstance(value, np.ndarray):
-        return value
-    return [None if math.isnan(x) else x for x in value.tolist()]

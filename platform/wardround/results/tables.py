@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from wardround.results.folder import replacing
+from wardround.scenario.encoding import Encoding
 from wardround.scenario.examples import SCORED, Columns, Floats
 from wardround.scoring.continual import continual
 from wardround.scoring.metrics import Scores
@@ -51,6 +52,20 @@ def metrics_table(
         for (name, values), codes in zip(names.items(), fields, strict=False)
     }
     return pd.DataFrame(table | {"value": fields[6][order], "n": fields[7][order]})
+
+
+def forecast_columns(
+    values: Floats, t: int, encoding: Encoding, labels: Sequence[str], spelling: Mapping[str, str]
+) -> dict[str, np.ndarray]:
+    """One target's `predicted, lower, upper`; or `predicted` and a `p_` for each of the labels."""
+    if not labels:
+        mean, width = (part[:, t] for part in np.hsplit(values, 2))
+        return {"predicted": mean, "lower": mean - width, "upper": mean + width}
+    spelled = np.array([spelling.get(label, label) for label in labels], object)
+    p, first = np.zeros((len(values), len(labels))), sum(map(len, encoding.labels[:t]))
+    p[:, [*map(labels.index, encoding.labels[t])]] = values[:, first:][:, : len(encoding.labels[t])]
+    chances = {f"p_{label}": column for label, column in zip(spelled, p.T, strict=True)}
+    return {"predicted": spelled[p.argmax(1)]} | chances
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:

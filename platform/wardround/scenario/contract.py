@@ -12,6 +12,7 @@ import pandas as pd
 from wardround import plugins
 from wardround.scenario.comparisons import Comparisons
 from wardround.scenario.examples import Codebook, Columns, Examples, Integers, SiteData
+from wardround.scenario.known import Known
 from wardround.scenario.visits import Visits
 from wardround.study import Study
 from wardround.study.run_keys import Compare
@@ -40,7 +41,7 @@ class Judgments:
     """Every label that graders gave. Items are numbered as the examples' `origin`."""
 
     items: pd.DataFrame
-    """`item, site, split`"""
+    """`item, patient, site, split`"""
     grades: pd.DataFrame
     """`item, grader, value`: a score, or a label's code."""
     comparisons: pd.DataFrame
@@ -48,22 +49,39 @@ class Judgments:
 
 
 @dataclass(frozen=True)
-class Items:
-    """Every row of a study's table as an example, labelled or not."""
+class Cases:
+    """Examples to put to a model, outside any split or stage."""
 
     study: Study
     columns: Columns
     codebook: Codebook
     spelling: Mapping[str, str]
     index: pd.DataFrame
-    """`item, site, split`"""
     examples: Examples
+    pixels: tuple[Path | np.ndarray, ...]
+    visits: Visits | None
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Items(Cases):
+    """Every row of a study's table, labelled or not. The index is `item, site, split`."""
+
     compared: Integers
     """`[pairs, 2]`: those that have a comparison, the lower first."""
     graded: Integers
-    pixels: tuple[Path | np.ndarray, ...]
     originals: tuple[Callable[[int], np.ndarray], ...]
     """Per form of images: gives one as a person should see it."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a closer look at the table shows."""
+
+    gaps: pd.DataFrame
+    """`column, missing` (a share) and `absent_at` (sites), for the columns that have gaps."""
+    suspects: dict[str, str]
+    """The features that look as if they tell the future, and why."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +115,14 @@ class Scenario:
     comparisons: Mapping[str, Comparisons] = field(default_factory=dict)
     """Per site."""
     labels: Judgments | None = None
+    ledger: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Of these examples and, in an update, of all before them."""
+
+    @cached_property
+    def findings(self) -> Findings:
+        """It reads the table again."""
+        found: Findings = plugins.find("builders", "inspect")(self.study)
+        return found
 
     @property
     def stages(self) -> int:
@@ -125,8 +151,8 @@ class Scenario:
         return [Gallery(pixels, self.study.training.augment or ()) for pixels in self.pixels]
 
 
-def build_scenario(study: Study) -> Scenario:
-    """Reads and checks the study's data."""
+def build_scenario(study: Study, known: Known | None = None) -> Scenario:
+    """Reads and checks the study's data; with what a run has `known`, as its next stage."""
     study = study.model_copy(
         update={
             "training": study.training.filled(study.deep, study.architecture().blocks),
@@ -134,5 +160,5 @@ def build_scenario(study: Study) -> Scenario:
             "compare": Compare(),
         }
     )
-    scenario: Scenario = plugins.find("builders", "table")(study)
+    scenario: Scenario = plugins.find("builders", "table")(study, known)
     return scenario

@@ -1,7 +1,8 @@
 """Applies an encoding: examples become a batch, and a network's outputs become forecasts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from wardround.learning.gallery import Gallery
 from wardround.learning.network import Network
 from wardround.learning.objectives import Batch, Objective, Softmax, Squared
 from wardround.learning.severity import Graded
+from wardround.learning.spread import Drivers, Spread
 from wardround.learning.timeline import Timeline
 from wardround.models import Model
 from wardround.scenario.encoding import Encoding
@@ -122,6 +124,30 @@ class Encoder:
         for start in range(0, len(examples), rows):
             inputs[start : start + rows] = self._scaled(examples[start : start + rows])
         return inputs
+
+    def predict(
+        self, network: Network, weights: Tensor, examples: Examples, intervals: Mapping[str, Tensor]
+    ) -> Floats:
+        """Probabilities of labels; or means, followed by the half-widths of their intervals."""
+        batch, objective = self.batch(examples), network.objective
+        if isinstance(objective, Graded):
+            objective.thresholds = intervals["thresholds"]
+        values = self.forecasts(
+            examples, objective.forecast(network.outputs(weights, batch), batch)
+        )
+        if self.columns.kind != "score":
+            return values
+        spread = self.spread(intervals)
+        sizes = spread.relative(batch.inputs).cpu() if spread else torch.ones(values.shape)
+        return np.hstack([values, (sizes * intervals["half_widths"]).numpy()])
+
+    def spread(self, intervals: Mapping[str, Tensor]) -> Spread | None:
+        sums = intervals.get("errors")
+        return None if sums is None else Spread(self.drivers, sums.to(self.device))
+
+    @cached_property
+    def drivers(self) -> Drivers:
+        return self.encoding.drivers(self.columns)
 
     def forecasts(self, examples: Examples, forecast: Tensor) -> Floats:
         """From `Objective.forecast`: means in the table's units, or probabilities of labels."""

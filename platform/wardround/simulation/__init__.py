@@ -10,14 +10,17 @@ from wardround.progress import OnProgress
 from wardround.results import storage
 from wardround.results.cycles import best_rows, cycles_table, timing_notes
 from wardround.results.forecasts import Forecasts
+from wardround.results.model_file import save_ledger, save_model
 from wardround.results.relevance import rank_inputs
 from wardround.results.report import write_report
-from wardround.results.tables import metrics_table, write_table
+from wardround.results.tables import metrics_table, read_table, write_table
 from wardround.scenario.contract import Scenario
 from wardround.simulation.course import Course
 from wardround.simulation.federated import train_federated
 from wardround.simulation.offline import train_baseline, train_in_isolation
 
+EARLIER_METRICS = "earlier-metrics.csv"
+"""In an update: those of the stages before."""
 FILES = ("metrics.csv", "predictions.csv", "features.csv", storage.MODEL, "report.html")
 
 
@@ -44,9 +47,11 @@ def simulate(scenario: Scenario, folder: Path, title: str, progress: OnProgress)
     state = course.state
     forecasts = Forecasts.gather(scenario, state, course.kept)
     metrics = metrics_table(state.scores, list(scenario.site_keys), scenario.columns)
+    earlier = [read_table(path)] if (path := folder / EARLIER_METRICS).exists() else []
     outcome = Outcome(
         pd.concat(
             [
+                *earlier,
                 metrics,
                 *forecasts.by_horizon(),
                 *best_rows(scenario, state),
@@ -75,7 +80,8 @@ def simulate(scenario: Scenario, folder: Path, title: str, progress: OnProgress)
             )
         for name, table in extras.items():
             write_table(folder / f"{name}.csv", table)
-        storage.save_model(folder, scenario, state)
+        save_ledger(folder, scenario.ledger)
+        save_model(folder, scenario, state)
         tables = outcome.metrics, outcome.predictions, outcome.features
         write_report(folder / "report.html", title, scenario, state, *tables, extras)
     return outcome

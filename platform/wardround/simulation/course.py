@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from wardround.parcels import SiteState
 from wardround.progress import OnProgress
 from wardround.references import Arrangement
 from wardround.results import storage
@@ -14,7 +15,6 @@ from wardround.scenario.examples import PAIRS, Examples, SiteData
 from wardround.scenario.visits import Visits
 from wardround.server.app import Plan
 from wardround.server.state import State
-from wardround.site.host import SiteState
 from wardround.site.workspace import Holding
 
 

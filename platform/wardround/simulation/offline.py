@@ -15,7 +15,7 @@ from torch import Tensor
 from wardround.engines.local import LocalGrid
 from wardround.learning.layout import Layout
 from wardround.learning.threads import threads_for
-from wardround.parcels import Parcel, under
+from wardround.parcels import Parcel, SiteState, under
 from wardround.protocol import FORECASTS
 from wardround.references import Fitted, Rows
 from wardround.scenario.encoder import Encoder
@@ -26,7 +26,6 @@ from wardround.scoring.tallies import Scorer
 from wardround.server.app import serve
 from wardround.server.state import State
 from wardround.simulation.course import Course
-from wardround.site.host import SiteState
 
 OWN_SERVER = "server"
 """The parcel in which an isolated site keeps the state of its own run."""

@@ -52,7 +52,9 @@ def errors(
     outputs = space.network.outputs(space.load(request), pack.data)
     for rows in (pack.rows[context.node_id] for context in contexts):
         own = slice(rows.start, rows.stop)
-        yield Parcel({}, {"errors": error_sums(space.drivers, pack.data[own], outputs[own])})
+        yield Parcel(
+            {}, {"errors": error_sums(space.encoder.drivers, pack.data[own], outputs[own])}
+        )
 
 
 def calibrate(

@@ -7,7 +7,7 @@ import torch
 
 from wardround import protocol
 from wardround.errors import InputError, SolveError
-from wardround.parcels import Parcel
+from wardround.parcels import Parcel, SiteState
 from wardround.protocol import BODY, BRIEFING, Ask, ClientApp, Context, Message, RecordDict
 from wardround.scenario.examples import PAIRS
 from wardround.scenario.survey import Survey
@@ -30,7 +30,6 @@ HANDLERS: dict[str, Handler] = {
     Ask.CALIBRATE: evaluation.calibrate,
     Ask.SCORE: evaluation.score,
 }
-SiteState = dict[str, Parcel]
 
 
 def choose_device(wish: str) -> torch.device:

@@ -126,7 +126,9 @@ def summarise(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator
     weights, part = space.load(request), request.facts["part"]
     moments = space.moments(request.facts["round"], weights)
     for context in contexts:
-        hooks = Hooks(space, context, moments, "summarise", spread=space.spread(request))
+        hooks = Hooks(
+            space, context, moments, "summarise", spread=space.encoder.spread(request.tensors)
+        )
         data = weighed(space, context.node_id, weights, hooks.views[part].data)
         summary = hooks.summary(part, data=data, train=partial(_further, space, context, request))
         hooks.close()

@@ -14,8 +14,6 @@ from wardround import protocol, seeds
 from wardround.learning.gallery import Gallery
 from wardround.learning.layout import Layout
 from wardround.learning.objectives import Batch
-from wardround.learning.severity import Graded
-from wardround.learning.spread import Spread
 from wardround.learning.tiles import Judged
 from wardround.models import Model
 from wardround.parcels import Parcel, within
@@ -86,7 +84,6 @@ class Workspace:
         ).over(holding.sites.values(), holding.galleries)
         self._model = Choice(**briefing.facts["model"]).create("models", Model)
         self._build(briefing.facts["blueprint"])
-        self.drivers = encoding.drivers(holding.columns)
         self._packs: dict[str, Pack] = {}
         self.judged = functools.cache(functools.partial(holding.judged, stage=self.stage))
         self.update(briefing)
@@ -145,21 +142,8 @@ class Workspace:
                 (own - own.mean(0)) / spread.where(spread > 1e-6, torch.inf)
             ).float()
 
-    def spread(self, request: Parcel) -> Spread | None:
-        sums = request.tensors.get("errors")
-        return None if sums is None else Spread(self.drivers, sums.to(self.network.device))
-
     def forecast(self, request: Parcel, examples: Examples) -> Floats:
-        """Probabilities of labels; or means, followed by the half-widths of their intervals."""
-        batch, spread = self.encoder.batch(examples), self.spread(request)
-        outputs, objective = self.network.outputs(self.load(request), batch), self.network.objective
-        if isinstance(objective, Graded):
-            objective.thresholds = request.tensors["thresholds"]
-        values = self.encoder.forecasts(examples, objective.forecast(outputs, batch))
-        if self.holding.columns.kind != "score":
-            return values
-        sizes = spread.relative(batch.inputs).cpu() if spread else torch.ones(values.shape)
-        return np.hstack([values, (sizes * request.tensors["half_widths"]).numpy()])
+        return self.encoder.predict(self.network, self.load(request), examples, request.tensors)
 
     def random(self, node: int, *moment: Any) -> np.random.Generator:
         study, site = self.holding.study, self.holding.sites[node]

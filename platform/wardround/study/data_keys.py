@@ -1,7 +1,7 @@
 """The keys that say what the examples are. Their descriptions are the study reference."""
 
 import itertools
-import os
+import re
 from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,28 +10,27 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from wardround.errors import InputError
 from wardround.plugins import Group
-from wardround.study.sections import Choice, Names, Section
+from wardround.study.sections import Choice, Names, Section, path_or_frame
 
 DEFAULT_STAGES = 5
 TABLES = ("table", "grades", "comparisons")
 """The keys of `[data]` that may hold a DataFrame. Their contents count, and not their names."""
 
 
-def _path_or_frame(table: Any) -> Any:
-    if isinstance(table, str | os.PathLike):
-        # A linked file keeps its own name, since its images lie beside the link.
-        path = Path(os.path.expanduser(table))  # noqa: PTH111
-        return Path(os.path.realpath(path.parent), path.name)
-    if table is not None and not hasattr(table, "columns"):
-        raise InputError(f"should be a file name or a DataFrame, not {table!r}.")
-    return table
-
-
 class Data(Section):
     """The table, and what its columns mean."""
 
     table: Any = None
-    """A delimited text file, relative to the study file. In Python, also a DataFrame."""
+    """A text, Excel or Parquet file or a BIDS folder, relative to the study file. A name with `*`
+    takes one file for each site. In Python, also a DataFrame."""
+    store: str | None = None
+    """A folder of tables, or `mongodb://host/database`, that holds the `[forms]`."""
+    sheet: str | None = None
+    """Of a workbook. Default: the one with the study's columns."""
+    header: list[str] | None = None
+    """The columns' names, for a file that has none."""
+    wide: dict[str, float] = {}
+    """For a column per visit: each visit's start or end of the name, and its time."""
     synthetic: Choice | None = None
     """Instead of a table: a generated cohort's `name` and options."""
     source: Choice | None = None
@@ -85,12 +84,29 @@ class Data(Section):
     date_format: str | None = None
     """A `strftime` pattern such as `%d/%m/%Y`, where the dates are ambiguous."""
 
-    _files = field_validator("table", "image_file", "grades", "comparisons")(_path_or_frame)
+    purged: list[str] = []
+    """Hashes of patients whom `purge` has taken out. Their rows are ignored."""
+
+    @field_validator("store", mode="before")
+    @classmethod
+    def _address(cls, store: Any) -> Any:
+        if store is None or not str(store).startswith("mongodb"):
+            return store and str(path_or_frame(store))
+        if re.match(r"[^/]*//[^/@:]*:[^/]+@", store):
+            raise InputError(
+                "a password would end up in reports. Set WARDROUND_MONGODB_PASSWORD instead."
+            )
+        return store
+
+    _files = field_validator("table", "image_file", "grades", "comparisons")(path_or_frame)
 
     @model_validator(mode="before")
     @classmethod
     def _target_from_labels(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or "targets" in given:
+        if not isinstance(given, dict):
+            return given
+        given = given | {"time": given.get("time") or "visit"} if given.get("wide") else given
+        if "targets" in given:
             return given
         if given.get("grades") is not None or given.get("graders"):
             return {"targets": ["grade"], "kind": "grade"} | given
@@ -120,45 +136,6 @@ class Data(Section):
             if low >= high:
                 raise InputError(f"'{name}' should be [low, high], not [{low}, {high}].")
         return bounds
-
-
-class Form(Section):
-    """A named group of columns, an image or a volume. A `progressive` model gives each a branch.
-
-    It joins in the first stage that has it, and rows or whole sites may lack it. `data.images` is
-    the form `image`; features that no form names, and the targets' past, are the form `table`.
-    """
-
-    columns: Names = []
-    """Names or globs. They are features, whether or not `data.features` has them."""
-    images: str | None = None
-    """As `data.images`. Volumes are `.npy` files."""
-    image_file: Path | None = None
-    """As `data.image_file`."""
-    image_size: int | None = Field(default=None, ge=8, le=2048)
-    """As `data.image_size`. For volumes the default is at most 64, and the limit 256."""
-    preprocess: str | None = None
-    """As `data.preprocess`."""
-    volumes: bool = False
-    """The images have three dimensions."""
-    retired: int | None = Field(default=None, ge=2)
-    """The stage from which the form is no longer to be had. Its branch is then cut out."""
-
-    _files = field_validator("image_file")(_path_or_frame)
-
-    @property
-    def pictures(self) -> bool:
-        return bool(self.images or self.image_file)
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if bool(self.columns) == self.pictures:
-            raise InputError("a form has either columns or images.")
-        if self.columns and (self.volumes or self.image_size):
-            raise InputError("volumes and image_size are for a form of images.")
-        if self.volumes and (self.image_size or 0) > 256:
-            raise InputError("the limit on a volume's image_size is 256.")
-        return self
 
 
 class Task(Section):

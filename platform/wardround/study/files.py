@@ -19,9 +19,11 @@ from wardround.study.overrides import apply_overrides
 from wardround.study.schema import Study
 from wardround.text import read_text
 
-FILE_KEYS = [f"data.{key}" for key in (*TABLES, "image_file", "source.path")]
-FILE_KEYS += ["forms.*.image_file", "model.pretrained"]
+FILE_KEYS = [f"data.{key}" for key in (*TABLES, "image_file", "source.path", "store")]
+FILE_KEYS += ["forms.*.image_file", "forms.*.table", "model.pretrained"]
 """Relative to the study file, in the study and in its arms."""
+FRAMES: Any = {"data": set(TABLES), "forms": {"__all__": {"table"}}}
+"""The keys that may hold a DataFrame."""
 StudyLike = Study | str | os.PathLike[str]
 
 
@@ -42,7 +44,7 @@ def load_study(source: StudyLike, overrides: Mapping[str, Any] | None = None) ->
 
 def study_text(study: Study) -> str:
     """The study as a TOML file. A DataFrame has no file name, so its `table` is left out."""
-    keys = study.model_dump(mode="json", exclude={"data": set(TABLES)}, exclude_none=True)
+    keys = study.model_dump(mode="json", exclude=FRAMES, exclude_none=True)
     if study.stream.edges:  # TOML has dates of its own.
         keys["stream"]["edges"] = study.stream.edges
     keys = {key: x for key, x in keys.items() if x or key not in ("forms", "plugins")}
@@ -52,7 +54,14 @@ def study_text(study: Study) -> str:
     files = {key: str(x) if isinstance(x, Path) else "(a DataFrame)" for key, x in named.items()}
     if not isinstance(study.data.table, Path):
         files.pop("table", None)
-    keys["data"] = files | keys["data"]
+    keys["data"] = files | {
+        key: x for key, x in keys["data"].items() if x or key not in ("wide", "purged")
+    }
+    for name, form in study.forms.items():
+        if form.table is not None:
+            keys["forms"][name]["table"] = (
+                str(form.table) if isinstance(form.table, Path) else "(a DataFrame)"
+            )
     if study.compare.methods:
         keys["arms"] = study.arms
     return tomli_w.dumps(keys)
@@ -64,8 +73,10 @@ def study_name(source: StudyLike) -> str:
 
 
 def _given_keys(study: Study) -> dict[str, Any]:
-    keys = study.model_dump(exclude={"data": set(TABLES)}, exclude_unset=True)
+    keys = study.model_dump(exclude=FRAMES, exclude_unset=True)
     keys["data"] |= {key: getattr(study.data, key) for key in TABLES}
+    for name, form in study.forms.items():
+        keys["forms"][name]["table"] = form.table
     return keys
 
 
@@ -99,7 +110,7 @@ def _anchor(table: Any, parts: list[str], folder: Path) -> None:
     for key, value in table.items() if isinstance(table, dict) else ():
         if parts[0] in (key, "*") and parts[1:]:
             _anchor(value, parts[1:], folder)
-        elif parts[0] == key and isinstance(value, str):
+        elif parts[0] == key and isinstance(value, str) and not value.startswith("mongodb"):
             table[key] = str((folder / os.path.expanduser(value)).absolute())  # noqa: PTH111
 
 

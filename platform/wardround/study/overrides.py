@@ -36,7 +36,11 @@ def flatten(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested tables as dotted keys."""
     flat: dict[str, Any] = {}
     for name, value in tables.items():
-        nested = isinstance(value, dict) and value and name not in ("bounds", "grid", "curve")
+        nested = (
+            isinstance(value, dict)
+            and value
+            and name not in ("bounds", "grid", "curve", "wide", "fields")
+        )
         flat |= flatten(value, f"{prefix}{name}.") if nested else {f"{prefix}{name}": value}
     return flat
 

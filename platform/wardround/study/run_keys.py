@@ -11,7 +11,8 @@ Decay = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Training(Section):
-    """Local training."""
+    """Local training. A `progressive` model on images, with no `optimizer` named, has other
+    defaults: `keep_optimizer = true` and `weight_decay = 0.1`."""
 
     rounds: Count = 10
     """Rounds per cycle."""
@@ -58,13 +59,13 @@ class Training(Section):
         """With the defaults that depend on other keys."""
         steps = None if self.local_epochs else self.local_steps or "auto"
         schedule = self.schedule or ("cosine" if self.learning_rate == "auto" else "constant")
+        optimizer = self.optimizer or ("adamw" if deep and not self.momentum else "sgd")
+        keys: dict[str, Any] = {"augment": ["shift"]} if deep and blocks else {}
+        if keys and not self.optimizer and optimizer == "adamw":
+            keys |= {"keep_optimizer": True, "weight_decay": 0.1}
+        keys = {key: value for key, value in keys.items() if key not in self.model_fields_set}
         return self.model_copy(
-            update={
-                "optimizer": self.optimizer or ("adamw" if deep and not self.momentum else "sgd"),
-                "local_steps": steps,
-                "schedule": schedule,
-                "augment": ["shift"] if self.augment is None and deep and blocks else self.augment,
-            }
+            update=keys | {"optimizer": optimizer, "local_steps": steps, "schedule": schedule}
         )
 
 

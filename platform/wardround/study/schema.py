@@ -11,7 +11,8 @@ from wardround.models import Basis, Model, Siamese
 from wardround.plugins import load_file
 from wardround.references import Arrangement
 from wardround.strategy import Strategy, overrides
-from wardround.study.data_keys import TABLES, Data, Form, Scaling, Sites, Split, Stream, Task
+from wardround.study.data_keys import TABLES, Data, Scaling, Sites, Split, Stream, Task
+from wardround.study.form_keys import Form
 from wardround.study.label_keys import Graders, Labels
 from wardround.study.run_keys import Compare, Curriculum, Engine, Pretraining, Training
 from wardround.study.sections import Choice, Section
@@ -89,10 +90,16 @@ class Study(Section):
     @classmethod
     def _check_forms(cls, forms: dict[str, Form]) -> dict[str, Form]:
         for name in forms:
-            if not re.fullmatch(r"\w+", name) or name in ("table", "image", "merge", "output"):
+            if not re.fullmatch(r"\w+", name) or name in (
+                "table",
+                "image",
+                "merge",
+                "output",
+                "predictions",
+            ):
                 raise InputError(
                     f"'{name}' cannot name a form. Use letters, digits and _, but not table, "
-                    "image, merge or output."
+                    "image, merge, output or predictions."
                 )
         return forms
 
@@ -136,6 +143,11 @@ class Study(Section):
             raise InputError("a stream by time needs data.time.")
         if self.stream.by == "visit" and data.patient and not data.time:
             raise InputError("a stream by visit needs data.time, to order the visits.")
+        for name, form in self.forms.items():
+            if not (form.named or form.pictures or data.store) and form.table is None:
+                raise InputError(f"the form '{name}' needs columns, fields, images or a table.")
+        if data.wide and not data.patient:
+            raise InputError("a wide table needs data.patient.")
         if data.heads and (data.kind != "class" or self.task.forecasts):
             raise InputError('data.heads needs kind = "class" and predict = "same-visit".')
         if data.levels and data.kind != "grade":
@@ -226,7 +238,9 @@ class Study(Section):
         """The forms of images and volumes."""
         keys = self.data.model_dump(include={"images", "image_file", "image_size", "preprocess"})
         first = {"image": Form(**keys)} if keys["images"] or keys["image_file"] else {}
-        return first | {name: form for name, form in self.forms.items() if form.pictures}
+        return first | {
+            name: form for name, form in self.forms.items() if form.pictures and not form.masked
+        }
 
     def arrangement(self) -> Arrangement:
         """What the method's references and baseline ask for."""
@@ -248,9 +262,12 @@ class Study(Section):
     def without_tables(self) -> Self:
         """A copy that holds no rows and no paths to them."""
         named = {key: Path(key) for key in TABLES[1:] if getattr(self.data, key) is not None}
-        return self.model_copy(
-            update={"data": self.data.model_copy(update={"table": None} | named)}
-        )
+        data = self.data.model_copy(update={"table": None} | named)
+        forms = {
+            name: form.model_copy(update={"table": Path(name)}) if form.table is not None else form
+            for name, form in self.forms.items()
+        }
+        return self.model_copy(update={"data": data, "forms": forms})
 
     def with_data(self, **changes: Any) -> Self:
         """A copy with other `[data]` values, such as another table."""

@@ -1,6 +1,8 @@
 """What all tables of a study file share."""
 
 import dataclasses
+import os
+from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -65,3 +67,13 @@ class Choice(BaseModel):
     def filled(self, group: plugins.Group, base: type) -> "Choice":
         options = dataclasses.asdict(self.create(group, base))
         return Choice(name=self.name, **options)
+
+
+def path_or_frame(table: Any) -> Any:
+    if isinstance(table, str | os.PathLike):
+        # A linked file keeps its own name, since its images lie beside the link.
+        path = Path(os.path.expanduser(table))  # noqa: PTH111
+        return Path(os.path.realpath(path.parent), path.name)
+    if table is not None and not hasattr(table, "columns"):
+        raise InputError(f"should be a file name or a DataFrame, not {table!r}.")
+    return table

@@ -38,6 +38,8 @@ class Chart:
     """Where vertical lines go."""
     sideways: bool = False
     """Whether ranges run across, with a name for each row."""
+    patient: tuple[str, str] | None = None
+    """Whose it is, and their site, by which `purge` finds it."""
     size: tuple[int, int] = field(default=(460, 240))
 
     def layout(self) -> dict[str, Any]:

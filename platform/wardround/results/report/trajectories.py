@@ -61,7 +61,14 @@ def _chart(scenario: Scenario, predictor: Predictor | None, rows: pd.DataFrame) 
     name = ", ".join(str(first[key]) for key in ("patient", "series") if key in first)
     label = f"days from {first['from_time']:%Y-%m-%d}" if dated else str(scenario.study.data.time)
     title = f"Patient {name} at {first['site']}"
-    return Chart(title, label, series, y_ticks=ticks, size=(300, 190))
+    return Chart(
+        title,
+        label,
+        series,
+        y_ticks=ticks,
+        patient=(first["patient"], first["site"]),
+        size=(300, 190),
+    )
 
 
 def _thinned(ticks: Ticks) -> Ticks:

@@ -1,0 +1,81 @@
+"""Reading and staging visits, beside pandas reading the same file; and `predict`, beside its floor.
+
+    python benchmarks/reading.py
+
+The tables are synthetic: five visits a patient, twenty sites, eight numbers and two categories.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import wardround
+
+DATA = {
+    "patient": "id",
+    "site": "site",
+    "time": "day",
+    "targets": ["y"],
+    "features": ["x*", "sex", "arm"],
+}
+CHECK = """
+import resource, sys, time, pandas, wardround
+wardround.check("pbc")
+found = {"pandas": lambda: pandas.read_csv(sys.argv[1]), "ours": lambda: wardround.check(wardround.Study(data=DATA | {"table": sys.argv[1]}))}
+def seconds(work):
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+times = [[seconds(work) for work in found.values()] for _ in range(3)]
+print(*map(min, zip(*times)), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
+"""
+FLOOR = """
+import sys, pandas, torch
+rows = pandas.read_csv(sys.argv[1]).drop_duplicates("id", keep="last").filter(like="x")
+torch.nn.Linear(rows.shape[1], 1)(torch.tensor(rows.to_numpy()).float())
+"""
+
+
+def write_visits(path, patients, numbers=8, visits=5):
+    random, patient = np.random.default_rng(0), np.arange(patients).repeat(visits)
+    table = pd.DataFrame(random.normal(50, 10, (len(patient), numbers)).round(2)).add_prefix("x")
+    keys = {"id": [f"P{x:07}" for x in patient], "site": [f"site {x % 20}" for x in patient]}
+    keys["day"] = random.integers(20, 400, (patients, visits)).cumsum(1).ravel()
+    keys |= {"sex": np.array(["f", "m"])[patient % 2], "arm": np.array(list("abc"))[patient % 3]}
+    pd.concat(
+        [pd.DataFrame(keys | {"y": table["x0"] + random.normal(size=len(table)).round(1)}), table],
+        axis=1,
+    ).to_csv(path, index=False, float_format="%.2f")
+
+
+def python(*arguments):
+    began = time.perf_counter()
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True)
+    return time.perf_counter() - began, done.stdout
+
+
+def main(folder):
+    file = folder / "visits.csv"
+    for patients, numbers in (20_000, 8), (200_000, 8), (60, 120_000):
+        write_visits(file, patients, numbers)
+        theirs, ours, peak = map(float, python("-c", f"DATA = {DATA}{CHECK}", file)[1].split())
+        print(
+            f"{5 * patients:,} visits x {numbers:,}: {ours:.2f} s, {ours / theirs:.1f} x pandas; {peak:.2f} GB",
+            flush=True,
+        )
+    write_visits(file, 1000)
+    run = wardround.run(wardround.Study(data=DATA | {"table": file}), folder / "run").folder
+    write_visits(file, 100_000)
+    predict = "-m", "wardround", "predict", run, file, "--out", folder / "out.csv"
+    ours, floor = np.min([[python(*predict)[0], python("-c", FLOOR, file)[0]] for _ in range(3)], 0)
+    print(f"predict for 100,000 patients: {ours:.2f} s, {ours / floor:.2f} x the floor")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

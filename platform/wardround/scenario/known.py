@@ -1,0 +1,47 @@
+"""What a finished run knows, by which a later table is read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from wardround import seeds
+from wardround.scenario.examples import Columns
+from wardround.text import word_key
+
+LEDGER = {
+    "person": np.uint64,
+    "example": np.uint64,
+    "stage": np.int16,
+    "split": np.int8,
+    "site": np.int32,
+}
+"""Per example that a run has seen: hashes of its patient and of itself, and where it went."""
+
+
+@dataclass(frozen=True)
+class Known:
+    columns: Columns
+    levels: Sequence[tuple[int, str]]
+    """Of the categorical columns, as in `Encoding`."""
+    spelling: Mapping[str, str]
+    """Of every label."""
+    sites: Mapping[str, str]
+    stage_names: Sequence[str]
+    ledger: pd.DataFrame
+
+
+def person_keys(
+    sites: Sequence[str], site: np.ndarray, ids: Sequence[str], id_: np.ndarray
+) -> np.ndarray:
+    """The hash of each real site's key and id, given as codes. The site is "" if it is simulated.
+
+    Leading zeros, which spreadsheets drop, have no say.
+    """
+    return seeds.mix(seeds.keys(sites)[site], seeds.keys([x.lstrip("0") for x in ids])[id_])
+
+
+def person_key(site: str, patient: str) -> int:
+    first = np.zeros(1, np.int64)
+    return int(person_keys([site], first, [word_key(patient.strip(), True)], first)[0])

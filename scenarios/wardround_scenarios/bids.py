@@ -1,0 +1,53 @@
+"""A BIDS data set as a table with a row for each session."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from wardround.errors import InputError
+
+IDS = ["participant_id", "session_id"]
+
+
+def read_bids(folder: Path) -> pd.DataFrame:
+    """The columns of participants.tsv and the sessions files; a column of paths for each kind of
+    scan, such as `T2w`; and its metadata, inherited or its own, as in `T2w.EchoTime`.
+
+    Of several runs of one kind, the first by name is taken.
+    """
+    if not (folder / "dataset_description.json").exists():
+        raise InputError(f"{folder} is a folder, but not BIDS: it has no dataset_description.json.")
+    from bids import BIDSLayout
+
+    try:
+        layout, scans = BIDSLayout(folder, validate=False), dict[tuple[str, str], dict[str, Any]]()
+        for scan in sorted(layout.get(extension=[".nii", ".nii.gz"]), key=lambda x: str(x.path)):
+            names, kind = scan.get_entities(metadata=False), scan.entities.get("suffix")
+            session = f"ses-{names['session']}" if "session" in names else ""
+            if "subject" in names and kind not in (
+                row := scans.setdefault((f"sub-{names['subject']}", session), {})
+            ):
+                simple = {
+                    k: v for k, v in scan.get_metadata().items() if not isinstance(v, list | dict)
+                }
+                row |= {kind: str(scan.path)} | {f"{kind}.{key}": x for key, x in simple.items()}
+        table = pd.DataFrame(
+            [dict(zip(IDS, key, strict=True)) | row for key, row in scans.items()],
+            columns=None if scans else IDS,
+        )
+        sessions = [
+            _tsv(Path(x.path)).assign(participant_id=f"sub-{x.entities['subject']}")
+            for x in layout.get(suffix="sessions", extension=".tsv")
+        ]
+        if sessions:
+            table = table.merge(pd.concat(sessions), "outer", IDS)
+        if (people := folder / "participants.tsv").exists():
+            table = table.merge(_tsv(people), "outer", IDS[0], suffixes=("", " of the participant"))
+    except (ValueError, KeyError, OSError) as error:
+        raise InputError(f"Cannot read the BIDS data set {folder}: {error}") from None
+    return table.set_axis(table.index + 1)
+
+
+def _tsv(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path, sep="\t", dtype=str, keep_default_na=False)

@@ -1,0 +1,132 @@
+"""A study's one long table, from its files, its store and its forms."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from wardround.errors import InputError
+from wardround.study import Study
+from wardround.study.data_keys import Data
+from wardround.text import fold
+from wardround_scenarios import cells, forms
+from wardround_scenarios.reading import Table, matching, read_source
+from wardround_scenarios.stores import open_store
+
+Source = Path | pd.DataFrame
+
+
+def read_table(study: Study) -> tuple[Table, Study]:
+    """And the study with its forms' columns and bounds filled in."""
+    data, table = study.data, None
+    if provider := data.provider():
+        name = f"The data set {data.source.name}" if data.source else "The synthetic cohort"
+        table = Table(provider.table(), name, data)
+    elif data.table is not None:
+        files = isinstance(data.table, Path)
+        sources = (matching(data.table) or [data.table]) if files else [data.table]
+        table = lengthened(
+            read_sources(
+                sources,
+                data,
+                "The DataFrame",
+                data.features,
+                by_site=files and not data.table.exists(),
+            )
+        )
+    elif not data.store:
+        raise InputError("data.table is required: a file name, or in Python a DataFrame.")
+    own = {}
+    with open_store(data.store) as store:
+        for name, form in study.forms.items():
+            if form.masked or (form.named and table and all(map(table.has, form.named))):
+                continue
+            if form.table is not None:
+                sources = (
+                    [form.table]
+                    if hasattr(form.table, "columns")
+                    else matching(form.table) or [form.table]
+                )
+            else:
+                sources = store.sources(name) if store and not form.pictures else []
+            if sources:
+                plain = data.model_copy(update={"header": None, "sheet": None})
+                own[name] = read_sources(sources, plain, f"The form '{name}'", form.named)
+    table, study = forms.joined(table, own, study)
+    if table.frame.empty:
+        raise InputError(f"{table.name} has no rows below its header.")
+    return forms.validated(table, study), study
+
+
+def read_sources(
+    sources: Sequence[Source], data: Data, name: str, more: Sequence[str], by_site: bool = False
+) -> Table:
+    """As one table. `by_site`, files that lack the site's column give it their names."""
+    ids = [column for column in (data.patient, data.site, data.series, data.item) if column]
+    words = [*ids, *data.categorical, *([*data.targets, *data.graders] * (data.kind != "score"))]
+    wanted = [*ids, *data.targets, *more]
+    tables = [read_source(source, data, name, wanted, words) for source in sources]
+    if len(tables) == 1 and not by_site:
+        return tables[0]
+    spelling: dict[str, str] = {}
+    frames = {}
+    for number, (source, table) in enumerate(zip(sources, tables, strict=True)):
+        frame = in_common_terms(table)
+        if data.site and not table.has(data.site) and by_site:
+            frame[data.site] = Path(table.name).stem
+        frame = frame.rename(columns=lambda header: spelling.setdefault(fold(header), header))
+        label = source.name if isinstance(source, Path) else str(number + 1)
+        frames[label] = frame.loc[:, ~frame.columns.duplicated(keep=False)]  # Such are of no use.
+    whole = pd.concat(frames)
+    return Table(whole, str(data.table) if by_site else name, data)
+
+
+def in_common_terms(table: Table) -> pd.DataFrame:
+    """Each file has its own decimal mark and its own spelling of dates."""
+    frame, time = table.frame.copy(), table.data.time
+    if time and table.has(time):
+        times, dated = cells.times(table, column := table.column(time, "data.time"))
+        frame[column] = cells.moments(times) if dated else times
+    for place in (
+        np.flatnonzero([kind.kind == "O" for kind in frame.dtypes]) if table.decimal == "," else ()
+    ):
+        number = r"^(\s*[-+]?\d*),(\d+\s*)$"
+        frame.isetitem(
+            int(place), frame.iloc[:, int(place)].replace(number, r"\1.\2", regex=True).array
+        )
+    return frame
+
+
+def lengthened(table: Table) -> Table:
+    """A wide table, with a row for each visit at which anything was recorded."""
+    data, visits = table.data, dict[str, dict[str, str]]()
+    if not data.wide:
+        return table
+    marks = sorted(data.wide, key=len, reverse=True)
+    for header in table.frame.columns:
+        for mark in marks:
+            ends = (
+                re.subn(end, "", header, flags=re.I)
+                for end in (f"^{re.escape(mark)}", f"{re.escape(mark)}$")
+            )
+            if stub := next((rest.strip() for rest, found in ends if found), None):
+                visits.setdefault(mark, {})[header] = stub
+                break
+    for mark in data.wide.keys() - visits.keys():
+        raise InputError(f"data.wide: no column of {table.name} begins or ends with '{mark}'.")
+    stubs = {fold(stub): stub for own in visits.values() for stub in own.values()}
+    lasting = table.frame.drop(columns=[header for own in visits.values() for header in own])
+    for header in (x for x in lasting.columns if fold(x) in {*stubs, fold(str(data.time))}):
+        raise InputError(
+            f"{table.name}: '{header}' would be two columns once it is long. Rename it."
+        )
+    parts = []
+    for mark, own in visits.items():
+        part = table.frame[list(own)].set_axis([stubs[fold(x)] for x in own.values()], axis=1)
+        recorded = ~np.all([cells.words(table, header).missing for header in own], axis=0)
+        time = {} if fold(str(data.time)) in stubs else {str(data.time): data.wide[mark]}
+        parts.append(pd.concat([lasting, part], axis=1).assign(**time)[recorded])
+    return replace(table, frame=pd.concat(parts))

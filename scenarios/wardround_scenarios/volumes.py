@@ -1,0 +1,77 @@
+"""Volumes as cubes of bytes: NIfTI by its geometry, and plain arrays by their shape."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+LARGEST_FIELD = 512
+
+
+def is_nifti(path: Path) -> bool:
+    return path.name.lower().endswith((".nii", ".nii.gz"))
+
+
+def extent(path: Path) -> float:
+    """The longest side in millimetres, from the header alone."""
+    image = _opened(path)
+    return float(max(np.multiply(image.shape[:3], image.header.get_zooms()[:3])))
+
+
+def default_field(extents: Iterable[float]) -> int:
+    """A power of two, so that it hardly depends on any one scan."""
+    return min(2 ** max(math.ceil(math.log2(max(extents))), 3), LARGEST_FIELD)
+
+
+def resampled(path: Path, field: int) -> np.ndarray:
+    """A cube `field` millimetres a side about the scan's centre, in RAS voxels of 1 mm.
+
+    The scan's own range becomes 0 to 255, and what lies outside it 0.
+    """
+    from nibabel.affines import apply_affine
+    from scipy.ndimage import affine_transform
+
+    image = _opened(path)
+    values = np.asarray(image.dataobj[(..., *[0] * (image.ndim - 3))], np.float32)
+    if not np.isfinite(values).all():
+        raise ValueError("it has values that are not numbers")
+    values = 255 * (values - values.min()) / (np.ptp(values) or 1)
+    corner = apply_affine(image.affine, (np.array(values.shape) - 1) / 2) - (field - 1) / 2
+    back = np.linalg.inv(image.affine)
+    where = {
+        "matrix": back[:3, :3],
+        "offset": apply_affine(back, corner),
+        "output_shape": (field,) * 3,
+    }
+    # A voxel reaches half its width beyond its centre, which matters for thick slices.
+    inside = affine_transform(
+        np.ones(values.shape, np.uint8), order=0, mode="grid-constant", **where
+    )
+    return np.asarray(inside * affine_transform(values, order=1, mode="nearest", **where))
+
+
+def fitted(volume: np.ndarray, size: int) -> np.ndarray:
+    """Whole and undistorted, in the middle of a black cube, with an axis for the one channel."""
+    import torch
+
+    sides = [max(round(side * size / max(volume.shape)), 1) for side in volume.shape]
+    mode = "area" if max(volume.shape) >= size else "trilinear"
+    scaled = torch.nn.functional.interpolate(
+        torch.tensor(volume)[None, None].float(), sides, mode=mode
+    )
+    margins = [((size - side) // 2, (size - side + 1) // 2) for side in sides]
+    return np.pad(scaled[0, 0].round().byte().numpy(), margins)[..., None]
+
+
+def _opened(path: Path) -> Any:
+    import nibabel
+
+    try:
+        image: Any = nibabel.load(path)
+    except nibabel.filebasedimages.ImageFileError as error:
+        raise ValueError(str(error)) from None
+    if image.ndim < 3:
+        raise ValueError(f"a volume has three axes, not {image.shape}")
+    return image
