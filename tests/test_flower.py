@@ -11,7 +11,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from helpers import FLAT, ROOT, flat, standardised, visits, weights
 from wardround import protocol
-from wardround.engines.grid import SimulatedGrid
+from wardround.engines.grid import SiteGrid
 from wardround.engines.local import LocalGrid
 from wardround.parcels import Parcel
 
@@ -46,7 +46,7 @@ def test_fedavg_equals_flowers_own_on_plain_torch_clients(run, monkeypatch):
         count = MetricRecord({"num-examples": int(own.sum())})
         return Message(RecordDict({"arrays": ArrayRecord(w), "metrics": count}), reply_to=message)
 
-    class Clients(SimulatedGrid):
+    class Clients(SiteGrid):
         site_states = dict
 
         def send_and_receive(self, messages, *, timeout=None):
@@ -97,7 +97,7 @@ def test_the_example_app_consolidates_and_prunes_under_flowers_own_loop(monkeypa
     monkeypatch.syspath_prepend(ROOT / "examples/flower-app")
     app = importlib.import_module("digits_app")
 
-    class Clients(SimulatedGrid):
+    class Clients(SiteGrid):
         site_states = dict
 
         def send_and_receive(self, messages, *, timeout=None):

@@ -16,6 +16,10 @@ class SolveError(DivergedError):
     """An ODE could not be solved. The site's host adds where."""
 
 
+class StoppedError(RuntimeError):
+    """The run cannot go on for now, and can be resumed. One message; exit status 1."""
+
+
 def suggest(word: str, valid: Iterable[str]) -> str:
     """A sentence that offers the valid name nearest to `word`."""
     names = {name.casefold(): name for name in valid}

@@ -10,9 +10,9 @@ os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
 os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
 
 import torch
-from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, Metadata, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, Metadata, RecordDict
 from flwr.clientapp import ClientApp
-from flwr.common.constant import SType
+from flwr.common.constant import ErrorCode, SType
 from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.run import Run
 from torch import Tensor
@@ -26,6 +26,8 @@ __all__ = [
     "ClientApp",
     "ConfigRecord",
     "Context",
+    "Error",
+    "ErrorCode",
     "Grid",
     "Message",
     "Metadata",
@@ -39,7 +41,7 @@ __all__ = [
 BODY = "body"
 """The parcel in a message that holds the request or the reply."""
 BRIEFING = "briefing"
-"""The parcel with the model, the encoding and the shared stores. It is sent only when it has
+"""The parcel with the blueprint, the encoding and the shared stores. It is sent only when it has
 changed, and a site keeps it in its `Context.state`."""
 LOCAL = "local"
 """The parcel in a site's state that holds its strategies' stores."""
@@ -47,6 +49,8 @@ EARLIER = "earlier"
 """And those stores as they were before a change that the server may roll back."""
 FORECASTS = "forecasts"
 """The parcel in a site's state that holds its own patients' latest forecasts. It is never sent."""
+WITHHELD = "withheld"
+"""The only fact of a reply that the privacy rule has stopped: the reason."""
 
 
 class Ask(StrEnum):
@@ -102,6 +106,11 @@ def get(records: RecordDict, name: str) -> Parcel:
     text: Any = records[name]["json"]
     arrays: Any = records[f"{name}.tensors"]
     return Parcel(json.loads(text), {key: _tensor(array) for key, array in arrays.items()})
+
+
+def absence(message: Message, reason: str = "did not answer") -> Message:
+    """What a grid gives in place of a reply, so that the server need not wait for it."""
+    return Message(Error(ErrorCode.NODE_UNAVAILABLE, reason), reply_to=message)
 
 
 def names(records: RecordDict) -> list[str]:

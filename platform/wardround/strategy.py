@@ -87,6 +87,8 @@ class Moment:
     weights: Tensor
     """The aggregated weights. Do not change them in place."""
     shared: Store
+    fewest: int = field(default=0, kw_only=True)
+    """The study's `privacy.min_patients`; 0 without that rule."""
 
     @property
     def layout(self) -> Layout:
@@ -111,6 +113,8 @@ class Site(Moment):
     """`data` before encoding, as tensors with a row for each example, to keep some of."""
     encode: Callable[[Store], Batch]
     """Rows of those, encoded for the model as it is now."""
+    widest: int
+    """The side of the largest matrix that the privacy rule lets this site send."""
     scratch: dict[str, Any] = field(default_factory=dict)
     """Lasts from `start` to `report`."""
     joined: tuple[Batch, Tensor] | None = None
@@ -123,6 +127,10 @@ class Site(Moment):
     """The round's learning rate."""
     spread: Spread | None = None
     """In `summarise`, for scores: how large an error to expect of each example."""
+
+    def sample(self, most: int) -> Batch:
+        """Examples for a statistic that will leave the site. Under the privacy rule, all."""
+        return self.data if self.fewest else self.data[self.draw(len(self.data), most)]
 
     def draw(self, count: int, most: int) -> Tensor:
         """Up to `most` different numbers below `count`, from the site's own random stream."""

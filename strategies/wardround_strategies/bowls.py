@@ -35,6 +35,7 @@ def accumulate(server: Server, sums: Store) -> None:
         if "whole" in shared:
             whole = whole + _matrix(shared["whole values"], shared["whole"])
         shared["whole values"], shared["whole"] = _eigen(whole)
+    if "diagonal" not in sums:  # Under the privacy rule, sites may send either.
         return
     shared["diagonal"] = sums["diagonal"] + shared.get("diagonal", 0)
     for layer in within("inputs", sums):

@@ -61,7 +61,7 @@ def _chosen(moment: Moment) -> Strategy:
     from wardround.learning.basis import Additive
     from wardround.learning.progression import Progression
 
-    if Evidence.suits(moment.network):
+    if Evidence.suits(moment.network) and not moment.fewest:
         return Evidence()
     if moment.network.shape.pictures and not isinstance(moment.network.module, Progression):
         return Strategy()

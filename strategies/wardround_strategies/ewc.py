@@ -42,7 +42,7 @@ class EWC(Strategy):
         sample = site.data
         if self.fisher_examples:
             share = max(round(self.fisher_examples * len(sample) / site.examples), 1)
-            sample = sample[site.draw(len(sample), share)]
+            sample = site.sample(share)
         fisher = diagonal_fisher(site.network, site.weights, sample)
         return {"fisher": fisher.mul_(len(site.data) / len(sample))}
 

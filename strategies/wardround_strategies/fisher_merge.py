@@ -29,7 +29,7 @@ class FisherMerge(Strategy):
     def report(self, site: Site, weights: Tensor) -> Store:
         from wardround.learning.fisher import diagonal_fisher
 
-        sample = site.data[site.draw(len(site.data), self.examples)]
+        sample = site.sample(self.examples)
         fisher = diagonal_fisher(site.network, weights, sample) / len(sample)
         say = site.share * fisher**self.strength
         return {"say": say, "sum": say * weights}

@@ -34,7 +34,7 @@ class MAS(Strategy):
     def summarise(self, site: Site) -> Store:
         from wardround.learning.fisher import output_sensitivity
 
-        sample = site.data[site.draw(len(site.data), self.examples)]
+        sample = site.sample(self.examples)
         total = output_sensitivity(site.network, site.weights, sample)
         return {"importance": site.share * total / len(sample)}
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import wardround
-from wardround.errors import InputError
+from wardround.errors import InputError, StoppedError
 
 app = typer.Typer(
     help="Federated, continual learning of disease progression.",
@@ -201,9 +201,9 @@ def main() -> None:
     """Exits with 0 when done, 2 for bad input and 1 for anything else."""
     try:
         app(prog_name="wardround")
-    except InputError as error:
+    except (InputError, StoppedError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(2 if isinstance(error, InputError) else 1)
     except SystemExit as stop:
         if stop.code != 130:
             raise

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from wardround.engines.grid import SimulatedGrid
+from wardround.engines.grid import SiteGrid
 from wardround.engines.local import LocalGrid
 from wardround.parcels import SiteState
 from wardround.site.workspace import Holding
 
 
 @contextmanager
-def start_engine(holding: Holding, states: Mapping[int, SiteState]) -> Iterator[SimulatedGrid]:
+def start_engine(holding: Holding, states: Mapping[int, SiteState]) -> Iterator[SiteGrid]:
     """The study's engine, with the sites in these states. It leaves no process behind."""
     if holding.study.engine.name == "local":
         yield LocalGrid(holding, states)

@@ -1,8 +1,7 @@
-"""The part of Flower's `Grid` that both engines share."""
+"""The part of Flower's `Grid` that the engines share."""
 
 import itertools
 import time
-from abc import abstractmethod
 from collections.abc import Iterable
 
 from wardround.parcels import SiteState
@@ -12,13 +11,15 @@ SERVER_NODE = 0
 NO_EXPIRY = 365 * 86_400.0
 
 
-def address(content: RecordDict, kind: str, source: int, destination: int, group: str) -> Message:
+def address(
+    content: RecordDict, kind: str, source: int, destination: int, group: str, number: str = ""
+) -> Message:
     """A message made outside Flower's runtime, where `Message(...)` cannot look up its run."""
-    metadata = Metadata(0, "", source, destination, "", group, time.time(), NO_EXPIRY, kind)
+    metadata = Metadata(0, number, source, destination, "", group, time.time(), NO_EXPIRY, kind)
     return Message(content=content, metadata=metadata)  # type: ignore[call-overload,no-any-return]
 
 
-class SimulatedGrid(Grid):
+class SiteGrid(Grid):
     """Flower's stock strategies run on it too. `send_and_receive` yields replies lazily."""
 
     def __init__(self, nodes: Iterable[int]) -> None:
@@ -26,9 +27,9 @@ class SimulatedGrid(Grid):
         self._numbers = itertools.count()
         self._replies: dict[str, Message] = {}
 
-    @abstractmethod
     def site_states(self) -> dict[int, SiteState]:
         """What the sites keep to themselves. Only a simulation can gather it."""
+        return {}
 
     @property
     def run(self) -> Run:
@@ -48,7 +49,8 @@ class SimulatedGrid(Grid):
         group_id: str,
         ttl: float | None = None,
     ) -> Message:
-        return address(content, message_type, SERVER_NODE, dst_node_id, group_id)
+        number = str(next(self._numbers))
+        return address(content, message_type, SERVER_NODE, dst_node_id, group_id, number)
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
         replies = {str(next(self._numbers)): reply for reply in self.send_and_receive(messages)}

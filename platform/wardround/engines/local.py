@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 
-from wardround.engines.grid import SimulatedGrid
+from wardround.engines.grid import SiteGrid
 from wardround.parcels import SiteState
 from wardround.protocol import Message
 from wardround.site.host import Host
 from wardround.site.workspace import Holding
 
 
-class LocalGrid(SimulatedGrid):
+class LocalGrid(SiteGrid):
     def __init__(self, holding: Holding, states: Mapping[int, SiteState]) -> None:
         super().__init__(holding.sites)
         self.host = Host(holding, states)

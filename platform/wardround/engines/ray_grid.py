@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from wardround import protocol
-from wardround.engines.grid import SERVER_NODE, SimulatedGrid, address
+from wardround.engines.grid import SERVER_NODE, SiteGrid, address
 from wardround.engines.ray_runtime import Runtime, ray_runtime
 from wardround.errors import InputError
 from wardround.parcels import Parcel, SiteState
@@ -80,7 +80,7 @@ def _plain_states(states: Mapping[int, SiteState]) -> dict[int, dict[str, Plain]
     return {node: {name: _plain(p) for name, p in own.items()} for node, own in states.items()}
 
 
-class RayGrid(SimulatedGrid):
+class RayGrid(SiteGrid):
     def __init__(self, runtime: Runtime, holding: Holding, states: Mapping[int, SiteState]) -> None:
         super().__init__(holding.sites)
         resources = runtime.resources()

@@ -1,5 +1,6 @@
 """A run's folder: claiming it, locking it, and writing files so that none is ever half there."""
 
+import errno
 import itertools
 import json
 import os
@@ -10,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from wardround.errors import InputError
+from wardround.errors import InputError, StoppedError
 
 FORMAT = 1
 """The version of the folder, its checkpoint and its model file."""
@@ -18,14 +19,29 @@ RECORD, LOCK, PARTIAL = "run.json", ".lock", ".partial"
 
 
 @contextmanager
+def room_for(path: Path) -> Iterator[None]:
+    """Turns a full disk into a message."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise StoppedError(
+            f"Cannot write {path}: {os.strerror(error.errno)}. What was saved before is whole. "
+            "Make room, and then give the command again or `wardround resume` the run."
+        ) from None
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path to write to, which then takes the place of `path` in one step."""
     partial = path.with_name(f".{path.name}{PARTIAL}")
     try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with room_for(path):
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 

@@ -33,9 +33,17 @@ class Forecasts:
     def gather(
         cls, scenario: Scenario, state: State, sites: Mapping[int, SiteState]
     ) -> "Forecasts":
-        streams = (site.streams[split] for site in scenario.sites for split in SCORED)
-        parts = [examples.outcomes() for stream in streams for examples in stream]
-        values = [sites[node][FORECASTS].tensors["values"].numpy() for node in sorted(sites)]
+        """Of the sites that took part in the latest scoring."""
+        kept = {node: own[FORECASTS] for node, own in sites.items() if FORECASTS in own}
+        latest = max(x.facts.get("stage", 0) for x in kept.values())
+        kept = {node: x for node, x in kept.items() if x.facts.get("stage", 0) == latest}
+        parts = [
+            examples.outcomes()[: None if node in kept else 0]
+            for node, site in enumerate(scenario.sites, 1)
+            for split in SCORED
+            for examples in site.streams[split]
+        ]
+        values = [kept[node].tensors["values"].numpy() for node in sorted(kept)]
         scorer = Scorer(
             scenario.columns, scenario.codebook, state.encoding, scenario.stages, exact=True
         )

@@ -40,7 +40,7 @@ class Survey:
     def of(cls, examples: Examples, columns: Columns, codebook: Codebook) -> "Survey":
         values, labels = examples.targets, []
         if columns.kind != "score":
-            labels = [_count(codes[codes >= 0], codebook.labels) for codes in values.T]
+            labels = [_count(codes, codebook.labels) for codes in values.T]
         for code in np.flatnonzero(examples.votes.any(0)) if labels else ():
             labels[0].setdefault(codebook.labels[code], 0)  # Some grader gave it.
         if columns.kind == "grade":
@@ -73,7 +73,7 @@ class Survey:
 
 
 def _count(codes: NDArray[Any], names: tuple[str, ...]) -> dict[str, int]:
-    counts = np.bincount(codes.astype(int))
+    counts = np.bincount(codes[codes >= 0].astype(int))
     return {names[code]: int(counts[code]) for code in np.flatnonzero(counts)}
 
 

@@ -1,6 +1,7 @@
 """Split-conformal prediction intervals, from histograms of the sites' absolute errors."""
 
 from collections.abc import Callable
+from statistics import NormalDist
 
 import numpy as np
 
@@ -17,6 +18,16 @@ def error_histogram(errors: Floats) -> Integers:
     """`[targets, bins]` from scaled errors `[examples, targets]`, of which NaN is not measured."""
     bins = [np.searchsorted(EDGES[:-1], abs(own[~np.isnan(own)])) for own in errors.T]
     return np.stack([np.bincount(own, minlength=len(EDGES)) for own in bins])
+
+
+def as_if_normal(errors: Floats) -> Floats:
+    """As many errors, of which only the root mean square is real: a normal's quantiles."""
+    blurred = np.full(errors.shape, np.nan)
+    for own, out in zip(errors.T, blurred.T, strict=True):
+        if n := len(known := own[~np.isnan(own)]):
+            shape = [NormalDist().inv_cdf(0.5 + (i + 1) / (n + 1) / 2) for i in range(n)]
+            out[:n] = np.sqrt((known**2).mean()) * np.array(shape)
+    return blurred
 
 
 def calibrate(histogram: Callable[[str], Integers]) -> Floats:

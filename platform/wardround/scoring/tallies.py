@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,12 @@ rows of (split, stage, target, forecaster, label, bin, positives, negatives). Fo
 model and 1 the reference."""
 
 
+def blank_like(tally: dict[str, Any]) -> dict[str, Any]:
+    """That of a site without examples."""
+    arrays = {name: np.zeros_like(x) for name, x in tally.items() if isinstance(x, np.ndarray)}
+    return tally | arrays | ({"ranks": tally["ranks"][:0]} if "ranks" in tally else {})
+
+
 @dataclass(frozen=True)
 class Scorer:
     """Scores forecasts that were made under one encoding."""
@@ -36,6 +43,8 @@ class Scorer:
     stages: int
     exact: bool = False
     """One bin per distinct forecast. Only for forecasts that a simulation has gathered."""
+    fewest: int = 0
+    """The fewest patients in a bin, since a bin of one would be that patient's forecast."""
 
     @property
     def labels(self) -> list[str]:
@@ -118,6 +127,8 @@ class Scorer:
                 else:
                     chance, positive, naive = p[:, column], truth == label, reference == label
                 if column or (self.columns.kind == "class" and len(known) != 2):
+                    if self.fewest > 1:
+                        chance = _grouped(chance, cell, examples.people[kept], self.fewest)
                     for who, bins in enumerate((self._bins(chance), naive.astype(int))):
                         ranks.append(_histogram(cell, (t, who, label), bins, positive))
         return (
@@ -131,6 +142,21 @@ class Scorer:
             return np.unique(chance, return_inverse=True)[1]
         chance = chance.clip(1e-12, 1 - 1e-12)
         return np.asarray(np.floor(BINS_PER_LOGIT * np.log(chance / (1 - chance))), np.int64)
+
+
+def _grouped(chance: Floats, cells: Integers, people: np.ndarray, fewest: int) -> Floats:
+    """Each as the mean of a run of neighbours in its cell, which has at least `fewest` patients."""
+    order, group = np.lexsort([chance, cells]), np.zeros(len(chance), np.int64)
+    for rows in np.split(order, np.flatnonzero(np.diff(cells[order])) + 1) if len(order) else ():
+        starts, seen = [0], set()
+        for place, patient in enumerate(people[rows].tolist(), 1):
+            seen.add(patient)
+            if len(seen) == fewest:
+                starts.append(place)
+                seen.clear()
+        for run in np.split(rows, starts[1:-1]):  # The remainder joins the last run.
+            group[run] = run[0]
+    return np.asarray(np.bincount(group, chance)[group] / np.bincount(group)[group])
 
 
 def _histogram(

@@ -53,7 +53,7 @@ def server_app(plan: Plan, state: State, watch: Callable[[State], None]) -> Serv
 
 
 def serve(plan: Plan, state: State, grid: Grid, watch: Callable[[State], None]) -> None:
-    """Runs the ServerApp on a simulated grid."""
+    """Runs the ServerApp on one of our grids."""
     server_app(plan, state, watch)(grid, Context(0, 0, {}, RecordDict(), {}))
 
 
@@ -66,7 +66,7 @@ class Loop:
 
     def __init__(self, plan: Plan, state: State, grid: Grid) -> None:
         self.plan, self.state, self.study = plan, state, plan.study
-        self.federation = Federation(grid, state, plan.study.model.model_dump())
+        self.federation = Federation(grid, state, plan.sites, plan.study.quorum)
         self.model = Editor(plan.study, plan.columns, self.federation)
         self.method = Method(plan.study, plan.sites, self.federation, self.model)
         self.rounds = Rounds(self.method)
@@ -75,15 +75,14 @@ class Loop:
     def open_stage(self) -> None:
         """Surveys the new rows, grows the encoding to fit them, and begins the first cycle."""
         state, columns, total = self.state, self.plan.columns, None
-        state.counts, state.rows, state.pairs, state.lead = [], [], [], 0
+        state.counts, state.rows, state.pairs = ([0] * len(self.plan.sites) for _ in range(3))
+        state.lead = 0
         if self._overdue():
-            state.counts = [0] * len(self.plan.sites)
             return
-        for reply in self.federation.ask(Ask.SURVEY, range(len(self.plan.sites)), {}):
+        for site, reply in self.federation.ask(Ask.SURVEY, range(len(self.plan.sites)), {}):
             parts = reply.parts()
-            state.pairs.append(parts.pop("pairs"))
-            state.counts.append(parts.pop("count"))
-            state.rows.append(parts["examples"])
+            state.pairs[site], state.counts[site] = parts.pop("pairs"), parts.pop("count")
+            state.rows[site] = parts["examples"]
             total = total + Survey(**parts) if total else Survey(**parts)
         if not (total and total.examples):
             return
@@ -126,6 +125,11 @@ class Loop:
             self.method.consolidate(scoring.error_sums(self.federation, self.plan.columns))
         if state.layout:
             scoring.score_stage(self.federation, self.plan.columns)
+        elif state.stage == self.plan.stages and not self.study.arrangement().isolates:
+            raise InputError(
+                "No site that took part had enough training patients in any stage. Lower "
+                "privacy.min_patients, or use fewer stages or sites."
+            )
         state.stage, state.round = state.stage + 1, 0
 
     def _open_cycle(self) -> None:

@@ -1,64 +1,122 @@
-"""Asks the sites through a Flower `Grid`, and hands their replies over in site order."""
+"""Asks the sites through a Flower `Grid`, and hands their sound replies over in site order."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from torch import Tensor
 
 from wardround import protocol
+from wardround.errors import StoppedError
 from wardround.parcels import Parcel, under
-from wardround.protocol import BODY, BRIEFING, Ask, Grid, Message, RecordDict
+from wardround.protocol import BODY, BRIEFING, WITHHELD, Ask, Grid, Message, RecordDict
+from wardround.server import vetting
 from wardround.server.merging import add
 from wardround.server.state import State
 from wardround.strategy import Store
+from wardround.study.site_keys import Quorum
+
+ATTEMPTS = 10
+
+
+class NoQuorumError(StoppedError):
+    """Too few sites gave a sound reply."""
+
+    diverged: str | None = None
+    """If each of the others had no finite loss: the name of the first."""
 
 
 class Federation:
     """Sites are numbered from 0, in the order of their node ids."""
 
-    def __init__(self, grid: Grid, state: State, model: dict[str, Any]) -> None:
+    def __init__(self, grid: Grid, state: State, names: Sequence[str], quorum: Quorum) -> None:
         self.grid, self.state, self.nodes = grid, state, sorted(grid.get_node_ids())
-        self._model = model
+        self.names, self._quorum = names, quorum
+        self._sites = {node: site for site, node in enumerate(self.nodes)}
         self._briefing, self._version = Parcel(), 0
         self._marks: object = None
         self._briefed: set[int] = set()
 
     def ask(
         self, ask: Ask, sites: Sequence[int], facts: dict[str, Any], **tensors: Tensor
-    ) -> Iterator[Parcel]:
-        """One reply per site. Each request but the survey carries the model as it stands."""
+    ) -> Iterator[tuple[int, Parcel]]:
+        """The sites that answer, and their replies. All but a survey carry the model as it stands.
+
+        A site that withholds its reply does not count towards the quorum, nor against it.
+        """
         state = self.state
         facts = {"stage": state.stage, "round": state.round} | facts
         if ask != Ask.SURVEY:
             self._refresh_briefing()
             facts["briefing"] = self._version
             tensors |= {"weights": state.weights} | under("buffers", state.buffers)
-        nodes = [self.nodes[site] for site in sites]
-        group = f"stage {state.stage}, round {facts['round']}"
-        messages = self._messages(ask, nodes, Parcel(facts, tensors), group)
-        replies, early = iter(self.grid.send_and_receive(messages)), dict[int, Message]()
-        for node in nodes:
-            while node not in early:
-                reply = next(replies, None)
-                if reply is None or reply.has_error():
-                    reason = reply.error.reason if reply else "it did not answer"
-                    raise RuntimeError(f"A site failed in {group}: {reason}")
-                early[reply.metadata.src_node_id] = reply
-            answer = protocol.get(early.pop(node).content, BODY)
-            state.received += answer.size()
-            yield answer
-        next(replies, None)  # Lets a lazy grid finish the request.
+        vet, waiting, asked, answered = vetting.Vetting(ask, tensors), sites, len(sites), 0
+        for attempt in range(ATTEMPTS):
+            request, failed = Parcel(facts | {"attempt": attempt}, tensors), dict[int, str]()
+            for site, reply in self._replies(ask, waiting, request):
+                answer = Parcel() if reply.has_error() else protocol.get(reply.content, BODY)
+                state.received += answer.size()
+                if WITHHELD in answer.facts:
+                    self._note(ask, facts, site, f"withheld {answer.facts[WITHHELD]}")
+                    asked -= 1
+                elif problem := reply.error.reason if reply.has_error() else vet.problem(answer):
+                    self._note(ask, facts, site, problem)
+                    self._briefed.discard(self.nodes[site])
+                    failed[site] = problem
+                else:
+                    answered += 1
+                    yield site, answer
+            if answered >= math.ceil(self._quorum.share * asked - 1e-9):
+                return
+            waiting = list(failed)
+            if diverged := set(failed.values()) == {vetting.DIVERGED}:
+                break
+        error = NoQuorumError(
+            f"In stage {state.stage}, round {facts['round']}, only {answered} of {asked} sites "
+            f"gave a sound reply; '{self.names[waiting[0]]}' {failed[waiting[0]]}. "
+            "Resume the run when they are back, or run anew with a lower quorum.share."
+        )
+        error.diverged = self.names[waiting[0]] if diverged else None
+        raise error
 
     def total(
         self, ask: Ask, sites: Sequence[int], facts: dict[str, Any], **tensors: Tensor
     ) -> Store:
-        """The sum of the replies' tensors."""
+        """The sum of the replies' tensors. It is empty if all were withheld."""
         total: Store = {}
-        for reply in self.ask(ask, sites, facts, **tensors):
+        for _, reply in self.ask(ask, sites, facts, **tensors):
             add(total, reply.tensors)
         return total
 
-    def _messages(self, ask: Ask, nodes: list[int], request: Parcel, group: str) -> list[Message]:
+    def _replies(
+        self, ask: Ask, sites: Sequence[int], request: Parcel
+    ) -> Iterator[tuple[int, Message]]:
+        """One for each site, in order. Any other that comes is set aside."""
+        messages = self._messages(ask, [self.nodes[site] for site in sites], request)
+        replies = iter(self.grid.send_and_receive(messages, timeout=self._quorum.seconds))
+        due = {message.metadata.message_id: True for message in messages}
+        early: dict[str, Message] = {}
+
+        def take(reply: Message) -> None:
+            meta = reply.metadata
+            if due.get(number := meta.reply_to_message_id):
+                due[number], early[number] = False, reply
+            else:
+                problem = "was repeated" if number in due else "was stale"
+                self._note(ask, request.facts, self._sites[meta.src_node_id], problem)
+
+        for site, message in zip(sites, messages, strict=True):
+            while due[message.metadata.message_id]:
+                take(next(replies, None) or protocol.absence(message))
+            yield site, early.pop(message.metadata.message_id)
+        for reply in replies:
+            take(reply)
+
+    def _note(self, ask: Ask, facts: dict[str, Any], site: int, problem: str) -> None:
+        when = facts["stage"], facts["round"], ask.name.lower()
+        self.state.incidents.append((*when, self.names[site], problem))
+
+    def _messages(self, ask: Ask, nodes: list[int], request: Parcel) -> list[Message]:
         plain, size = protocol.put(RecordDict(), BODY, request), request.size()
         behind = set() if ask == Ask.SURVEY else set(nodes) - self._briefed
         full = plain
@@ -67,7 +125,10 @@ class Federation:
             self.state.sent += len(behind) * self._briefing.size()
             self._briefed |= behind
         self.state.sent += len(nodes) * size
-        create = self.grid.create_message
+        create, group = (
+            self.grid.create_message,
+            "stage {stage}, round {round}".format(**request.facts),
+        )
         return [create(full if node in behind else plain, ask, node, group) for node in nodes]
 
     def _refresh_briefing(self) -> None:
@@ -81,7 +142,7 @@ class Federation:
         marks = state.stage, id(state.blueprint), state.trial, touched
         if marks != self._marks:
             self._marks, self._version, self._briefed = marks, self._version + 1, set()
-            facts = {"stage": state.stage, "examples": sum(state.counts), "model": self._model}
+            facts = {"stage": state.stage, "examples": sum(state.counts)}
             facts |= {"blueprint": state.blueprint, "trial": state.trial, "undone": state.undone}
             briefing = Parcel(facts | {"version": self._version}, shared)
             self._briefing = briefing.including("encoding", Parcel.of(vars(state.encoding)))

@@ -31,10 +31,18 @@ class Merge:
         self.buffers: Store = {}
         """Each is the mean over the sites that changed it."""
         self.all: list[Tensor] | None = [] if keep_all else None
+        self.examples: list[int] = []
+        """Of each site that has answered."""
+        self.share = 0.0
+        """Theirs, of the examples of all that were asked."""
         self._sums: Store = {}
+        self._taken = 0
         self._shares: dict[str, float] = {}
 
-    def take(self, reply: Parcel, share: float) -> None:
+    def take(self, reply: Parcel, examples: int, asked: int) -> None:
+        self.examples.append(examples)
+        self._taken += examples
+        share, self.share = examples / asked, self._taken / asked
         weights, reach = reply.tensors["weights"], reply.tensors.get("reach")
         if self.all is not None:
             self.all.append(weights)
@@ -54,6 +62,8 @@ class Merge:
 
     def result(self) -> tuple[Tensor, Tensor | None]:
         """The merged point, and its reach if it is a dual one."""
+        for total in self._sums.values() if self.share < 1 else ():
+            total.div_(self.share)
         if "precision" not in self._sums:
             return self._sums["weights"], None
         reach = self._sums["precision"].reciprocal_()

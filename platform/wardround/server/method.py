@@ -47,13 +47,13 @@ class Method:
             raise InputError(f"The strategies select no site in stage {self.state.stage}.")
         return sites
 
-    def aggregate(self, merge: Merge, examples: Sequence[int]) -> Tensor:
+    def aggregate(self, merge: Merge) -> Tensor:
         """The round's next weights."""
         (weights, reach), round_ = merge.result(), self.state.round + 1
         if merge.all:
             stack = torch.stack(merge.all)
             for strategy, view in self._views("combine", round_):
-                combined = call(strategy, "combine", view, stack, torch.tensor(examples))
+                combined = call(strategy, "combine", view, stack, torch.tensor(merge.examples))
                 weights = weights if combined is None else combined
         if reach is not None:
             terms = [
@@ -90,7 +90,10 @@ class Method:
                 summaries = {}
                 if overrides(strategy, "summarise"):
                     facts = {"part": part, "further": pace.further(self.study.training, state)}
+                    noted = len(state.incidents)
                     summaries = self.federation.total(Ask.SUMMARISE, sites, facts, **errors)
+                    if not summaries and len(state.incidents) > noted:  # All were withheld.
+                        break
                 revision = call(
                     strategy, "consolidate", self._view(part, state.round, attempt), summaries
                 )
@@ -125,4 +128,5 @@ class Method:
             history=state.history(),
             log=lambda name, x: state.logged.append((state.stage, round_, str(name), float(x))),
             attempt=attempt,
+            fewest=study.fewest,
         )

@@ -11,6 +11,7 @@ from wardround.learning import latim
 from wardround.parcels import Parcel, under
 from wardround.protocol import Ask
 from wardround.server import pace
+from wardround.server.federation import NoQuorumError
 from wardround.server.merging import Merge
 from wardround.server.method import Method
 
@@ -34,7 +35,11 @@ class Rounds:
             state.target = {"target": state.weights}
         replies = self.federation.ask(Ask.PRETRAIN, sites, facts, **state.target)
         losses = self._merge(merge, replies, {site: state.pairs[site] for site in sites})
-        self._finish(merge.result()[0], merge, losses | {"pretraining": True})
+        self._finish(
+            merge.result()[0] if merge.examples else state.weights,
+            merge,
+            losses | {"pretraining": True},
+        )
         if state.target:
             steps = (
                 facts["steps"] or facts["epochs"] * sum(state.pairs) / len(sites) / facts["batch"]
@@ -43,8 +48,9 @@ class Rounds:
                 "target": state.weights.lerp(state.target["target"], options.decay**steps)
             }
         if state.round == state.lead:
-            sums = self.federation.total(Ask.INSPECT, sites, {})["states"]
-            state.target, state.diversity = {}, list(latim.diversity(sums))
+            sums = self.federation.total(Ask.INSPECT, sites, {})
+            state.target = {}
+            state.diversity = list(latim.diversity(sums["states"])) if sums else []
 
     def train(self) -> None:
         state, phase, cycle = self.state, self.state.phase, self.state.agenda[0]
@@ -57,7 +63,9 @@ class Rounds:
         facts |= {"cycle": len(state.cycles) + 1, "validate": not self._watched}
         replies = self.federation.ask(Ask.TRAIN, list(counts), facts | cycle["facts"])
         losses = self._merge(merge, replies, counts) | {"cycle": facts["cycle"]}
-        self._finish(self.method.aggregate(merge, list(counts.values())), merge, losses)
+        self._finish(
+            self.method.aggregate(merge) if merge.examples else state.weights, merge, losses
+        )
         phase.done += 1
         if self._watched:
             self._validate()
@@ -84,9 +92,9 @@ class Rounds:
         state, sites = self.state, self.state.trainers()
         self.method.prepare()
         if pace.needs_probe(self.study.training):
-            found = zip(sites, self.federation.ask(Ask.PROBE, sites, {}), strict=True)
-            weighted = [state.counts[site] * reply.facts["sharpness"] for site, reply in found]
-            state.sharpness = sum(weighted) / sum(state.counts)
+            replies = self.federation.ask(Ask.PROBE, sites, {})
+            found = [(state.counts[site], reply.facts["sharpness"]) for site, reply in replies]
+            state.sharpness = sum(n * x for n, x in found) / max(sum(n for n, _ in found), 1)
 
     def _validate(self) -> None:
         state, found = self.state, self.model.validate()
@@ -98,23 +106,31 @@ class Rounds:
             state.best |= under("buffers", state.buffers)
 
     def _merge(
-        self, merge: Merge, replies: Iterable[Parcel], counts: dict[int, int]
+        self, merge: Merge, replies: Iterable[tuple[int, Parcel]], counts: dict[int, int]
     ) -> dict[str, Any]:
         """Takes the replies in, and returns the round's mean losses."""
         state, examples = self.state, sum(counts.values())
         loss, validation, validated = 0.0, 0.0, 0
         fresh = state.round in (0, state.lead)
         state.first_loss *= not fresh
-        for (site, count), reply in zip(counts.items(), replies, strict=True):
-            if fresh:
-                state.first_loss = max(state.first_loss, reply.facts["first_loss"])
-            if not reply.facts["loss"] <= DIVERGED * (1 + state.first_loss):
-                raise self._diverged(f"at site '{self.method.names[site]}'")
-            merge.take(reply, count / examples)
-            own, number, *_ = reply.facts.get("validation", (0, 0))
-            loss += reply.facts["loss"] * count / examples
-            validation, validated = validation + own, validated + number
-        return {"loss": loss, "validation_loss": validation / validated if validated else None}
+        try:
+            for site, reply in replies:
+                if fresh or not state.first_loss:
+                    state.first_loss = max(state.first_loss, reply.facts["first_loss"])
+                if reply.facts["loss"] > DIVERGED * (1 + state.first_loss):
+                    raise self._diverged(f"at site '{self.method.names[site]}'")
+                merge.take(reply, counts[site], examples)
+                own, number, *_ = reply.facts.get("validation", (0, 0))
+                loss += reply.facts["loss"] * counts[site] / examples
+                validation, validated = validation + own, validated + number
+        except NoQuorumError as error:
+            raise (
+                self._diverged(f"at site '{error.diverged}'") if error.diverged else error
+            ) from None
+        return {
+            "loss": loss / merge.share if merge.examples else None,
+            "validation_loss": validation / validated if validated else None,
+        }
 
     def _finish(self, weights: Tensor, merge: Merge, losses: dict[str, Any]) -> None:
         state = self.state

@@ -6,6 +6,7 @@ from wardround.protocol import Ask
 from wardround.scenario.examples import Columns, Integers
 from wardround.scoring import intervals, thresholds
 from wardround.scoring.metrics import measure
+from wardround.scoring.tallies import blank_like
 from wardround.server.federation import Federation
 from wardround.server.merging import add
 from wardround.strategy import Store, Validation
@@ -16,8 +17,8 @@ def score_stage(federation: Federation, columns: Columns) -> None:
     state, everyone = federation.state, range(len(federation.nodes))
     if columns.compared:
         _fit_thresholds(federation, columns)
-        replies = federation.ask(Ask.ORDER, everyone, {})
-        state.ordered.append((state.stage, [reply.facts["sums"] for reply in replies]))
+        sums = {site: x.facts["sums"] for site, x in federation.ask(Ask.ORDER, everyone, {})}
+        state.ordered.append((state.stage, [sums.get(site, [[0, 0]] * 2) for site in everyone]))
     if columns.kind == "score":
         units = torch.from_numpy(state.encoding.units)
         given = state.intervals | {"half_widths": units}
@@ -27,9 +28,8 @@ def score_stage(federation: Federation, columns: Columns) -> None:
             return total["histogram"].numpy()
 
         state.intervals["half_widths"] = torch.from_numpy(intervals.calibrate(histogram)) * units
-    tallies = [
-        reply.parts() for reply in federation.ask(Ask.SCORE, everyone, {}, **state.intervals)
-    ]
+    found = {s: x.parts() for s, x in federation.ask(Ask.SCORE, everyone, {}, **state.intervals)}
+    tallies = [found.get(site) or blank_like(next(iter(found.values()))) for site in everyone]
     labels = [reply.pop("labels") for reply in tallies]
     state.scores[state.stage] = measure(tallies, labels, columns, state.encoding)
 

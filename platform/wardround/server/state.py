@@ -36,6 +36,8 @@ _FACTS = (
     "trial",
     "undone",
     "seconds",
+    "incidents",
+    "log_size",
 )
 
 
@@ -106,6 +108,10 @@ class State:
     """After each stage, per site and scored split: comparisons ordered rightly, and all."""
     logged: list[tuple[int, int, str, float]] = field(default_factory=list)
     """What strategies have logged: stage, round, name and value."""
+    incidents: list[tuple[int, int, str, str, str]] = field(default_factory=list)
+    """Replies that were missing, withheld or set aside: stage, round, message, site and why."""
+    log_size: int = 0
+    """In a simulation: the bytes of sent.csv that belong to the rounds so far."""
     sent: int = 0
     received: int = 0
 

@@ -10,6 +10,7 @@ from wardround.progress import OnProgress
 from wardround.results import storage
 from wardround.results.cycles import best_rows, cycles_table, timing_notes
 from wardround.results.forecasts import Forecasts
+from wardround.results.incidents import incident_notes, state_tables
 from wardround.results.model_file import save_ledger, save_model
 from wardround.results.relevance import rank_inputs
 from wardround.results.report import write_report
@@ -63,7 +64,7 @@ def simulate(scenario: Scenario, folder: Path, title: str, progress: OnProgress)
         rank_inputs(scenario, state),
         state.sent + state.received,
         len(state.weights),
-        timing_notes(state),
+        [*course.notes, *timing_notes(state), *incident_notes(state)],
     )
     if not all((folder / name).exists() for name in FILES):
         write_table(folder / "metrics.csv", outcome.metrics)
@@ -73,15 +74,12 @@ def simulate(scenario: Scenario, folder: Path, title: str, progress: OnProgress)
         write_table(folder / "features.csv", outcome.features)
         if scenario.study.watched and state.cycles:
             write_table(folder / "cycles.csv", cycles_table(state))
-        extras = grading_tables(scenario, state)
-        if state.logged:
-            extras["logged"] = pd.DataFrame(
-                state.logged, columns=["stage", "round", "name", "value"]
-            )
+        extras = grading_tables(scenario, state) | state_tables(state)
         for name, table in extras.items():
             write_table(folder / f"{name}.csv", table)
         save_ledger(folder, scenario.ledger)
         save_model(folder, scenario, state)
         tables = outcome.metrics, outcome.predictions, outcome.features
         write_report(folder / "report.html", title, scenario, state, *tables, extras)
+    (folder / storage.SPARE).unlink(missing_ok=True)
     return outcome

@@ -8,6 +8,7 @@ from wardround.parcels import SiteState
 from wardround.progress import OnProgress
 from wardround.references import Arrangement
 from wardround.results import storage
+from wardround.results.folder import room_for
 from wardround.results.forecasts import Forecasts
 from wardround.scenario.comparisons import Comparisons
 from wardround.scenario.contract import Scenario
@@ -15,6 +16,7 @@ from wardround.scenario.examples import PAIRS, Examples, SiteData
 from wardround.scenario.visits import Visits
 from wardround.server.app import Plan
 from wardround.server.state import State
+from wardround.site import outbox
 from wardround.site.workspace import Holding
 
 
@@ -24,8 +26,11 @@ class Course:
         self.state = self.blank_state()
         self.kept: Mapping[int, SiteState] = {}
         """What the sites keep to themselves, by node id."""
-        if (folder / storage.CHECKPOINT).exists():
-            self.state, self.kept = storage.load_checkpoint(folder)
+        self.sent: list[outbox.Entry] = []
+        """What has left the sites since the last checkpoint."""
+        self.notes: list[str] = []
+        if found := storage.recover_checkpoint(folder, self.notes):
+            self.state, self.kept = found
 
     def blank_state(self) -> State:
         return State.blank(self.scenario.columns, len(self.scenario.study.method()))
@@ -45,7 +50,11 @@ class Course:
         self.state.scores[stage] = Forecasts.gather(self.scenario, self.state, self.kept).scores()
 
     def save(self) -> None:
-        storage.save_checkpoint(self.folder, self.state, self.kept)
+        if self.sent:
+            with room_for(path := self.folder / outbox.FILE):
+                self.state.log_size = outbox.append(path, self.sent, self.state.log_size)
+            self.sent.clear()
+        storage.save_checkpoint(self.folder, self.state, self.kept, True)
 
 
 def _arranged(sites: Sequence[SiteData], arrangement: Arrangement) -> list[SiteData]:

@@ -1,32 +1,61 @@
 """The ordinary run: one server and its sites, on the study's engine."""
 
 import time
+from collections.abc import Iterable, Iterator, Mapping
 
 from wardround.engines import start_engine
+from wardround.engines.faults import FaultyGrid
+from wardround.engines.grid import SiteGrid
+from wardround.protocol import Message
+from wardround.scenario.examples import SiteData
 from wardround.server.app import serve
 from wardround.server.state import State
 from wardround.simulation.course import Course
+from wardround.site import outbox
 
 
 def train_federated(course: Course) -> None:
-    scenario = course.scenario
+    scenario, study = course.scenario, course.scenario.study
     holding, plan = course.parties(course.sites(), scenario.stages)
-    with start_engine(holding, course.kept) as grid:
+    with start_engine(holding, course.kept) as engine:
+        grid = _LoggedGrid(engine, holding.sites, course.sent) if study.privacy else engine
+        grid = FaultyGrid(grid, holding.sites, study.faults, study.seed) if study.faults else grid
         saved = time.monotonic()
 
         def watch(state: State) -> None:
             nonlocal saved
             course.progress(
                 state.stage,
-                state.phase.done if state.phase.part < 0 else scenario.study.training.rounds,
+                state.phase.done if state.phase.part < 0 else study.training.rounds,
                 state.curve[-1]["loss"] if state.curve else None,
             )
-            if state.round and time.monotonic() - saved < scenario.study.engine.checkpoint_seconds:
+            if state.round and time.monotonic() - saved < study.engine.checkpoint_seconds:
                 return
-            course.kept = grid.site_states()
-            if not state.round and state.layout and scenario.columns.kind != "score":
+            course.kept = engine.site_states()
+            exact = scenario.columns.kind != "score" and not study.privacy
+            if not state.round and state.layout and exact:
                 course.score_exactly(state.stage - 1)
             course.save()
             saved = time.monotonic()
 
         serve(plan, course.state, grid, watch)
+
+
+class _LoggedGrid(SiteGrid):
+    """Notes what each site sends, as a real one does for itself."""
+
+    def __init__(
+        self, inner: SiteGrid, sites: Mapping[int, SiteData], log: list[outbox.Entry]
+    ) -> None:
+        super().__init__(sites)
+        self._inner, self._sites, self._log = inner, sites, log
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterator[Message]:
+        messages = list(messages)
+        for message, reply in zip(messages, self._inner.send_and_receive(messages), strict=True):
+            self._log += outbox.entries(
+                self._sites[reply.metadata.src_node_id].name, message, reply
+            )
+            yield reply

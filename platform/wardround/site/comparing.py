@@ -12,6 +12,7 @@ from wardround.learning.objectives import Batch
 from wardround.learning.severity import Graded, Pairs
 from wardround.parcels import Parcel
 from wardround.scenario.examples import SCORED, Examples
+from wardround.site import privacy
 from wardround.site.workspace import Workspace
 
 Contexts = Sequence[protocol.Context]
@@ -49,6 +50,7 @@ def order_pairs(space: Workspace, contexts: Contexts, request: Parcel) -> Iterat
             examples, _, heads = _heads(space, context, request, split, None)
             (places, wins), severity = comparisons.among(examples.rows), heads[:, 1].cpu().numpy()
             first = np.heaviside(severity[places[:, 0]] - severity[places[:, 1]], 0.5)
+            wins = wins * (privacy.patients(examples.people[places]) >= space.holding.study.fewest)
             sums.append([(wins * np.column_stack([first, 1 - first])).sum(), wins.sum()])
         yield Parcel({"sums": sums})
 

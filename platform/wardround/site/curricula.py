@@ -10,6 +10,7 @@ from torch.nn import functional
 from wardround import protocol
 from wardround.learning.objectives import Batch
 from wardround.parcels import Parcel
+from wardround.site import privacy
 from wardround.site.workspace import Pack, Workspace
 
 THUMBNAIL, SAMPLE = 4, 512
@@ -43,7 +44,7 @@ def rank(
     space: Workspace, contexts: Sequence[protocol.Context], request: Parcel
 ) -> Iterator[Parcel]:
     """Per curriculum, its examples and the sum of a regression's losses on them."""
-    data = space.pack("train").data
+    data = (pack := space.pack("train")).data
     for context in contexts:
         hands = _hands(space, context.node_id, request.facts["curricula"])
         samples = (
@@ -51,7 +52,11 @@ def rank(
         )
         examples = np.array([*map(len, hands)])
         losses = examples * [difficulty(data[rows]) for rows in samples]
-        yield Parcel.of({"examples": examples, "losses": losses})
+        fewest = space.holding.study.fewest
+        if fewest and min(privacy.patients(pack.people[x]) for x in hands) < fewest:
+            yield Parcel({protocol.WITHHELD: "curricula of too few patients"})
+        else:
+            yield Parcel.of({"examples": examples, "losses": losses})
 
 
 def difficulty(batch: Batch) -> float:

@@ -12,8 +12,9 @@ from wardround.learning.severity import Graded
 from wardround.learning.spread import error_sums
 from wardround.parcels import Parcel
 from wardround.scenario.examples import SCORED, Examples
-from wardround.scoring.intervals import error_histogram
+from wardround.scoring.intervals import as_if_normal, error_histogram
 from wardround.scoring.tallies import Scorer
+from wardround.site.privacy import UNCUT
 from wardround.site.workspace import Workspace
 
 
@@ -50,11 +51,12 @@ def errors(
     """Sums over the stage's training errors, from which their spread is modelled."""
     pack = space.pack("train").part([context.node_id for context in contexts])
     outputs = space.network.outputs(space.load(request), pack.data)
+    drivers = space.encoder.drivers
+    if space.holding.study.fewest:  # A regressor may be zero for all but a few patients.
+        drivers = [[None] * len(own) for own in drivers]
     for rows in (pack.rows[context.node_id] for context in contexts):
         own = slice(rows.start, rows.stop)
-        yield Parcel(
-            {}, {"errors": error_sums(space.encoder.drivers, pack.data[own], outputs[own])}
-        )
+        yield Parcel({}, {"errors": error_sums(drivers, pack.data[own], outputs[own])})
 
 
 def calibrate(
@@ -70,8 +72,9 @@ def calibrate(
         scaled = (means - examples.targets) / widths
         for own, part in zip(found, _by_site(scaled, parts), strict=True):
             own.append(part)
-    for own in found:
-        yield Parcel.of({"histogram": error_histogram(np.concatenate(own)).astype(np.int32)})
+    for scaled in map(np.concatenate, found):
+        shown = as_if_normal(scaled) if space.holding.study.fewest else scaled
+        yield Parcel.of({"histogram": error_histogram(shown).astype(np.int32)})
 
 
 def score(
@@ -83,22 +86,26 @@ def score(
     """
     nodes = [context.node_id for context in contexts]
     stages = len(space.holding.sites[nodes[0]].streams["test"])
-    outcomes, forecasts, cells = [], [], []
+    outcomes, forecasts, cells, fewest = [], [], [], space.holding.study.fewest
     first_cells = np.arange(len(nodes)) * len(SCORED) * stages
     for place, (split, stage) in enumerate((s, t) for s in SCORED for t in range(1, stages + 1)):
-        parts = space.examples(split, stage, nodes)
+        parts = space.examples(UNCUT.format(split) if fewest else split, stage, nodes)
         examples = Examples.join(parts)
         forecasts.append(space.forecast(request, examples))
         outcomes.append(examples.outcomes())
         cells.append(np.repeat(first_cells + place, [len(part) for part in parts]))
     holding = space.holding
-    scorer = Scorer(holding.columns, holding.codebook, space.encoder.encoding, stages)
+    scorer = Scorer(
+        holding.columns, holding.codebook, space.encoder.encoding, stages, False, fewest
+    )
     values, cell = np.concatenate(forecasts), np.concatenate(cells)
     tallies, labels = scorer.tally(Examples.join(outcomes), values, cell, len(nodes)), scorer.labels
     order = np.argsort(cell, kind="stable")
     by_site = np.split(values[order], np.searchsorted(cell[order], first_cells[1:]))
     for context, tally, own in zip(contexts, tallies, by_site, strict=True):
-        protocol.put(context.state, protocol.FORECASTS, Parcel.of({"values": own}))
+        protocol.put(
+            context.state, protocol.FORECASTS, Parcel.of({"values": own, "stage": space.stage})
+        )
         yield Parcel.of(tally | {"labels": labels})
 
 

@@ -41,6 +41,7 @@ class Hooks:
                 random=space.random(node, moment.round, ask, part),
                 raw=partial(space.raw, node),
                 encode=space.encode,
+                widest=space.widest(node),
                 **more,
             )
             for part, moment in enumerate(moments)

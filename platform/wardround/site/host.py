@@ -7,11 +7,20 @@ import torch
 
 from wardround import protocol
 from wardround.errors import InputError, SolveError
-from wardround.parcels import Parcel, SiteState
-from wardround.protocol import BODY, BRIEFING, Ask, ClientApp, Context, Message, RecordDict
+from wardround.parcels import Parcel, SiteState, within
+from wardround.protocol import (
+    BODY,
+    BRIEFING,
+    WITHHELD,
+    Ask,
+    ClientApp,
+    Context,
+    Message,
+    RecordDict,
+)
 from wardround.scenario.examples import PAIRS
 from wardround.scenario.survey import Survey
-from wardround.site import comparing, curricula, evaluation, learning, pretraining
+from wardround.site import comparing, curricula, evaluation, learning, pretraining, privacy
 from wardround.site.hooks import personalised
 from wardround.site.workspace import Holding, Workspace
 
@@ -45,7 +54,7 @@ class Host:
     """Runs `app` for each message. Told of several at once, it computes their replies together."""
 
     def __init__(self, holding: Holding, states: Mapping[int, SiteState]) -> None:
-        self.holding, self.device = holding, choose_device(holding.study.engine.device)
+        self.holding, self.device = holding.screened(), choose_device(holding.study.engine.device)
         self.contexts = {node: Context(0, node, {}, RecordDict(), {}) for node in holding.sites}
         for node, state in states.items():
             for name, parcel in state.items():
@@ -91,7 +100,22 @@ class Host:
                     f"At site '{name}' or its stack, {meta.group_id}: {meta.message_type}."
                 )
             raise
+        if self.holding.study.fewest and (
+            why := self._objection(meta.message_type, context, answer)
+        ):
+            answer = Parcel({WITHHELD: why})
         return Message(protocol.put(RecordDict(), BODY, answer), reply_to=message)
+
+    def _objection(self, ask: str, context: Context, answer: Parcel) -> str | None:
+        """Why the privacy rule stops a reply, if it does."""
+        tensors = within("reports", answer.tensors) if ask == Ask.TRAIN else answer.tensors
+        space, node = self._space, context.node_id
+        if WITHHELD in answer.facts or ask not in (Ask.TRAIN, Ask.SUMMARISE, Ask.INSPECT):
+            return answer.facts.get(WITHHELD)
+        assert space
+        split = PAIRS if ask == Ask.INSPECT else "train"
+        examples, weights = len(space.pack(split).rows[node]), space.network.layout.size
+        return privacy.objection(tensors, examples, weights, space.widest(node, split))
 
     def _answer(self, messages: Sequence[Message], contexts: Sequence[Context]) -> Iterator[Parcel]:
         for message, context in zip(messages, contexts, strict=True):

@@ -15,6 +15,7 @@ from wardround.learning.network import Network, seeded
 from wardround.learning.optimisers import Optimiser, Settings
 from wardround.learning.proximal import Regulariser
 from wardround.parcels import Parcel, under, within
+from wardround.site import privacy
 from wardround.site.comparing import weighed
 from wardround.site.curricula import lesson
 from wardround.site.evaluation import validation_sums
@@ -31,20 +32,18 @@ WINDOW_VALUES = 2**24
 
 def probe(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator[Parcel]:
     """How sharply the loss curves, from which the server sets an `auto` learning rate."""
-    weights, pack = space.load(request), space.pack("train")
-    plan = {
-        "round": 0,
-        "epochs": None,
-        "steps": 1,
-        "batch": space.holding.study.training.batch_size,
-    }
+    weights, pack, study = space.load(request), space.pack("train"), space.holding.study
+    batch = max(study.training.batch_size, 8 * study.fewest)
+    plan = {"round": 0, "epochs": None, "steps": 1, "batch": batch}
     for window in _windows(space, contexts):
-        found: dict[int, float] = {}
+        found: dict[int, Parcel] = {}
         for stack, timetable in _stacks(space, window, pack, Parcel(plan)):
             with seeded(weights.device, space.random(stack[0].node_id).integers(2**62)):
                 sharpness = training.sharpness(space.network, weights, pack.data, timetable)
-            found |= dict(zip((c.node_id for c in stack), sharpness.tolist(), strict=True))
-        yield from (Parcel({"sharpness": found[context.node_id]}) for context in window)
+            for i, (context, own) in enumerate(zip(stack, sharpness.tolist(), strict=True)):
+                facts = {"sharpness": own} | _objection(space, pack, timetable, i)
+                found[context.node_id] = Parcel(facts)
+        yield from (found[context.node_id] for context in window)
 
 
 def train(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator[Parcel]:
@@ -117,7 +116,10 @@ def train_sites(
                 if trained.reach is not None:
                     tensors["reach"] = trained.reach[i]
                 losses = {"first_loss": first[i], "loss": total[i] / timetable.steps[i]}
-                replies[context.node_id] = Parcel(losses, tensors)
+                if space.holding.study.fewest:  # One batch may have too few patients.
+                    losses["first_loss"] = losses["loss"]
+                facts = losses | _objection(space, pack, timetable, i)
+                replies[context.node_id] = Parcel(facts, tensors)
         yield from ((context, replies.pop(context.node_id)) for context in window)
 
 
@@ -152,6 +154,17 @@ def _further(
     ((_, reply),) = train_sites(space, [context], own, space.network, space.pack("train"), none)
     space.load(request)
     return reply.tensors["weights"]
+
+
+def _objection(
+    space: Workspace, pack: Pack, timetable: batches.Timetable, i: int
+) -> dict[str, Any]:
+    """The fact that stops a reply, if the batches of the stack's site held too few patients."""
+    if not (fewest := space.holding.study.fewest):
+        return {}
+    rows = timetable.rows[: timetable.steps[i], i].cpu().numpy()
+    few = privacy.patients(pack.people[rows]) < fewest
+    return {protocol.WITHHELD: privacy.FEW_PATIENTS} if few else {}
 
 
 def _noted(optimiser: Optimiser, cycle: int) -> Store:

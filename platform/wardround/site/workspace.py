@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,15 +16,14 @@ from wardround.learning.gallery import Gallery
 from wardround.learning.layout import Layout
 from wardround.learning.objectives import Batch
 from wardround.learning.tiles import Judged
-from wardround.models import Model
 from wardround.parcels import Parcel, within
 from wardround.scenario import keepsakes
 from wardround.scenario.encoder import Encoder, build_network
 from wardround.scenario.encoding import Encoding
 from wardround.scenario.examples import Codebook, Columns, Examples, Floats, SiteData
+from wardround.site import privacy
 from wardround.strategy import Moment, Store, Strategy, overrides
 from wardround.study.schema import Study
-from wardround.study.sections import Choice
 
 FEATURES = ("number", "level", "absence")
 
@@ -37,6 +37,13 @@ class Holding:
     codebook: Codebook
     sites: Mapping[int, SiteData]
     galleries: Sequence[Gallery] = ()
+
+    def screened(self) -> "Holding":
+        """As the study's privacy rule leaves it."""
+        if not (fewest := self.study.fewest):
+            return self
+        sites = {n: privacy.screened(x, self.columns, fewest) for n, x in self.sites.items()}
+        return replace(self, sites=sites)
 
     def judged(self, node: int, stage: int) -> Judged:
         """A site's training labels, in a study with comparisons."""
@@ -52,19 +59,23 @@ class Pack:
 
     data: Batch
     independence: Tensor
+    people: np.ndarray
     rows: dict[int, range]
 
     def part(self, nodes: Sequence[int]) -> "Pack":
         """Of these sites alone."""
         if sum(len(self.rows[node]) for node in nodes) == len(self.data):
-            return Pack(self.data, self.independence, {node: self.rows[node] for node in nodes})
+            return replace(self, rows={node: self.rows[node] for node in nodes})
         return self.take({n: np.arange(self.rows[n].start, self.rows[n].stop) for n in nodes})
 
     def take(self, chosen: Mapping[int, np.ndarray]) -> "Pack":
         """These rows of these sites."""
-        rows = torch.from_numpy(np.concatenate([*chosen.values()])).to(self.independence.device)
+        places = np.concatenate([*chosen.values()])
+        rows = torch.from_numpy(places).to(self.independence.device)
         sizes = {node: len(own) for node, own in chosen.items()}
-        return Pack(self.data[rows], self.independence[rows], _end_to_end(sizes))
+        return Pack(
+            self.data[rows], self.independence[rows], self.people[places], _end_to_end(sizes)
+        )
 
 
 def _end_to_end(sizes: Mapping[int, int]) -> dict[int, range]:
@@ -82,9 +93,10 @@ class Workspace:
         self.encoder = Encoder(
             encoding, holding.columns, holding.codebook, study.task.from_last_value, device
         ).over(holding.sites.values(), holding.galleries)
-        self._model = Choice(**briefing.facts["model"]).create("models", Model)
+        self._model = study.architecture()
         self._build(briefing.facts["blueprint"])
         self._packs: dict[str, Pack] = {}
+        self._widest: dict[tuple[int, str], int] = {}
         self.judged = functools.cache(functools.partial(holding.judged, stage=self.stage))
         self.update(briefing)
 
@@ -129,7 +141,7 @@ class Workspace:
                 self._standardise(data.inputs, rows.values())
             _, patient, count = np.unique(examples.people, return_inverse=True, return_counts=True)
             worth = 1 / count[patient] ** (not self.holding.columns.forecasts)
-            self._packs[split] = Pack(data, data.inputs.new_tensor(worth), rows)
+            self._packs[split] = Pack(data, data.inputs.new_tensor(worth), examples.people, rows)
         return self._packs[split]
 
     def _standardise(self, inputs: Tensor, sites: Iterable[range]) -> None:
@@ -151,11 +163,18 @@ class Workspace:
 
     def moments(self, round_: int, weights: Tensor) -> list[Moment]:
         """What each strategy knows on both sides."""
-        stages = self.holding.study.stream.stages or 1
-        return [
-            Moment(self.stage, stages, round_, self._examples, self.network, weights, shared)
-            for shared in self._shared
-        ]
+        study = self.holding.study
+        known = self.stage, study.stream.stages or 1, round_, self._examples, self.network, weights
+        return [Moment(*known, shared, fewest=study.fewest) for shared in self._shared]
+
+    def widest(self, node: int, split: str = "train") -> int:
+        """The side of the largest curvature matrix that the site may send in this stage."""
+        if not (fewest := self.holding.study.fewest):
+            return sys.maxsize
+        if (node, split) not in self._widest:
+            own = self.pack(split).part([node])
+            self._widest[node, split] = privacy.widest(own.data.inputs, own.people, fewest)
+        return self._widest[node, split]
 
     def having(self, hook: str) -> list[tuple[int, Strategy]]:
         """The strategies with their own version of a hook, and their places."""

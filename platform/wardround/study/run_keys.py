@@ -112,10 +112,14 @@ class Engine(Section):
 
     name: Literal["local", "ray"] = "local"
     """`local` runs in this process; `ray` starts a private Ray on this machine."""
+    address: str | None = Field(default=None, pattern=r"^(auto|[\w.\[\]:-]+:\d+)$")
+    """For `ray`: the `host:port` of a running cluster's head, or `auto`, to use that instead."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes a GPU when there is one."""
     workers: Count | None = None
-    """Ray actors, each hosting many sites. Default: one per core, at most 8."""
+    """Ray actors, each hosting many sites. Default: one per core, at most 8 a node."""
+    memory_gb: float | None = Field(default=None, gt=0)
+    """Start no more workers than are expected to fit in this, in all."""
     gpu_share: float | None = Field(default=None, gt=0, le=1)
     """The share of a GPU per Ray actor. Default: the GPUs, divided evenly."""
     checkpoint_seconds: float = Field(default=5.0, ge=0)

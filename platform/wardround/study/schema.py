@@ -16,6 +16,7 @@ from wardround.study.form_keys import Form
 from wardround.study.label_keys import Graders, Labels
 from wardround.study.run_keys import Compare, Curriculum, Engine, Pretraining, Training
 from wardround.study.sections import Choice, Section
+from wardround.study.site_keys import Faults, Privacy, Quorum
 
 
 class Study(Section):
@@ -43,6 +44,9 @@ class Study(Section):
     training: Training = Training()
     strategies: list[Choice] = Field(default=[Choice(name="default")], validate_default=True)
     """Each a `name` and its options. They compose in order. Default: `default`; `[]` is FedAvg."""
+    privacy: Privacy | None = None
+    quorum: Quorum = Quorum()
+    faults: Faults | None = None
     engine: Engine = Engine()
     compare: Compare = Compare()
     arms: dict[str, dict[str, Any]] = {}
@@ -216,6 +220,11 @@ class Study(Section):
         if sgd and self.training.learning_rate == "auto" and getattr(model, "adjoint", False):
             raise InputError("with the adjoint, SGD needs a number for training.learning_rate.")
         return self
+
+    @property
+    def fewest(self) -> int:
+        """The fewest patients behind anything that leaves a site; 0 without a rule."""
+        return self.privacy.min_patients if self.privacy else 0
 
     @property
     def deep(self) -> bool:

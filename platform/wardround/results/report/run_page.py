@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from wardround.results.cycles import timing_notes
+from wardround.results.incidents import incident_notes
 from wardround.results.report.charts import Chart, Series
 from wardround.results.report.growth import growth_section
 from wardround.results.report.pages import write_page
@@ -41,7 +42,8 @@ def write_report(
         name=name,
         scenario=scenario,
         study=study,
-        notes=[*scenario.notes, *timing_notes(state)],
+        notes=[*scenario.notes, *timing_notes(state), *incident_notes(state)],
+        incidents=_incidents(extras["incidents"]) if "incidents" in extras else [],
         reference=title(scenario.columns.reference),
         patients=scenario.index["person"].nunique(),
         learning=[
@@ -70,6 +72,13 @@ def write_report(
         zeros=int((state.weights == 0).sum()),
         study_text=study_text(study.without_tables()),
     )
+
+
+def _incidents(rows: pd.DataFrame) -> list[tuple[Any, ...]]:
+    """Each site's problems, the commonest first: how often, and when for the first time."""
+    groups = rows.groupby(["site", "problem"], sort=False)
+    table = groups[["stage", "round"]].first().assign(times=groups.size()).reset_index()
+    return [*table.nlargest(MOST_SITES, "times").itertuples(index=False)]
 
 
 def _logged(name: str, rows: pd.DataFrame) -> Chart:

@@ -1,0 +1,81 @@
+"""A grid on which sites fail as a study's `[faults]` says."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import torch
+
+from wardround import protocol, seeds
+from wardround.engines.grid import SERVER_NODE, SiteGrid, address
+from wardround.errors import InputError, suggest
+from wardround.parcels import Parcel
+from wardround.protocol import BODY, Ask, Message, RecordDict
+from wardround.scenario.examples import SiteData
+from wardround.study.site_keys import Faults
+from wardround.text import word_key
+
+
+class FaultyGrid(SiteGrid):
+    """It remembers nothing, so a resumed run meets the same faults."""
+
+    def __init__(
+        self, inner: SiteGrid, sites: Mapping[int, SiteData], faults: Faults, seed: int
+    ) -> None:
+        super().__init__(sites)
+        self._inner, self._faults, self._seed = inner, faults, seed
+        self._keys = {node: site.key for node, site in sites.items()}
+        for name in (*faults.joins, *faults.leaves):
+            if word_key(name) not in self._keys.values():
+                hint = suggest(name, (site.name for site in sites.values()))
+                raise InputError(f"faults: there is no site '{name}'. {hint}")
+        self._joins, self._leaves = (
+            {word_key(name): stage for name, stage in x.items()}
+            for x in (faults.joins, faults.leaves)
+        )
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterator[Message]:
+        messages = list(messages)
+        facts = protocol.get(messages[0].content, BODY).facts if messages else {}
+        reached = [self._reaches(message, facts) for message in messages]
+        sent = [message for message, own in zip(messages, reached, strict=True) if own]
+        replies = iter(self._inner.send_and_receive(sent))
+        for message, own in zip(messages, reached, strict=True):
+            if own:
+                yield from self._spoiled(message, next(replies), facts)
+            else:
+                yield protocol.absence(message)
+        yield from replies
+
+    def _reaches(self, message: Message, facts: Mapping[str, int]) -> bool:
+        key, stage = self._keys[message.metadata.dst_node_id], facts["stage"]
+        present = self._joins.get(key, 1) <= stage < self._leaves.get(key, stage + 1)
+        return present and not self._strikes("drop_out", message, facts)
+
+    def _spoiled(
+        self, message: Message, reply: Message, facts: Mapping[str, int]
+    ) -> Iterator[Message]:
+        meta, before = message.metadata, {**facts, "round": facts["round"] - 1}
+        was_late = self._strikes("late", message, before) and self._reaches(message, before)
+        if was_late and before["round"] and not facts["attempt"]:
+            old = address(RecordDict(), meta.message_type, SERVER_NODE, meta.dst_node_id, "")
+            yield Message(reply.content, reply_to=old)
+        if self._strikes("late", message, facts):
+            yield protocol.absence(message, "did not answer in time")
+            return
+        short, nan = (self._strikes(x, message, facts) for x in ("wrong_shape", "non_finite"))
+        if (short or nan) and "weights" in (body := protocol.get(reply.content, BODY)).tensors:
+            weights = body.tensors["weights"]
+            weights = weights[1:] if short else torch.cat([weights[:1] * torch.nan, weights[1:]])
+            body = Parcel(body.facts, body.tensors | {"weights": weights})
+            reply = Message(protocol.put(RecordDict(), BODY, body), reply_to=message)
+        yield from [reply] * (1 + self._strikes("repeated", message, facts))
+
+    def _strikes(self, fault: str, message: Message, facts: Mapping[str, int]) -> bool:
+        chance, meta = getattr(self._faults, fault), message.metadata
+        if not chance or meta.message_type not in (Ask.TRAIN, Ask.PRETRAIN):
+            return False
+        when = facts["stage"], facts["round"], facts["attempt"]
+        return bool(
+            seeds.key(self._seed, self._keys[meta.dst_node_id], fault, *when) < chance * 2**64
+        )

@@ -1,0 +1,30 @@
+"""What the server noted on the way: replies that it could not use, and the strategies' logs."""
+
+from collections import Counter
+
+import pandas as pd
+
+from wardround.server.state import State
+
+COLUMNS = {
+    "logged": ["stage", "round", "name", "value"],
+    "incidents": ["stage", "round", "message", "site", "problem"],
+}
+
+
+def state_tables(state: State) -> dict[str, pd.DataFrame]:
+    """Those that have any rows."""
+    return {
+        name: pd.DataFrame(rows, columns=columns)
+        for name, columns in COLUMNS.items()
+        if (rows := getattr(state, name))
+    }
+
+
+def incident_notes(state: State) -> list[str]:
+    sites = Counter(site for *_, site, _ in state.incidents)
+    named = ", ".join(f"'{site}'" for site, _ in sites.most_common(3)) + " and others" * (
+        len(sites) > 3
+    )
+    note = f"Replies that were missing, withheld or set aside: {sites.total():,}, from {named}."
+    return [f"{note} incidents.csv lists them."] * bool(sites)

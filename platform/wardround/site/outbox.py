@@ -1,0 +1,33 @@
+"""The log of what leaves a site."""
+
+import csv
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from wardround import protocol
+from wardround.protocol import BODY, Ask, Message
+from wardround.text import inert
+
+FILE = "sent.csv"
+HEADER = ("site", "stage", "round", "message", "name", "shape", "bytes")
+Entry = tuple[str, int, int, str, str, str, int]
+
+
+def entries(site: str, request: Message, reply: Message) -> Iterator[Entry]:
+    """One for each tensor of the reply, and for each of its other facts."""
+    asked, answer = protocol.get(request.content, BODY).facts, protocol.get(reply.content, BODY)
+    kind = Ask(request.metadata.message_type).name.lower()
+    when = inert(site), asked["stage"], asked["round"], kind
+    for name, fact in answer.facts.items():
+        yield *when, name, "", len(json.dumps(fact))
+    for name, tensor in answer.tensors.items():
+        yield *when, inert(name), " x ".join(map(str, tensor.shape)), tensor.nbytes
+
+
+def append(path: Path, rows: Iterable[Entry], keep: int | None = None) -> int:
+    """Adds the rows after the log's first `keep` bytes, or all. Returns its size."""
+    with path.open("a", encoding="utf-8", newline="") as file:
+        size = file.truncate(file.tell() if keep is None else min(keep, file.tell()))
+        csv.writer(file, lineterminator="\n").writerows([*[HEADER] * (not size), *rows])
+    return path.stat().st_size
