@@ -12,7 +12,7 @@ import torch
 import wardround
 from helpers import SHARED, command, contents, needs_shared, visits, weights, write_study
 from wardround import InputError
-from wardround.engines.ray_grid import pool_shape
+from wardround.engines.placement import pool_shape
 from wardround.engines.ray_runtime import ray_runtime
 from wardround.results import storage
 from wardround.study.run_keys import Engine
@@ -127,12 +127,12 @@ def test_a_run_uses_loopback_only_and_leaves_nothing_behind(tmp_path, engine):
     ],
 )
 def test_the_pool_is_bounded_and_fits_the_machine(settings, sites, resources, expected):
-    assert pool_shape(Engine(**settings), sites, resources) == expected
+    assert pool_shape(Engine(**settings), sites, [resources]) == expected
 
 
 def test_a_pool_that_cannot_be_placed_is_refused():
     with pytest.raises(InputError, match="do not fit"):
-        pool_shape(Engine(workers=3, gpu_share=0.5), 9, {"CPU": 8, "GPU": 1})
+        pool_shape(Engine(workers=3, gpu_share=0.5), 9, [{"CPU": 8, "GPU": 1}])
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -20,6 +20,8 @@ from wardround.errors import InputError, suggest
 Group = Literal["strategies", "models", "scenarios", "cohorts", "studies", "builders"]
 """The last is the scenarios package's own way in, and not for plug-ins."""
 _LOADED: dict[str, tuple[Path, int]] = {}
+MOVED: dict[Path, Path] = {}
+"""On another machine: where the copies of the files that a study names are."""
 
 
 @functools.cache
@@ -45,7 +47,7 @@ def find(group: Group, name: str) -> Any:
 
 def load_file(path: Path) -> None:
     """Makes a Python file importable by its name, and loads it again if it has changed."""
-    name = path.stem
+    name, path = path.stem, MOVED.get(path, path)
     try:
         stamp = path, path.stat().st_mtime_ns
     except OSError as error:

@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from wardround.scenario.contract import Scenario
 
 Runs = list[tuple[Job, "Finished"]]
-BASE_MEMORY, COPIES = 2**29, 5
-"""A run needs about this much, and this many times its inputs."""
 
 
 def run_comparison(study: Study, name: str, out: Path | None, progress: bool) -> "Comparison":
@@ -43,12 +41,13 @@ def run_comparison(study: Study, name: str, out: Path | None, progress: bool) ->
         facts = {"comparison": known, "data": scenario.fingerprint, "study": text}
         folders.write_record(root, name=name, **facts)
         folders.write_text(root / "study.toml", text)
-        memory = BASE_MEMORY + COPIES * 4 * len(scenario.index) * len(scenario.columns.numbers)
+        inputs = 4 * len(scenario.index) * len(scenario.columns.numbers)
         count = study.compare.seeds * sum(len(method.candidates) for method in methods)
         if study.engine.name == "local":
             _load_libraries(scenario)
         scenario = scenario.without_examples()
-        with start_pool(study.engine, root, count, memory) as pool, bars(progress) as shown:
+        work = [method.study for method in methods], study.engine, root, count, inputs
+        with start_pool(*work) as pool, bars(progress) as shown:
 
             def run_all(jobs: Sequence[Job], label: str) -> Runs:
                 task, done = shown.add_task(label, total=len(jobs), note=""), {}

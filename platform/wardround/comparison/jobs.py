@@ -1,6 +1,7 @@
 """Does one run of a comparison, or picks it up, and returns what the analysis needs."""
 
 import json
+import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,9 +14,11 @@ from wardround import runs
 from wardround.comparison.plan import Job
 from wardround.errors import DivergedError, InputError
 from wardround.results import folder as folders
-from wardround.scenario.contract import build_scenario
+from wardround.scenario.contract import Scenario, build_scenario
 
 MOST_FEATURES = 2000
+COST = "cost.json"
+"""The last file of a run to be written."""
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,30 @@ class Finished:
     """Its `weights` and, where it has them, `bapc` and `max_accuracy`."""
 
 
-def execute(job: Job, root: Path) -> Finished:
-    folder, began = root / job.folder, time.perf_counter()
+def scenario_of(job: Job) -> Scenario:
+    job.study.architecture()  # Loads its plug-ins in a worker.
     try:
-        job.study.architecture()  # Loads its plug-ins in a worker.
-        scenario = build_scenario(job.study)
+        return build_scenario(job.study)
+    except InputError as error:
+        raise _named(job, error) from None
+
+
+def _named(job: Job, error: InputError) -> InputError:
+    return InputError(f"Method '{job.method}', seed {job.study.seed}: {error}")
+
+
+def execute_away(job: Job, scenario: Scenario) -> tuple[Finished, dict[str, bytes]]:
+    """On a machine without the table or the comparison's folder. Returns the run's files too."""
+    job.study.architecture()
+    with tempfile.TemporaryDirectory(prefix="wardround") as root:
+        finished = execute(job, Path(root), scenario)
+        return finished, {x.name: x.read_bytes() for x in Path(root, job.folder).glob("[!.]*")}
+
+
+def execute(job: Job, root: Path, scenario: Scenario | None = None) -> Finished:
+    folder, began = root / job.folder, time.perf_counter()
+    scenario = scenario or scenario_of(job)
+    try:
         if job.trial and not scenario.counts["validation"].any():
             raise InputError("Tuning needs validation patients. Raise split.validation.")
         with folders.locked(folder):
@@ -50,13 +72,13 @@ def execute(job: Job, root: Path) -> Finished:
                 outcome = runs.start(
                     scenario, folder, f"{job.method}, seed {job.study.seed}", False
                 )
-            if not (cost := folder / "cost.json").exists():
+            if not (cost := folder / COST).exists():
                 spent = {"seconds": time.perf_counter() - began, "bytes": outcome.traffic}
                 folders.write_text(cost, json.dumps(spent))
     except InputError as error:
         if job.trial and isinstance(error, DivergedError):
             return Finished(np.inf, pd.DataFrame(), pd.DataFrame(), pd.DataFrame(), 0, 0, 0)
-        raise InputError(f"Method '{job.method}', seed {job.study.seed}: {error}") from None
+        raise _named(job, error) from None
     metrics, shown = outcome.metrics, slice(0 if job.trial else None)
     best = metrics[metrics["metric"].isin(["bapc", "max_accuracy"])]
     return Finished(

@@ -1,6 +1,5 @@
 """Spreads whole runs over this machine's cores, or over Ray."""
 
-import importlib
 import multiprocessing
 import os
 import signal
@@ -11,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import psutil
 import threadpoolctl
@@ -19,6 +17,8 @@ import torch
 
 from wardround.comparison.jobs import Finished, execute
 from wardround.comparison.plan import Job
+from wardround.engines.placement import BASE_MEMORY, COPIES, workers_within
+from wardround.study import Study
 from wardround.study.run_keys import Engine
 
 Pool = Callable[[Sequence[Job]], Iterator[tuple[int, Finished]]]
@@ -26,14 +26,23 @@ Pool = Callable[[Sequence[Job]], Iterator[tuple[int, Finished]]]
 
 
 @contextmanager
-def start_pool(engine: Engine, root: Path, jobs: int, memory: int) -> Iterator[Pool]:
-    """`memory` is what one run is expected to need. No worker outlives the block."""
+def start_pool(
+    studies: Sequence[Study], engine: Engine, root: Path, jobs: int, inputs: int
+) -> Iterator[Pool]:
+    """`inputs` is the bytes of one run's. No worker outlives the block."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
-    room = max(psutil.virtual_memory().available // memory, 1)
-    workers = min(engine.workers or min(cores, room), jobs)
+    jobs = min(jobs, workers_within(engine, inputs) or jobs)
+    if not (engine.workers or engine.name == "ray" and engine.address):
+        jobs = min(
+            jobs, max(psutil.virtual_memory().available // (BASE_MEMORY + COPIES * inputs), 1)
+        )
+    workers = min(engine.workers or cores, jobs)
     if engine.name == "ray":
-        with _ray_pool(engine, root, min(jobs, engine.workers or room)) as pool:
-            yield pool
+        from wardround.comparison.ray_pool import RayPool
+        from wardround.engines.ray_runtime import ray_runtime
+
+        with ray_runtime(engine.address) as runtime:
+            yield RayPool(runtime, studies, engine, root, jobs)
     # Forked workers start with all libraries loaded, but only Linux without CUDA can fork safely.
     elif workers > 1 and sys.platform == "linux" and not torch.cuda.is_available():
         with _forked_pool(root, workers) as pool:
@@ -75,40 +84,3 @@ def _become_worker(parent: int) -> None:
     torch.set_num_threads(1)
     threadpoolctl.threadpool_limits(1)
     threading.Thread(target=watch, daemon=True).start()
-
-
-class RayWorker:
-    """An actor that does whole runs, each on the local engine."""
-
-    def __init__(self, threads: int) -> None:
-        importlib.import_module("wardround.simulation")
-        torch.set_num_threads(threads)
-        threadpoolctl.threadpool_limits(threads)
-
-    def execute(self, job: Job, root: Path) -> Finished:
-        return execute(job, root)
-
-
-@contextmanager
-def _ray_pool(engine: Engine, root: Path, most: int) -> Iterator[Pool]:
-    from wardround.engines.ray_grid import pool_shape
-    from wardround.engines.ray_runtime import ray_runtime
-
-    with ray_runtime() as runtime:
-        count, cpus, gpus = pool_shape(engine, most, runtime.resources())
-        arguments = cpus, gpus, max(int(cpus), 1)
-        actors = [runtime.start_actor(RayWorker, *arguments) for _ in range(count)]
-
-        def pool(batch: Sequence[Job]) -> Iterator[tuple[int, Finished]]:
-            waiting, idle = list(enumerate(batch))[::-1], list(actors)
-            busy: dict[Any, tuple[int, Any]] = {}
-            while waiting or busy:
-                while waiting and idle:
-                    (position, job), actor = waiting.pop(), idle.pop()
-                    busy[actor.execute.remote(job, root)] = position, actor
-                done = runtime.first_of(list(busy))
-                position, actor = busy.pop(done)
-                idle.append(actor)
-                yield position, runtime.get(done)
-
-        yield pool

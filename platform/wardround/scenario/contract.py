@@ -1,6 +1,6 @@
 """A scenario: one Avalanche benchmark per site, and what a simulation knows about them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -117,6 +117,10 @@ class Scenario:
     labels: Judgments | None = None
     ledger: pd.DataFrame = field(default_factory=pd.DataFrame)
     """Of these examples and, in an update, of all before them."""
+    streams: Mapping[str, Mapping[str, Sequence[Examples]]] = field(default_factory=dict)
+    """Per site and split, what its benchmark is made of."""
+    batches: Sequence[str | float] = ()
+    """In a stream by a column of batches: the one that ends each stage."""
 
     @cached_property
     def findings(self) -> Findings:
@@ -130,18 +134,27 @@ class Scenario:
 
     def without_examples(self) -> "Scenario":
         """The description alone, so that the examples' memory can be freed."""
-        return replace(self, benchmark=dict[str, Benchmark]().__getitem__, visits={})
+        return replace(self, benchmark=dict[str, Benchmark]().__getitem__, visits={}, streams={})
+
+    def portable(self) -> "Scenario":
+        """With its sites ready and its images at hand, so that it needs no file nor Avalanche."""
+        pixels = tuple(gallery.pixels for gallery in self.galleries)
+        copy = replace(self.without_examples(), visits=self.visits, pixels=pixels)
+        vars(copy)["sites"] = [self._site(name, self.streams[name]) for name in self.site_keys]
+        return copy
+
+    def _site(self, name: str, streams: Mapping[str, Sequence[Examples]]) -> SiteData:
+        own = self.visits.get(name), self.comparisons.get(name)
+        return SiteData(name, self.site_keys[name], streams, *own)
 
     @cached_property
     def sites(self) -> list[SiteData]:
         """The benchmarks' experiences as plain arrays, so that workers need no Avalanche."""
         sites = []
-        for name, key in self.site_keys.items():
+        for name in self.site_keys:
             streams = self.benchmark(name).streams
             stages = {split: [stage.examples for stage in streams[split]] for split in streams}
-            sites.append(
-                SiteData(name, key, stages, self.visits.get(name), self.comparisons.get(name))
-            )
+            sites.append(self._site(name, stages))
         return sites
 
     @cached_property

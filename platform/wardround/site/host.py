@@ -59,6 +59,7 @@ class Host:
         for node, state in states.items():
             for name, parcel in state.items():
                 protocol.put(self.contexts[node].state, name, parcel)
+        self._reported: dict[tuple[int, str], object] = {}
         self.app = ClientApp()
         for ask in Ask:
             category, _, action = ask.partition(".")
@@ -84,6 +85,16 @@ class Host:
             for node, c in self.contexts.items()
             if (kept := [name for name in protocol.names(c.state) if name != BRIEFING])
         }
+
+    def changes(self) -> dict[int, SiteState]:
+        """The part of `states` that is new since the last call."""
+        found: dict[int, SiteState] = {}
+        for node, context in self.contexts.items():
+            for name in protocol.names(context.state):
+                if name != BRIEFING and self._reported.get((node, name)) is not context.state[name]:
+                    self._reported[node, name] = context.state[name]
+                    found.setdefault(node, {})[name] = protocol.get(context.state, name)
+        return found
 
     def _reply(self, message: Message, context: Context) -> Message:
         name, meta = self.holding.sites[context.node_id].name, message.metadata

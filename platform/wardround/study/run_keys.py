@@ -125,6 +125,13 @@ class Engine(Section):
     checkpoint_seconds: float = Field(default=5.0, ge=0)
     """Work between checkpoints, besides the one at each stage's end."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _ray_for_an_address(cls, given: Any) -> Any:
+        return (
+            {"name": "ray"} | given if isinstance(given, dict) and given.get("address") else given
+        )
+
 
 class Compare(Section):
     """What `wardround compare` does. `run` ignores it."""

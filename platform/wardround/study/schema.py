@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from wardround.errors import InputError
 from wardround.models import Basis, Model, Siamese
-from wardround.plugins import load_file
+from wardround.plugins import MOVED, load_file
 from wardround.references import Arrangement
 from wardround.strategy import Strategy, overrides
 from wardround.study.data_keys import TABLES, Data, Scaling, Sites, Split, Stream, Task
@@ -259,7 +259,9 @@ class Study(Section):
         """The model's validated options."""
         for path in self.plugins:  # A worker gets the study without its validation.
             load_file(path)
-        model: Model = self.model.create("models", Model)
+        moved = MOVED.get(Path(str(getattr(self.model, "pretrained", ""))))
+        choice = self.model.model_copy(update={"pretrained": str(moved)}) if moved else self.model
+        model: Model = choice.create("models", Model)
         return model
 
     def method(self) -> list[Strategy]:
