@@ -34,7 +34,7 @@ class Words:
 
     @property
     def missing(self) -> NDArray[np.bool_]:
-        return self.codes == (self.keys.index("") if "" in self.keys else -1)
+        return np.asarray(self.codes == (self.keys.index("") if "" in self.keys else -1))
 
 
 def words(table: Table, column: str, *, name: bool = False, exact: bool = False) -> Words:
