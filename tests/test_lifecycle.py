@@ -186,3 +186,20 @@ def test_retraining_gives_the_model_of_a_cohort_without_the_patient(tmp_path):
     assert wardround.purge(folder, "p003").models.empty
     with pytest.raises(InputError, match="in no example"):
         wardround.purge(folder, "nobody")
+
+
+def newcomer(split):
+    rows = {"week": [0, 3], "score": [25.0, 24.0], "lab": 4.0, "age": 70, "arm": "drug"}
+    return pd.DataFrame(rows).assign(id="new", clinic="Bern", split=split)
+
+
+def test_a_small_update_does_not_narrow_the_intervals(run):
+    def width():
+        found = wardround.predict(folder, TABLE, ahead=3)
+        return (found["upper"] - found["lower"]).mean()
+
+    folder = run(TABLE.assign(split="train"), {"split": "split"}).folder
+    before, new = width(), newcomer("train")
+    new.loc[1, "score"] = wardround.predict(folder, new[:1], ahead=3)["predicted"].item()
+    wardround.update(folder, new)
+    assert width() > 0.95 * before

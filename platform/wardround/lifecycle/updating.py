@@ -18,6 +18,7 @@ from wardround.results import storage
 from wardround.results.model_file import load_model
 from wardround.results.tables import read_table, write_table
 from wardround.scenario.contract import build_scenario
+from wardround.server.scoring import remember_calibration
 from wardround.simulation import EARLIER_METRICS
 from wardround.study import Study, study_text
 
@@ -68,6 +69,7 @@ def train_after(
         home.mkdir(exist_ok=True)
         state, kept = storage.load_checkpoint(before)
         state.scores, state.ordered, state.seconds = {}, [], 0.0
+        remember_calibration(state.intervals)
         nodes, old = list(scenario.site_keys.values()), list(known.sites.values())
         storage.save_checkpoint(
             home, state, {nodes.index(old[n - 1]) + 1: x for n, x in kept.items()}

@@ -1,5 +1,7 @@
 """The server's questions about the model as it stands: how good is it, and how sure?"""
 
+import functools
+
 import torch
 
 from wardround.protocol import Ask
@@ -9,6 +11,15 @@ from wardround.scoring.metrics import measure
 from wardround.server.federation import Federation
 from wardround.server.merging import add
 from wardround.strategy import Store, Validation
+
+EARLIER = "earlier_"
+"""In an update, begins the names of the last model's half-widths and thresholds."""
+
+
+def remember_calibration(calibration: Store) -> None:
+    """Before an update, which has only its own rows to calibrate on, however few they are."""
+    for name in calibration.keys() & {"half_widths", "thresholds"}:
+        calibration[EARLIER + name] = calibration[name].clone()
 
 
 def score_stage(federation: Federation, columns: Columns) -> None:
@@ -22,11 +33,16 @@ def score_stage(federation: Federation, columns: Columns) -> None:
         units = torch.from_numpy(state.encoding.units)
         given = state.intervals | {"half_widths": units}
 
+        @functools.cache
         def histogram(split: str) -> Integers:
             total = federation.total(Ask.CALIBRATE, everyone, {"split": split}, **given)
             return total["histogram"].numpy()
 
-        state.intervals["half_widths"] = torch.from_numpy(intervals.calibrate(histogram)) * units
+        widths = torch.from_numpy(intervals.calibrate(histogram)) * units
+        if (earlier := state.intervals.pop(EARLIER + "half_widths", None)) is not None:
+            scarce = torch.from_numpy(histogram("validation").sum(1) < intervals.ENOUGH)
+            widths = torch.where(scarce, torch.fmax(widths, earlier), widths)
+        state.intervals["half_widths"] = widths
     tallies = [
         reply.parts() for reply in federation.ask(Ask.SCORE, everyone, {}, **state.intervals)
     ]
@@ -41,6 +57,10 @@ def _fit_thresholds(federation: Federation, columns: Columns) -> None:
         add(sums, federation.total(Ask.HEADS, everyone, {"split": "train"}))
     counts = None if columns.kind == "score" else sums["counts"].numpy()
     fitted = thresholds.fit_thresholds(sums["gram"].numpy(), counts)
+    earlier = federation.state.intervals.pop(EARLIER + "thresholds", None)
+    scarce = sums["gram"][0, 0] < thresholds.FEWEST
+    if scarce and earlier is not None and earlier.shape == fitted.shape:
+        fitted = earlier.numpy()
     federation.state.intervals["thresholds"] = torch.from_numpy(fitted)
 
 
