@@ -203,3 +203,14 @@ def test_a_small_update_does_not_narrow_the_intervals(run):
     new.loc[1, "score"] = wardround.predict(folder, new[:1], ahead=3)["predicted"].item()
     wardround.update(folder, new)
     assert width() > 0.95 * before
+
+
+@pytest.mark.parametrize("data", [{}, GRADES], ids=["score", "grade"])
+@pytest.mark.parametrize("split", ["test", "validation"])
+def test_an_update_without_a_training_patient_leaves_the_weights(run, data, split):
+    first = run(TABLE.assign(split="train"), data | {"split": "split"})
+    before = weights(first)
+    updated = wardround.update(first.folder, newcomer(split).assign(grade=2))
+    assert any("weights are unchanged" in note for note in updated.notes)
+    assert all((value == weights(updated)[name]).all() for name, value in before.items())
+    assert len(pd.read_csv(first.folder / "features.csv"))

@@ -205,7 +205,7 @@ def build(study: Study, known: Known | None = None) -> Scenario:
         list(SPLITS),
     ).assign(**attrition)
     comparisons = dict(zip(site_keys, labelled.comparisons, strict=True)) if labelled else {}
-    notes = _notes(cohort, pairs, sizes, len(task.horizons or ()), bool(labelled))
+    notes = _notes(cohort, pairs, sizes, len(task.horizons or ()), bool(labelled), bool(known))
     return Scenario(
         study,
         columns,
@@ -358,17 +358,24 @@ def _attrition(
     return {"enrolled": enrolled, "returned": np.minimum(count(pairs.outcome, due), enrolled)}
 
 
-def _notes(cohort: Cohort, pairs: Pairs, sizes: Integers, horizons: int, graded: bool) -> list[str]:
+def _notes(
+    cohort: Cohort, pairs: Pairs, sizes: Integers, horizons: int, graded: bool, update: bool = False
+) -> list[str]:
     unmeasured = np.isnan(cohort.targets.values).all(axis=1).sum()
     unused = len(cohort.people) - cohort.visits["person"].iloc[pairs.outcome].nunique()
+    rough = "at least as wide as before" if update else "rough, and may be too narrow"
+    stale = ", so the latest metrics are an earlier model's" * update
     notes = {
         f"Visits without a measured target: {unmeasured:,}.": unmeasured and not graded,
         f"Patients who give no example: {unused:,} of {len(cohort.people):,}.": unused,
-        "There are few validation examples, so the intervals are rough, and may be too "
-        "narrow.": not cohort.targets.labels and sizes[:, 1].sum() < ENOUGH,
+        "No new example is of a training patient, so the weights are unchanged.": update
+        and not sizes[:, 0].any(),
+        f"There are few validation examples, so the intervals are {rough}.": (
+            not cohort.targets.labels and sizes[:, 1].sum() < ENOUGH
+        ),
         "Some horizons match no visit.": pairs.horizon is not None
         and len(set(pairs.horizon)) < horizons,
-        "There are no test examples.": not sizes[:, 2].any(),
+        f"There are no test examples{stale}.": not sizes[:, 2].any(),
     }
     return [note for note, applies in notes.items() if applies]
 

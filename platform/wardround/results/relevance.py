@@ -7,10 +7,12 @@ import torch
 from wardround.learning.threads import threads_for
 from wardround.results.predictor import Predictor
 from wardround.scenario.contract import Scenario
-from wardround.scenario.examples import Examples, Floats
+from wardround.scenario.examples import SCORED, Examples, Floats
 from wardround.server.state import State
 
 SAMPLE = 256
+FEWEST = 10
+"""An update may have fewer training examples, which say nothing of the inputs' spread."""
 
 
 def rank_inputs(scenario: Scenario, state: State) -> pd.DataFrame:
@@ -34,6 +36,8 @@ def rank_inputs(scenario: Scenario, state: State) -> pd.DataFrame:
 
 def _slopes(scenario: Scenario, state: State) -> Floats:
     parts = [part for site in scenario.sites for part in site.streams["train"]]
+    if few := sum(map(len, parts)) < FEWEST:
+        parts += [x for site in scenario.sites for split in SCORED for x in site.streams[split]]
     stride, starts = -(-sum(map(len, parts)) // SAMPLE), np.cumsum([0, *map(len, parts)])
     sample = Examples.join([p[-s % stride :: stride] for p, s in zip(parts, starts, strict=False)])
     predictor = Predictor(scenario, state)
@@ -47,4 +51,5 @@ def _slopes(scenario: Scenario, state: State) -> Floats:
             output.sum(), inputs, retain_graph=True, materialize_grads=True
         )
         squares += slope.square().sum(0) / len(batch)
-    return np.asarray(squares.sqrt().numpy() * batch.inputs.detach().numpy().std(0), np.float64)
+    spread = 1.0 if few else batch.inputs.detach().numpy().std(0)  # Inputs are standardised.
+    return np.asarray(squares.sqrt().numpy() * spread, np.float64)
