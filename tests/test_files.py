@@ -157,3 +157,9 @@ def test_every_real_table_goes_from_init_to_a_report(tmp_path, name):
     assert wardround.run(study, tmp_path / "run", set={"training.rounds": 1}).report.exists()
     telling = {"futime", "status", "agedem", "dem", "statemax", "num", "Birth.outcome"}
     assert not telling & {*keys["data"]["features"]}
+
+
+def test_an_empty_row_in_a_workbook_leaves_ids_whole(tmp_path):
+    table = TABLE.assign(id=TABLE["id"].astype(int) + 100).astype(object)
+    table.reindex([0, 1, -1, *table.index[2:]]).to_excel(tmp_path / "visits.xlsx", index=False)
+    assert "105" in {*checked(tmp_path / "visits.xlsx").index["patient"]}

@@ -140,9 +140,14 @@ def _read_sheet(path: Path, data: Data, wanted: set[str]) -> pd.DataFrame:
     ):
         raise InputError(f"Several sheets of {path} have these columns. Name one in data.sheet.")
     sheet: pd.DataFrame = sheets[name].set_axis(sheets[name].index + 1)
-    if data.header:
-        return sheet.set_axis(data.header, axis=1).infer_objects()
-    return sheet[line + 1 :].set_axis(sheet.iloc[line].fillna("").tolist(), axis=1).infer_objects()
+    header = data.header or sheet.iloc[line].fillna("").tolist()
+    if len(header) != sheet.shape[1]:
+        raise InputError(
+            f"data.header has {len(header)} names, and {path} {sheet.shape[1]} columns."
+        )
+    # An empty row would turn whole numbers into floats, and the id 105 into 105.0.
+    rows = sheet[0 if data.header else line + 1 :].dropna(how="all")
+    return rows.set_axis(header, axis=1).infer_objects()
 
 
 def _require_size(name: str, rows: int, columns: int) -> None:
