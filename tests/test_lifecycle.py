@@ -214,3 +214,20 @@ def test_an_update_without_a_training_patient_leaves_the_weights(run, data, spli
     assert any("weights are unchanged" in note for note in updated.notes)
     assert all((value == weights(updated)[name]).all() for name, value in before.items())
     assert len(pd.read_csv(first.folder / "features.csv"))
+
+
+def test_predict_notes_unseen_categories_only_and_takes_numpy_times(run):
+    folder = run(TABLE).folder
+    assert wardround.predict(folder, TABLE, ahead=np.int64(3)).attrs["notes"] == []
+    found = wardround.predict(folder, TABLE.replace("drug", "Surgery"), ahead=np.array([3, 6]))
+    assert len(found) == 300
+    assert found.attrs["notes"] == [
+        "The model was not trained on these values of 'arm', and ignores them: 'surgery'."
+    ]
+
+
+def test_predict_needs_no_graders_columns(run):
+    items = graded_items().assign(one=lambda t: t["grade"], two=lambda t: t["grade"])
+    data = {"patient": None, "time": None, "item": "item", "features": ["x*"]}
+    folder = run(items, data | GRADES | {"graders": ["one", "two"]}).folder
+    assert len(wardround.predict(folder, items.drop(columns=["one", "two", "grade"]))) == 400

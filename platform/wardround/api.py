@@ -172,8 +172,7 @@ def predict(
     """
     from wardround.lifecycle import predicting
 
-    times = [ahead] if isinstance(ahead, int | float) else [*(ahead or ())]
-    return predicting.predict(Path(folder), table, Path(out) if out else None, times, set or {})
+    return predicting.predict(Path(folder), table, Path(out) if out else None, ahead, set or {})
 
 
 def purge(

@@ -86,7 +86,7 @@ def read_cohort(
     given = None
     if data.has_labels or ungraded:
         given, targets = read_given(table, study, targets, sites, ungraded)
-    if given and study.task.forecasts:
+    if data.has_labels and study.task.forecasts:
         notes.append("A forecast uses the graders' consensus, where the table has no target.")
     series = _names(table, data.series, "data.series")
     batches = _names(table, study.stream.batch, "stream.batch")

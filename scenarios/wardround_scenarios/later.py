@@ -1,6 +1,6 @@
 """Tables that come after a run: a new batch's examples, and the cases to predict for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -39,7 +39,8 @@ def read_later(study: Study, known: Known, ungraded: bool = False) -> tuple[Coho
     table, study = read_table(study)
     optional = {"split": study.data.split} | ({"site": study.data.site} if ungraded else {})
     absent = {key: None for key, name in optional.items() if name and not table.has(name)}
-    data = study.data.model_copy(update=absent | {"subgroups": []})
+    graders = [] if ungraded and not study.task.forecasts else study.data.graders
+    data = study.data.model_copy(update=absent | {"subgroups": [], "graders": graders})
     stream = study.stream.model_copy(update={"batch": None})
     own = study.model_copy(update={"data": data, "stream": stream})
     return read_cohort(replace(table, data=data), own, ungraded, known), own, table.name
@@ -129,5 +130,15 @@ def cases(study: Study, known: Known, ahead: Sequence[float]) -> Cases:
         examples,
         tuple(images.pixels for images in cohort.images.values()),
         make_visits(cohort, study) if study.architecture().longitudinal else None,
-        tuple(cohort.notes),
+        (*cohort.notes, *_unseen_categories(cohort, known)),
     )
+
+
+def _unseen_categories(cohort: Cohort, known: Known) -> Iterator[str]:
+    features, seen = cohort.features, set(known.levels)
+    for place, (name, levels) in enumerate(
+        zip(features.category_names, features.levels, strict=True)
+    ):
+        if new := [f"'{x}'" for x in levels if x and (place, x) not in seen]:
+            shown = ", ".join(new[:5]) + ", ..." * (len(new) > 5)
+            yield f"The model was not trained on these values of '{name}', and ignores them: {shown}."

@@ -2,12 +2,13 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from wardround import plugins
 from wardround.errors import InputError
@@ -26,9 +27,10 @@ BLOCK = 2**16
 
 
 def predict(
-    folder: Path, table: Any, out: Path | None, ahead: Sequence[float], keys: Mapping[str, Any]
+    folder: Path, table: Any, out: Path | None, times: ArrayLike | None, keys: Mapping[str, Any]
 ) -> pd.DataFrame:
     study = later_study(one_run(folder), table, keys)
+    ahead: list[float] = np.ravel(() if times is None else times).astype(float).tolist()
     if ahead and not (study.task.forecasts and all(0 < x < math.inf for x in ahead)):
         raise InputError("--ahead is a time above zero, and only for a model that forecasts.")
     if out and (
