@@ -231,3 +231,14 @@ def test_predict_needs_no_graders_columns(run):
     data = {"patient": None, "time": None, "item": "item", "features": ["x*"]}
     folder = run(items, data | GRADES | {"graders": ["one", "two"]}).folder
     assert len(wardround.predict(folder, items.drop(columns=["one", "two", "grade"]))) == 400
+
+
+@pytest.mark.parametrize("part", [".", "fedavg/seed-0"])
+def test_a_purged_comparison_refuses_to_go_on(tmp_path, part):
+    study, out = write_study(tmp_path, TABLE, training={"rounds": 1}), tmp_path / "out"
+    wardround.compare(study, "fedavg", 2, out)
+    wardround.purge(out / part, "p003")
+    with pytest.raises(InputError, match="a patient was purged"):
+        wardround.resume(out)
+    with pytest.raises(InputError, match="a patient was purged"):
+        wardround.compare(study, "fedavg,ewc", 2, out)

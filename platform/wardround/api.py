@@ -92,7 +92,7 @@ def resume(
     """
     path = Path(folder)
     record, file = folders.read_record(path), path / "study.toml"
-    if "purged" in record or (path / "versions").is_dir():
+    if "comparison" not in record and ("purged" in record or (path / "versions").is_dir()):
         return _resume_later(path, table, progress)
     given = {"data.table": table, "data.grades": grades, "data.comparisons": comparisons}
     study = _load(file if file.exists() else runs.recorded_study(record), None, given)

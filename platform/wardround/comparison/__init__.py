@@ -26,6 +26,8 @@ BASE_MEMORY, COPIES = 2**29, 5
 def run_comparison(study: Study, name: str, out: Path | None, progress: bool) -> "Comparison":
     """Does the runs that `out` does not hold yet, and writes the tables and the report."""
     methods = plan_methods(study)
+    if out and folders.holds_run(out):
+        _require_untouched(out)
     from wardround.comparison.analysis import analyse
     from wardround.comparison.pools import start_pool
     from wardround.comparison.result import write_comparison
@@ -66,6 +68,20 @@ def run_comparison(study: Study, name: str, out: Path | None, progress: bool) ->
         return write_comparison(
             root, name, study, scenario, analyse(scenario, methods, main, left_out)
         )
+
+
+def _require_untouched(root: Path) -> None:
+    """A purge or an update takes away the held-out forecasts that the analysis pairs."""
+    if "comparison" not in folders.read_record(root):
+        return
+    records = [folders.read_record(path.parent) for path in root.rglob(folders.RECORD)]
+    if any("purged" in record for record in records):
+        raise InputError(
+            f"The comparison in {root} cannot go on, since a patient was purged from it. Take "
+            "them out of the table, and compare anew with another --out."
+        )
+    if any("after" in record for record in records):
+        raise InputError(f"A run in {root} was updated. Compare anew with another --out.")
 
 
 def _known_methods(
