@@ -190,3 +190,16 @@ def test_an_id_is_never_part_of_a_query(mongod, tmp_path):
 def test_a_password_is_kept_out_of_the_study():
     with pytest.raises(InputError, match="WARDROUND_MONGODB_PASSWORD"):
         wardround.load_study("pbc", {"data.store": "mongodb://me:secret@127.0.0.1/x"})
+
+
+def test_later_tables_do_not_read_the_runs_own_form_files(tmp_path):
+    LABS.to_csv(labs := tmp_path / "labs.csv", index=False)
+    study = wardround.Study(data=MAIN, forms={"labs": {"table": labs}}, training={"rounds": 1})
+    folder, table = wardround.run(study, tmp_path / "run").folder, MAIN["table"]
+    labs.rename(moved := tmp_path / "moved.csv")
+    assert "--set forms.labs.table" in wardround.predict(folder, table).attrs["notes"][0]
+    pd.testing.assert_frame_equal(
+        wardround.predict(folder, table, set={"forms.labs.table": moved}),
+        wardround.predict(folder, TABLE),
+    )
+    assert wardround.update(folder, table.assign(id="new" + table["id"])).report.exists()

@@ -36,7 +36,7 @@ def example_keys(cohort: Cohort, pairs: Pairs) -> np.ndarray:
 
 def read_later(study: Study, known: Known, ungraded: bool = False) -> tuple[Cohort, Study, str]:
     """With the run's columns, whatever else the table has."""
-    table, study = read_table(study)
+    table, study = read_table(study, known)
     optional = {"split": study.data.split} | ({"site": study.data.site} if ungraded else {})
     absent = {key: None for key, name in optional.items() if name and not table.has(name)}
     graders = [] if ungraded and not study.task.forecasts else study.data.graders

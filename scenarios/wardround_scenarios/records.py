@@ -1,7 +1,7 @@
 """A study's one long table, from its files, its store and its forms."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from wardround.errors import InputError
+from wardround.scenario.known import Known
 from wardround.study import Study
 from wardround.study.data_keys import Data
 from wardround.text import fold
@@ -19,8 +20,8 @@ from wardround_scenarios.stores import open_store
 Source = Path | pd.DataFrame
 
 
-def read_table(study: Study) -> tuple[Table, Study]:
-    """And the study with its forms' columns and bounds filled in."""
+def read_table(study: Study, known: Known | None = None) -> tuple[Table, Study]:
+    """And the study with its forms' columns and bounds filled in. `known` makes it a later one."""
     data, table = study.data, None
     if provider := data.provider():
         name = f"The data set {data.source.name}" if data.source else "The synthetic cohort"
@@ -58,7 +59,21 @@ def read_table(study: Study) -> tuple[Table, Study]:
     table, study = forms.joined(table, own, study)
     if table.frame.empty:
         raise InputError(f"{table.name} has no rows below its header.")
+    if known:
+        table = replace(table, notes=(*table.notes, *_absent_forms(table, study, known)))
     return forms.validated(table, study), study
+
+
+def _absent_forms(table: Table, study: Study, known: Known) -> Iterator[str]:
+    columns = known.columns
+    homes = zip((*columns.numbers, *columns.categories), columns.forms, strict=True)
+    present = {form for column, form in homes if table.has(column)}
+    for name, form in study.forms.items():
+        fix = f"Add its columns, or give --set forms.{name}.table=FILE."
+        if form.images and not form.masked and not table.has(form.images):
+            raise InputError(f"{table.name} has no '{form.images}', of the form '{name}'. {fix}")
+        if name in columns.forms and name not in present:
+            yield f"The form '{name}' is absent, and counts as missing. {fix}"
 
 
 def read_sources(

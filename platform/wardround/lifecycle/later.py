@@ -53,6 +53,10 @@ def later_study(record: dict[str, Any], table: Any, keys: Mapping[str, Any]) -> 
     source = {"data.store": str(table), "data.table": None} if stored else {"data.table": table}
     purged = {"data.purged": sorted({*study.data.purged, *record.get("purged", {})})}
     fresh = {"data.grades": None, "data.comparisons": None}
+    for name, form in study.forms.items():
+        # A form's own table holds the run's rows. Only a store's visits still go with them.
+        if not (stored and isinstance(form.table, Path) and form.table.name != "(a DataFrame)"):
+            fresh[f"forms.{name}.table"] = None
     for name, form in study.pictures().items():
         key = "data.image_file" if name == "image" else f"forms.{name}.image_file"
         if form.image_file and not form.images and key not in keys:
