@@ -242,3 +242,19 @@ def test_a_purged_comparison_refuses_to_go_on(tmp_path, part):
         wardround.resume(out)
     with pytest.raises(InputError, match="a patient was purged"):
         wardround.compare(study, "fedavg,ewc", 2, out)
+
+
+def test_a_later_wide_table_may_have_other_visits(run):
+    long = TABLE.assign(week=TABLE.groupby("id").cumcount())
+    wide = long.pivot(index=["id", "clinic", "age", "arm"], columns="week", values=["lab", "score"])
+    wide.columns = [f"{column}_v{visit}" for column, visit in wide.columns]
+    marks = {f"_v{visit}": visit for visit in range(4)}
+    folder = run(wide.filter(regex="[0-3]$"), {"wide": marks}).folder
+    for visits_ in ([0, 1], [0, 1, 2, 3, 4]):
+        pd.testing.assert_frame_equal(
+            wardround.predict(folder, wide.filter(regex=f"{visits_}$")),
+            wardround.predict(folder, long[long["week"].isin(visits_)]),
+        )
+    with pytest.raises(InputError, match=r"'_v4' look like a further visit.*data\.wide"):
+        wardround.predict(folder, wide, set={"data.wide": marks | {"_v3": 3.5}})
+    assert "further visit, at 4" in wardround.update(folder, wide).notes[0]

@@ -18,9 +18,10 @@ from wardround.text import natural
 from wardround_scenarios import cells, hindsight
 from wardround_scenarios.cohort import SPLIT_WORDS, read_cohort
 from wardround_scenarios.reading import Table, matching
-from wardround_scenarios.records import lengthened, read_sources
+from wardround_scenarios.records import read_sources
 from wardround_scenarios.table import settle_task
 from wardround_scenarios.volumes import is_nifti
+from wardround_scenarios.wide import lengthened
 
 ROLES = {
     "patient": r"(patient|subject|participant|person|pt|case|record)\W?_?(id|no|num|number|#)?$"

@@ -1,6 +1,5 @@
 """A study's one long table, from its files, its store and its forms."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from wardround.text import fold
 from wardround_scenarios import cells, forms
 from wardround_scenarios.reading import Table, matching, read_source
 from wardround_scenarios.stores import open_store
+from wardround_scenarios.wide import lengthened
 
 Source = Path | pd.DataFrame
 
@@ -29,15 +29,9 @@ def read_table(study: Study, known: Known | None = None) -> tuple[Table, Study]:
     elif data.table is not None:
         files = isinstance(data.table, Path)
         sources = (matching(data.table) or [data.table]) if files else [data.table]
-        table = lengthened(
-            read_sources(
-                sources,
-                data,
-                "The DataFrame",
-                data.features,
-                by_site=files and not data.table.exists(),
-            )
-        )
+        by_site = files and not data.table.exists()
+        table = read_sources(sources, data, "The DataFrame", data.features, by_site)
+        table = lengthened(table, later=bool(known))
     elif not data.store:
         raise InputError("data.table is required: a file name, or in Python a DataFrame.")
     own = {}
@@ -113,35 +107,3 @@ def in_common_terms(table: Table) -> pd.DataFrame:
             int(place), frame.iloc[:, int(place)].replace(number, r"\1.\2", regex=True).array
         )
     return frame
-
-
-def lengthened(table: Table) -> Table:
-    """A wide table, with a row for each visit at which anything was recorded."""
-    data, visits = table.data, dict[str, dict[str, str]]()
-    if not data.wide:
-        return table
-    marks = sorted(data.wide, key=len, reverse=True)
-    for header in table.frame.columns:
-        for mark in marks:
-            ends = (
-                re.subn(end, "", header, flags=re.I)
-                for end in (f"^{re.escape(mark)}", f"{re.escape(mark)}$")
-            )
-            if stub := next((rest.strip() for rest, found in ends if found), None):
-                visits.setdefault(mark, {})[header] = stub
-                break
-    for mark in data.wide.keys() - visits.keys():
-        raise InputError(f"data.wide: no column of {table.name} begins or ends with '{mark}'.")
-    stubs = {fold(stub): stub for own in visits.values() for stub in own.values()}
-    lasting = table.frame.drop(columns=[header for own in visits.values() for header in own])
-    for header in (x for x in lasting.columns if fold(x) in {*stubs, fold(str(data.time))}):
-        raise InputError(
-            f"{table.name}: '{header}' would be two columns once it is long. Rename it."
-        )
-    parts = []
-    for mark, own in visits.items():
-        part = table.frame[list(own)].set_axis([stubs[fold(x)] for x in own.values()], axis=1)
-        recorded = ~np.all([cells.words(table, header).missing for header in own], axis=0)
-        time = {} if fold(str(data.time)) in stubs else {str(data.time): data.wide[mark]}
-        parts.append(pd.concat([lasting, part], axis=1).assign(**time)[recorded])
-    return replace(table, frame=pd.concat(parts))
