@@ -11,7 +11,7 @@ from wardround import seeds
 from wardround.errors import InputError
 from wardround.scenario.contract import SUBGROUP
 from wardround.scenario.examples import Floats, Integers
-from wardround.scenario.known import Known, person_keys
+from wardround.scenario.known import Known, leading_zeros, person_keys
 from wardround.study import Study
 from wardround_scenarios import cells
 from wardround_scenarios.cells import Words
@@ -32,11 +32,13 @@ class Cohort:
     """Visits sorted by patient, series and time."""
 
     visits: pd.DataFrame
-    """`person, series, time, batch, key` and the subgroups; persons and series count from 0."""
+    """`person, series, time, batch` and the subgroups; persons and series count from 0. `visit` is
+    a hash of whose it is and when, and `key` one that no other row has."""
     features: Features
     targets: Targets
     people: pd.DataFrame
-    """Per person: `id`, `key` (a hash of real site and id), and the codes `site` and `split`."""
+    """Per person: `id`, `key` (a hash of real site and id), the id's leading `zeros`, and the
+    codes `site` and `split`."""
     sites: Words | None
     series: Words | None
     dated: bool
@@ -46,6 +48,8 @@ class Cohort:
     """Per visit and form of images: the place among them, or -1."""
     given: Given | None
     """Graders' labels, of visits."""
+    of_row: Integers
+    """Per row of the table: its visit, or -1."""
 
     @property
     def firsts(self) -> Integers:
@@ -110,14 +114,31 @@ def read_cohort(
     ):
         visits["item"] = np.array(names.spellings, object)[names.codes[order]]
     targets = replace(targets, values=targets.values[order])
-    visits["key"] = _visit_keys(
-        rows, series, features if data.patient and not study.task.forecasts else None
-    )
+    zeros = people["zeros"].to_numpy()[visits["person"]]
+    if study.task.forecasts:
+        visits["visit"] = visits["key"] = _visit_keys(rows, series, None) ^ zeros
+    else:
+        visit = _row_visits(table, rows, sites, series, features, ungraded)
+        key = _row_keys(visit, zeros, rows, features, targets)
+        visits["visit"], visits["key"] = visit ^ zeros, key
+    of_row = np.full(len(kept), -1)
+    of_row[np.flatnonzero(kept)[order]] = np.arange(len(order))
     given = given.renumbered(np.argsort(order)) if given and not study.task.forecasts else None
     pictures = np.array([own.of_row[kept][order] for own in images.values()], np.int64)
     pictures = pictures.reshape(len(images), len(order)).T
     cohort = Cohort(
-        visits, features, targets, people, sites, series, dated, notes, images, pictures, given
+        visits,
+        features,
+        targets,
+        people,
+        sites,
+        series,
+        dated,
+        notes,
+        images,
+        pictures,
+        given,
+        of_row,
     )
     return _merge_repeats(cohort) if study.task.forecasts else cohort
 
@@ -185,6 +206,7 @@ def _identify(
         problem = "this patient's other rows are in another split. Keep each patient in one."
         raise table.fault(torn.index[torn][0], str(data.split), problem)
     people = rows.loc[new, ["id", "key", "site", "split"]].reset_index(drop=True)
+    people["zeros"] = leading_zeros(ids.keys)[people["id"]] if ids else np.uint64(0)
     if ids:
         people["id"] = np.array(ids.spellings, object)[people["id"]]
     else:
@@ -211,6 +233,39 @@ def _visit_keys(rows: pd.DataFrame, series: Words | None, features: Features | N
     if features:
         keys = seeds.mix(keys, _digest(features.numbers, features.categories, features.levels))
         keys = seeds.mix(keys, rows["shot"].to_numpy(np.uint64))
+    return keys
+
+
+def _row_visits(
+    table: Table,
+    rows: pd.DataFrame,
+    sites: Words | None,
+    series: Words | None,
+    features: Features,
+    ungraded: bool,
+) -> Keys:
+    """Where each row is an example: a hash of what names it or, without an id, of its features."""
+    data = table.data
+    if not (data.patient or data.item):
+        site = seeds.keys(sites.keys if sites else [""])[rows["site"]]
+        return _visit_keys(rows.assign(key=np.uint64(0)), series, features) ^ site
+    keys = _visit_keys(rows, series, None)
+    if data.patient and data.item and not ungraded:
+        items = cells.words(table, table.column(data.item, "data.item"), name=True, exact=True)
+        names = seeds.keys([key.lstrip("0") for key in items.keys])
+        return seeds.mix(keys, names[items.codes[rows.index]])
+    return keys
+
+
+def _row_keys(
+    visit: Keys, zeros: Keys, rows: pd.DataFrame, features: Features, targets: Targets
+) -> Keys:
+    """Rows of one visit are told apart by their values and, failing that, are numbered."""
+    keys = seeds.mix(visit, _digest(features.numbers, features.categories, features.levels))
+    keys = seeds.mix(seeds.mix(keys, rows["shot"].to_numpy(np.uint64)), _outcome_digest(targets))
+    keys ^= zeros
+    if not pd.Index(keys).is_unique:
+        keys ^= pd.Series(keys).groupby(keys).cumcount().to_numpy(np.uint64) << np.uint64(16)
     return keys
 
 
@@ -275,6 +330,7 @@ def _merge_repeats(cohort: Cohort) -> Cohort:
     return replace(
         cohort,
         visits=visits,
+        of_row=np.append(new.cumsum() - 1, -1)[cohort.of_row],
         pictures=np.maximum.reduceat(cohort.pictures, starts),
         features=features,
         targets=replace(targets, values=values),

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from wardround import seeds
 from wardround.errors import InputError
 from wardround.scenario.contract import Cases
 from wardround.scenario.examples import Columns, Integers
@@ -22,16 +21,8 @@ from wardround_scenarios.histories import (
     series_starts,
     shown_times,
 )
+from wardround_scenarios.recognition import example_keys, recognised
 from wardround_scenarios.records import read_table
-
-
-def example_keys(cohort: Cohort, pairs: Pairs) -> np.ndarray:
-    """A hash that is the same whenever the same example comes, in whatever table."""
-    keys = cohort.visits["key"].to_numpy()[pairs.outcome]
-    if pairs.horizon is None:
-        return keys
-    origins = seeds.mix(keys, cohort.visits["key"].to_numpy()[pairs.origin])
-    return seeds.mix(origins, pairs.horizon.view(np.uint64))
 
 
 def read_later(study: Study, known: Known, ungraded: bool = False) -> tuple[Cohort, Study, str]:
@@ -43,7 +34,10 @@ def read_later(study: Study, known: Known, ungraded: bool = False) -> tuple[Coho
     data = study.data.model_copy(update=absent | {"subgroups": [], "graders": graders})
     stream = study.stream.model_copy(update={"batch": None})
     own = study.model_copy(update={"data": data, "stream": stream})
-    return read_cohort(replace(table, data=data), own, ungraded, known), own, table.name
+    cohort = read_cohort(table := replace(table, data=data), own, ungraded, known)
+    if not ungraded:
+        cohort = recognised(cohort, own, known.ledger, table.name)
+    return cohort, own, table.name
 
 
 def as_before(

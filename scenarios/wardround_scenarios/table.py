@@ -29,6 +29,7 @@ from wardround_scenarios.histories import (
 )
 from wardround_scenarios.label_files import Given
 from wardround_scenarios.labelled import label_examples
+from wardround_scenarios.recognition import example_keys
 from wardround_scenarios.records import read_table
 from wardround_scenarios.streams import Staging, assign_stages
 
@@ -230,8 +231,10 @@ def _ledger(
     cohort: Cohort, pairs: Pairs, sizes: Integers, sites: dict[str, str], known: Known | None
 ) -> pd.DataFrame:
     site, split, stage = (x.repeat(sizes.ravel()) for x in np.indices(sizes.shape).reshape(3, -1))
-    person = cohort.people["key"].to_numpy()[cohort.visits["person"].to_numpy()[pairs.outcome]]
-    parts = person, later.example_keys(cohort, pairs), stage + 1, split, site
+    person = cohort.visits["person"].to_numpy()[pairs.outcome]
+    whose = (cohort.people[name].to_numpy()[person] for name in ("key", "zeros"))
+    visit = cohort.visits["visit"].to_numpy()[pairs.outcome]
+    parts = *whose, visit, example_keys(cohort, pairs), stage + 1, split, site
     ledger = pd.DataFrame(
         {name: x.astype(kind) for (name, kind), x in zip(LEDGER.items(), parts, strict=True)}
     )

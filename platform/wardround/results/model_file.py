@@ -52,7 +52,9 @@ def save_ledger(folder: Path, ledger: pd.DataFrame) -> None:
 
 
 def load_ledger(folder: Path) -> pd.DataFrame:
-    return pd.DataFrame(storage.load(folder / LEDGER_FILE).parts())[list(LEDGER)]
+    parts = storage.load(folder / LEDGER_FILE).parts()
+    optional = {"zeros": 0, "visit": parts["example"]}
+    return pd.DataFrame(optional | parts)[list(LEDGER)].astype(LEDGER)
 
 
 def load_model(folder: Path, study: Study) -> tuple[State, Known]:

@@ -1,6 +1,6 @@
 """What a finished run knows, by which a later table is read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +12,15 @@ from wardround.text import word_key
 
 LEDGER = {
     "person": np.uint64,
+    "zeros": np.int16,
+    "visit": np.uint64,
     "example": np.uint64,
     "stage": np.int16,
     "split": np.int8,
     "site": np.int32,
 }
-"""Per example that a run has seen: hashes of its patient and of itself, and where it went."""
+"""Per example that a run has seen: a hash of its patient, and the leading zeros of their id;
+hashes of its visit and of itself; and where it went."""
 
 
 @dataclass(frozen=True)
@@ -45,3 +48,13 @@ def person_keys(
 def person_key(site: str, patient: str) -> int:
     first = np.zeros(1, np.int64)
     return int(person_keys([site], first, [word_key(patient.strip(), True)], first)[0])
+
+
+def leading_zeros(ids: Sequence[str]) -> np.ndarray:
+    return np.array([len(x) - len(x.lstrip("0")) for x in ids], np.uint64)
+
+
+def at_each_site(sites: Iterable[str], ids: Sequence[str]) -> Iterator[np.ndarray]:
+    """The `person_keys` that these ids would have at one site after another."""
+    bare = seeds.keys([x.lstrip("0") for x in ids])
+    return (seeds.mix(seeds.keys([site]), bare) for site in sites)
