@@ -59,3 +59,38 @@ def test_leading_zeros_count_only_where_they_tell_patients_apart(run):
     assert added(folder, twin) == len(twin) - 2 > 0
     with pytest.raises(InputError, match="already"):
         wardround.update(folder, table[table["id"] != "007"].astype({"id": int}))
+
+
+def test_predict_needs_the_site_where_ids_repeat(run):
+    table = TABLE.assign(id=TABLE["id"].str[1:].astype(int) // 3)
+    folder = run(table).folder
+    with pytest.raises(InputError, match=r"needs the column 'clinic'.*at several sites"):
+        wardround.predict(folder, table.drop(columns="clinic"))
+    with pytest.raises(InputError, match=r"needs the column 'clinic'.*two rows"):
+        wardround.predict(folder, table.assign(id=table["id"] + 100).drop(columns="clinic"))
+
+
+def test_a_purged_patient_does_not_come_back_without_their_site(run):
+    wardround.purge(folder := run(TABLE).folder, "p003")
+    found = wardround.predict(folder, TABLE.drop(columns="clinic"))
+    assert {*found["patient"]} == {*TABLE["id"]} - {"p003"}
+
+
+@pytest.mark.parametrize("data", [{}, {"patient": None, "time": None}], ids=["ids", "no ids"])
+def test_later_files_name_their_sites_but_not_by_being_renamed(run, tmp_path, data):
+    def saved(name, rows):
+        (path := tmp_path / name).parent.mkdir(exist_ok=True)
+        rows.drop(columns="clinic").to_csv(path, index=False)
+        return path
+
+    sites = dict(list(TABLE.groupby("clinic")))
+    saved("old/Bern.csv", sites["Bern"][:60])
+    saved("old/Cork.csv", sites["Cork"])
+    folder = run(tmp_path / "old/*.csv", data | {"site": None}).folder
+    saved("renamed/Bern 2025.csv", sites["Åbo"])
+    for table in tmp_path / "renamed/*.csv", saved("export.csv", sites["Bern"]):
+        with pytest.raises(InputError, match="looks like the site 'Bern'"):
+            wardround.update(folder, table)
+    assert {*wardround.predict(folder, tmp_path / "export.csv")["site"]} == {""}
+    assert added(folder, saved("Bern.csv", sites["Bern"])) <= len(sites["Bern"]) - 60
+    assert "New sites: Åbo." in wardround.update(folder, saved("Åbo.csv", sites["Åbo"])).notes

@@ -11,7 +11,7 @@ from wardround import seeds
 from wardround.errors import InputError
 from wardround.scenario.contract import SUBGROUP
 from wardround.scenario.examples import Floats, Integers
-from wardround.scenario.known import Known, leading_zeros, person_keys
+from wardround.scenario.known import Known, at_each_site, leading_zeros, person_keys, purged_among
 from wardround.study import Study
 from wardround_scenarios import cells
 from wardround_scenarios.cells import Words
@@ -70,7 +70,7 @@ def read_cohort(
         if (untimed := np.isnan(time)).all():
             raise InputError(f"{table.name}: the column '{data.time}' (data.time) is empty.")
         notes += [f"Rows left out for want of a time: {untimed.sum():,}."] * bool(untimed.any())
-    purged = _purged(table)
+    purged = _purged(table, known)
     notes += [f"Rows left out, of patients who were purged: {purged.sum():,}."] * bool(purged.any())
     if not (kept := ~(np.isnan(time) | table.dropped | purged)).any():
         raise InputError(f"No row of {table.name} is left. {' '.join(notes)}")
@@ -155,15 +155,18 @@ def _names(table: Table, column: str | None, key: str, exact: bool = False) -> W
     return names
 
 
-def _purged(table: Table) -> NDArray[np.bool_]:
+def _purged(table: Table, known: Known | None = None) -> NDArray[np.bool_]:
     data = table.data
     if not data.purged or not (
         ids := _names(table, data.patient or data.item, "data.patient", True)
     ):
         return np.zeros(len(table.frame), bool)
-    sites = _names(table, data.site, "data.site") or Words(0 * ids.codes, [""], [""])
-    keys = person_keys(sites.keys, sites.codes, ids.keys, ids.codes)
-    return np.isin(keys, np.array([int(key, 16) for key in data.purged], np.uint64))
+    if sites := _names(table, data.site, "data.site"):
+        keys = person_keys(sites.keys, sites.codes, ids.keys, ids.codes)
+        return purged_among(keys, np.array(ids.keys, object)[ids.codes].tolist(), data.purged)
+    # A later table may lack the sites that the hashes were made with.
+    each = at_each_site(["", *(known.sites.values() if known else ())], ids.keys)
+    return np.any([purged_among(keys, ids.keys, data.purged) for keys in each], axis=0)[ids.codes]
 
 
 def _splits(table: Table) -> Integers | int:

@@ -12,7 +12,7 @@ from wardround.scenario.examples import Columns, Integers
 from wardround.scenario.known import Known
 from wardround.study import Study
 from wardround.text import natural
-from wardround_scenarios import partitions
+from wardround_scenarios import later_sites, partitions
 from wardround_scenarios.cohort import Cohort, read_cohort
 from wardround_scenarios.histories import (
     Pairs,
@@ -28,13 +28,19 @@ from wardround_scenarios.records import read_table
 def read_later(study: Study, known: Known, ungraded: bool = False) -> tuple[Cohort, Study, str]:
     """With the run's columns, whatever else the table has."""
     table, study = read_table(study, known)
+    table = later_sites.without_file_name(table, known) if ungraded else table
     optional = {"split": study.data.split} | ({"site": study.data.site} if ungraded else {})
     absent = {key: None for key, name in optional.items() if name and not table.has(name)}
     graders = [] if ungraded and not study.task.forecasts else study.data.graders
     data = study.data.model_copy(update=absent | {"subgroups": [], "graders": graders})
     stream = study.stream.model_copy(update={"batch": None})
     own = study.model_copy(update={"data": data, "stream": stream})
+    if "site" in absent:
+        later_sites.require_distinct_ids(table, study, known)
     cohort = read_cohort(table := replace(table, data=data), own, ungraded, known)
+    if "site" in absent:
+        later_sites.require_distinct_visits(table, study, cohort)
+    later_sites.require_same_names(table, cohort, known)
     if not ungraded:
         cohort = recognised(cohort, own, known.ledger, table.name)
     return cohort, own, table.name

@@ -28,6 +28,8 @@ class Table:
     notes: tuple[str, ...] = ()
     dropped: np.ndarray | bool = False
     """Per row, whether a form has it left out."""
+    file_sites: tuple[str, ...] = ()
+    """The sites that have their names from their files'."""
 
     def column(self, name: str, key: str) -> str:
         """The header that a study's `key` means by `name`, whatever its case and spaces."""
@@ -95,6 +97,11 @@ def read_other(source: Path | pd.DataFrame, data: Data, key: str, columns: list[
 def matching(path: Path) -> list[Path]:
     """The file or, if its name has wildcards, those that match."""
     return [path] if path.exists() else sorted(path.parent.glob(path.name))
+
+
+def site_name(path: Path) -> str:
+    """What a file calls its site."""
+    return Path(path.name.removesuffix(".gz")).stem
 
 
 def _read_binary(path: Path, data: Data, wanted: Sequence[str]) -> pd.DataFrame:

@@ -11,9 +11,9 @@ from wardround.errors import InputError
 from wardround.scenario.known import Known
 from wardround.study import Study
 from wardround.study.data_keys import Data
-from wardround.text import fold
+from wardround.text import fold, word_key
 from wardround_scenarios import cells, forms
-from wardround_scenarios.reading import Table, matching, read_source
+from wardround_scenarios.reading import Table, matching, read_source, site_name
 from wardround_scenarios.stores import open_store
 from wardround_scenarios.wide import lengthened
 
@@ -29,7 +29,7 @@ def read_table(study: Study, known: Known | None = None) -> tuple[Table, Study]:
     elif data.table is not None:
         files = isinstance(data.table, Path)
         sources = (matching(data.table) or [data.table]) if files else [data.table]
-        by_site = files and not data.table.exists()
+        by_site = files and (not data.table.exists() or _names_its_site(data, known))
         table = read_sources(sources, data, "The DataFrame", data.features, by_site)
         table = lengthened(table, later=bool(known))
     elif not data.store:
@@ -58,6 +58,13 @@ def read_table(study: Study, known: Known | None = None) -> tuple[Table, Study]:
     return forms.validated(table, study), study
 
 
+def _names_its_site(data: Data, known: Known | None) -> bool:
+    """Whether one later file is like those of a run that had a file for each site."""
+    return known is not None and (
+        data.site == "file" or word_key(site_name(data.table)) in known.sites.values()
+    )
+
+
 def _absent_forms(table: Table, study: Study, known: Known) -> Iterator[str]:
     columns = known.columns
     homes = zip((*columns.numbers, *columns.categories), columns.forms, strict=True)
@@ -78,19 +85,22 @@ def read_sources(
     words = [*ids, *data.categorical, *([*data.targets, *data.graders] * (data.kind != "score"))]
     wanted = [*ids, *data.targets, *more]
     tables = [read_source(source, data, name, wanted, words) for source in sources]
-    if len(tables) == 1 and not by_site:
+    unsited = [bool(by_site and data.site and not table.has(data.site)) for table in tables]
+    if unsited == [False]:
         return tables[0]
     spelling: dict[str, str] = {}
-    frames = {}
-    for number, (source, table) in enumerate(zip(sources, tables, strict=True)):
+    frames, sites = [], []
+    for table, lacks in zip(tables, unsited, strict=True):
         frame = in_common_terms(table)
-        if data.site and not table.has(data.site) and by_site:
-            frame[data.site] = Path(table.name).stem
+        if lacks:
+            sites.append(site_name(Path(table.name)))
+            frame[data.site] = sites[-1]
         frame = frame.rename(columns=lambda header: spelling.setdefault(fold(header), header))
-        label = source.name if isinstance(source, Path) else str(number + 1)
-        frames[label] = frame.loc[:, ~frame.columns.duplicated(keep=False)]  # Such are of no use.
-    whole = pd.concat(frames)
-    return Table(whole, str(data.table) if by_site else name, data)
+        frames.append(frame.loc[:, ~frame.columns.duplicated(keep=False)])  # Such are of no use.
+    labels = [x.name if isinstance(x, Path) else str(n) for n, x in enumerate(sources, 1)]
+    whole, notes = pd.concat(frames, keys=labels), [x for table in tables for x in table.notes]
+    name = str(data.table) if by_site else name
+    return Table(whole, name, data, notes=tuple(notes), file_sites=tuple(sites))
 
 
 def in_common_terms(table: Table) -> pd.DataFrame:

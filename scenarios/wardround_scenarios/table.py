@@ -110,6 +110,8 @@ def _arranged_after(study: Study, known: Known) -> tuple[Cohort, Study, Pairs, P
     stream = study.stream.model_copy(update={"stages": max(study.stream.stages or 1, count)})
     staging = Staging(stream, np.full(len(cohort.visits), count), [*known.stage_names, "update"])
     staging.of_visit[pairs.outcome] = due + 1
+    if new := [site for site in sites if site not in known.sites]:
+        notes.append(f"New sites: {', '.join(new[:20])}{', ...' * (len(new) > 20)}.")
     cohort = replace(cohort, notes=cohort.notes + notes)
     return (
         cohort,

@@ -58,3 +58,14 @@ def at_each_site(sites: Iterable[str], ids: Sequence[str]) -> Iterator[np.ndarra
     """The `person_keys` that these ids would have at one site after another."""
     bare = seeds.keys([x.lstrip("0") for x in ids])
     return (seeds.mix(seeds.keys([site]), bare) for site in sites)
+
+
+def spelled_keys(keys: np.ndarray, ids: Sequence[str]) -> np.ndarray:
+    """Keys in which leading zeros do count, for a site that has both 7 and 007."""
+    return seeds.mix(keys, leading_zeros(ids) + np.uint64(1))
+
+
+def purged_among(keys: np.ndarray, ids: Sequence[str], purged: Iterable[str]) -> np.ndarray:
+    """Per person key and its id: whether `data.purged` has either kind of key."""
+    gone = np.array([int(key, 16) for key in purged], np.uint64)
+    return np.asarray(np.isin(keys, gone) | np.isin(spelled_keys(keys, ids), gone))
