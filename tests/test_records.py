@@ -203,3 +203,22 @@ def test_later_tables_do_not_read_the_runs_own_form_files(tmp_path):
         wardround.predict(folder, TABLE),
     )
     assert wardround.update(folder, table.assign(id="new" + table["id"])).report.exists()
+
+
+@pytest.mark.parametrize("kind", ["folder", "mongodb"])
+def test_a_store_refuses_rows_that_could_not_be_joined(request, tmp_path, kind):
+    store = str(tmp_path) if kind == "folder" else request.getfixturevalue("mongod") + "/joins"
+    study = wardround.Study(data=MAIN | {"store": store}, forms={"labs": {}})
+    wardround.store(study, "labs", LABS[:20])
+    for rows, message in (
+        (LABS[10:30].assign(lab=0), "with other values"),
+        (pd.concat([LABS[30:], LABS[-1:].assign(lab=0)]), "with other values"),
+        (LABS[30:].assign(id=LABS["id"].shift(40)), "'id': it is empty"),
+        (LABS[30:].assign(week=LABS["week"].shift(40)), "'week': it is empty"),
+        (LABS[30:].drop(columns="week"), "no column 'week'"),
+    ):
+        with pytest.raises(InputError, match=message):
+            wardround.store(study, "labs", rows)
+    wardround.store(study, "labs", LABS)
+    alone = wardround.Study(data=MAIN, forms={"labs": {"table": LABS}})
+    assert wardround.check(study).fingerprint == wardround.check(alone).fingerprint

@@ -1,6 +1,8 @@
 """Joins forms to visits, and holds their values to their schemas."""
 
-from collections.abc import Mapping
+import itertools
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -27,7 +29,8 @@ def joined(table: Table | None, forms: Mapping[str, Table], study: Study) -> tup
         if "site" not in keys and _has(table, "site") and "item" not in keys:
             _require_unique_patients(table, form)
         form = replace(form, frame=form.frame[~form.frame.astype(str).duplicated()])
-        ours, theirs = _keys(table, keys), _keys(form, keys)
+        apart = _told_apart([table])
+        ours, theirs = _keys(table, keys, apart), _keys(form, keys, apart)
         if (twice := theirs.duplicated()).any():
             problem = "an earlier row is for the same visit, with other values. Keep one."
             raise form.fault(int(twice.argmax()), _header(form, keys[-1]), problem)
@@ -99,6 +102,30 @@ def validated(table: Table, study: Study) -> Table:
     return replace(table, frame=frame, notes=(*table.notes, *notes), dropped=dropped)
 
 
+def require_joinable(new: Table, whole: Table) -> None:
+    """Of rows for a store. `whole` has the form's rows so far, and then the `new` ones."""
+    keys, start = [key for key in KEYS if _has(whole, key)], len(whole.frame) - len(new.frame)
+    old = replace(whole, frame=whole.frame[:start])
+    for key in keys:
+        column = _header(new, key)
+        if (empty := _empty(new, key)).any():
+            raise new.fault(
+                int(empty.argmax()), column, "it is empty. Fill it in or remove the row."
+            )
+        if start and _empty(old, key).all():
+            raise InputError(f"{new.name} has '{column}', which the form's rows lack. Remove it.")
+    distinct = np.flatnonzero(~whole.frame.astype(str).duplicated())
+    apart = _told_apart([new, old] if start else [new])
+    twice = distinct[_keys(whole, keys, apart)[distinct].duplicated()] - start
+    for row in twice[twice >= 0]:
+        problem = "the form or an earlier row has this visit, with other values. Keep one."
+        raise new.fault(int(row), _header(new, keys[-1]), problem)
+
+
+def _empty(table: Table, key: str) -> np.ndarray:
+    return cells.words(table, _header(table, key), name=key != "time").missing
+
+
 def _breaches(table: Table, column: str, schema: Entry) -> tuple[np.ndarray, str]:
     if schema.type == "category":
         words, allowed = cells.words(table, column), [*map(str, schema.categories or ())]
@@ -124,7 +151,19 @@ def _header(table: Table, key: str) -> str:
     return table.column(getattr(table.data, key), f"data.{key}")
 
 
-def _keys(table: Table, keys: list[str]) -> pd.MultiIndex:
+def _told_apart(tables: Iterable[Table]) -> set[str]:
+    """The ids, less their leading zeros, that one table has in two spellings: two patients."""
+    found = set()
+    for table, key in itertools.product(tables, ("patient", "item")):
+        if _has(table, key):
+            words = cells.words(table, _header(table, key), name=True, exact=True)
+            counts = Counter(word.lstrip("0") for word in words.keys)
+            found |= {bare for bare, count in counts.items() if count > 1}
+    return found
+
+
+def _keys(table: Table, keys: list[str], apart: Container[str] = ()) -> pd.MultiIndex:
+    """Leading zeros, which spreadsheets drop, count only in the ids that are `apart`."""
     columns: list[Any] = []
     for key in keys:
         if key == "time":
@@ -133,12 +172,14 @@ def _keys(table: Table, keys: list[str]) -> pd.MultiIndex:
             words = cells.words(
                 table, _header(table, key), name=True, exact=key in ("patient", "item")
             )
-            columns.append(np.array([word.lstrip("0") for word in words.keys], object)[words.codes])
+            bare = [x if x.lstrip("0") in apart else x.lstrip("0") for x in words.keys]
+            columns.append(np.array(bare, object)[words.codes])
     return pd.MultiIndex.from_arrays(columns)
 
 
 def _require_unique_patients(table: Table, form: Table) -> None:
-    if _keys(table, ["site", "patient"]).unique().get_level_values(1).has_duplicates:
+    people = _keys(table, ["site", "patient"], _told_apart([table])).unique()
+    if people.get_level_values(1).has_duplicates:
         raise InputError(
             f"{form.name} needs the column of data.site, since ids repeat across sites."
         )
@@ -161,11 +202,12 @@ def _visits(forms: Mapping[str, Table], study: Study) -> Table:
         )
     keys = max(([key for key in KEYS if _has(form, key)] for form in forms.values()), key=len)
     names, frames, seen = [getattr(study.data, key) for key in keys], [], []
+    apart = _told_apart(forms.values())
     for form in (form for form in forms.values() if all(_has(form, key) for key in keys)):
         frames.append(form.frame[[_header(form, key) for key in keys]].set_axis(names, axis=1))
         if "time" in keys:
             times, dated = cells.times(form, _header(form, "time"))
             frames[-1][study.data.time] = cells.moments(times) if dated else times
-        seen.append(_keys(form, keys))
+        seen.append(_keys(form, keys, apart))
     frame = pd.concat(frames)[~seen[0].append(seen[1:]).duplicated()]
     return Table(frame.set_axis(range(1, len(frame) + 1)), "The store's visits", study.data)

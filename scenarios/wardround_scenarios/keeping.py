@@ -31,6 +31,12 @@ def add_rows(study: Study, form: str, source: Path | pd.DataFrame) -> int:
         raise InputError(f"The study has no form '{form}'. {suggest(form, study.forms)}")
     with open_store(study.data.store) as store:
         if store and len(rows):
+            if form != OUTPUT:
+                plain = study.data.model_copy(update={"header": None, "sheet": None})
+                sources, named = [*store.sources(form), rows], study.forms[form].named
+                forms.require_joinable(
+                    table, read_sources(sources, plain, f"The form '{form}'", named)
+                )
             store.add(form, rows)
     return len(rows)
 
