@@ -1,17 +1,20 @@
 """Puts rows into a study's store, and takes a patient's out."""
 
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from wardround.errors import InputError, suggest
+from wardround.scenario.known import Subject
 from wardround.study import Study
-from wardround.text import word_key
+from wardround.text import live
 from wardround_scenarios import cells, forms
 from wardround_scenarios.reading import Table
 from wardround_scenarios.records import in_common_terms, read_sources
-from wardround_scenarios.stores import open_store
+from wardround_scenarios.stores import file_parts, open_store
 
 OUTPUT = "predictions"
 
@@ -41,29 +44,74 @@ def add_rows(study: Study, form: str, source: Path | pd.DataFrame) -> int:
     return len(rows)
 
 
-def remove_patient(study: Study, patient: str, site: str | None) -> int:
-    """From every form, masked ones and predictions too. Returns how many rows went."""
-    data = study.data
+def remove_patient(study: Study, subject: Subject, files: Sequence[Path]) -> tuple[int, bool]:
+    """From these files and from every form, masked ones and predictions too; or from none.
 
-    def rows_of(
-        table: Table, names: tuple[str | None, ...], word: str, exact: bool
-    ) -> np.ndarray | None:
-        for name in (name for name in names if name and table.has(name)):
-            words = cells.words(table, table.column(name, ""), name=True, exact=exact)
-            bare = word_key(word, exact).lstrip("0")
-            return np.array([bool(key) and key.lstrip("0") == bare for key in words.keys])[
-                words.codes
-            ]
-        return None
-
-    def chosen(table: Table) -> np.ndarray:
-        named = len(table.frame) and rows_of(
-            table, (data.patient or data.item, "patient"), patient, True
+    Returns how many rows went, and whether another patient's id differs in its zeros alone.
+    """
+    with open_store(study.data.store) as store:
+        parts = chain(store.parts(study.data) if store else (), file_parts(files, study.data))
+        found = {
+            x.table.name: (x, rows) for x in parts if len(rows := _namesakes(x.table, subject))
+        }
+        elsewhere = subject.elsewhere or any(
+            (~rows["there"] & ~rows["unsited"]).any() for _, rows in found.values()
         )
-        if not isinstance(named, np.ndarray):
-            return np.zeros(len(table.frame), bool)
-        there = rows_of(table, (data.site, "site"), site, False) if site and data.site else None
-        return named if there is None else named & there
+        theirs = [(x, rows[rows["there"] | rows["unsited"]]) for x, rows in found.values()]
+        exact = _told_apart(subject, [rows for _, rows in theirs])
+        theirs = [(x, rows[rows["exact"] | (not exact)]) for x, rows in theirs]
+        theirs = [(x, rows) for x, rows in theirs if len(rows)]
+        for part, rows in theirs:
+            if elsewhere and rows["unsited"].any():
+                raise InputError(
+                    f"{part.table.name} has the id '{subject.id}' without a site, and several "
+                    "sites have that id. Give those rows their site, or delete the patient's."
+                )
+            if not part.drop:
+                raise InputError(
+                    f"{part.table.name} cannot be rewritten without loss. Replace it with a CSV file."
+                )
+        for part, rows in theirs:
+            assert part.drop
+            part.drop(np.isin(np.arange(len(part.table.frame)), rows.index))
+    return sum(len(rows) for _, rows in theirs), exact
 
-    with open_store(data.store) as store:
-        return store.remove(data, chosen) if store else 0
+
+def _namesakes(table: Table, subject: Subject) -> pd.DataFrame:
+    """By position, the rows with the id at any site and with any zeros."""
+    data = table.data
+    ids = _words(table, (data.patient or data.item, "patient"), exact=True)
+    if not ids:
+        return pd.DataFrame()
+    rows = np.flatnonzero(np.array([subject.has_id(x, False) for x in ids.keys])[ids.codes])
+    sites = _words(table, (data.site, "site"), exact=False)
+    words = [ids.keys[code] for code in ids.codes[rows]]
+    places = [live(sites.keys[x]) for x in sites.codes[rows]] if sites else [""] * len(rows)
+    columns = {
+        "id": words,
+        "exact": [subject.has_id(word, True) for word in words],
+        "there": [subject.is_at(site) for site in places],
+        "unsited": [bool(subject.site) and not site for site in places],
+    }
+    return pd.DataFrame(columns, rows)
+
+
+def _words(table: Table, names: Sequence[str | None], exact: bool) -> cells.Words | None:
+    for name in (name for name in names if name and table.has(name) and len(table.frame)):
+        return cells.words(table, table.column(name, ""), name=True, exact=exact)
+    return None
+
+
+def _told_apart(subject: Subject, tables: Sequence[pd.DataFrame]) -> bool:
+    """Whether 7 and 007 are two patients. If not, the id must be given as the run has it."""
+    if len(subject.zeros) > 1 or any(rows["id"].nunique() > 1 for rows in tables):
+        return True
+    spellings = ["0" * zeros + subject.id.lstrip("0") for zeros in subject.zeros] or [
+        word for rows in tables for word in rows["id"]
+    ]
+    if spellings and not any(subject.has_id(word, True) for word in spellings):
+        raise InputError(
+            f"There is no patient '{subject.id}', but there is '{spellings[0]}'. If they are "
+            "meant, give the id so."
+        )
+    return False

@@ -1,11 +1,15 @@
 """Where a clinic's forms are kept: a folder of tables, or a MongoDB database."""
 
 import csv
+import gzip
 import io
+import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +17,22 @@ import numpy as np
 import pandas as pd
 
 from wardround.errors import InputError
-from wardround.results.folder import replacing, write_text
+from wardround.results.folder import replacing
 from wardround.study.data_keys import Data
 from wardround.text import read_text
 from wardround_scenarios.delimited import find_header
-from wardround_scenarios.reading import Table, read_other
+from wardround_scenarios.reading import WORKBOOKS, Table, read_other
 
-Chooser = Callable[[Table], np.ndarray]
-"""Says which of a table's rows are meant."""
-SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx")
+SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", *WORKBOOKS)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file or a collection, from which rows may have to go."""
+
+    table: Table
+    drop: Callable[[np.ndarray], object] | None
+    """Takes out the rows of a mask. None for a workbook, which would lose more than those."""
 
 
 class Store(ABC):
@@ -34,8 +45,8 @@ class Store(ABC):
         """Keeps what is there."""
 
     @abstractmethod
-    def remove(self, data: Data, chosen: Chooser) -> int:
-        """From every form. Returns how many rows went."""
+    def parts(self, data: Data) -> Iterator[Part]:
+        """Of every form."""
 
 
 class Folder(Store):
@@ -52,26 +63,15 @@ class Folder(Store):
         number = 1 + max(
             (int(x.stem) for x in folder.glob("*.parquet") if x.stem.isdigit()), default=0
         )
-        with replacing(folder / f"{number:06}.parquet") as partial:
-            _typed(rows).to_parquet(partial, index=False)
+        with replacing(folder / f"{number:06}.parquet") as new:
+            _typed(rows).to_parquet(new, index=False)
 
-    def remove(self, data: Data, chosen: Chooser) -> int:
-        found = []
-        for path in self._files("*") + self._files("*/*"):
-            table = read_other(path, data, "data.store", _ids(data))
-            if (gone := chosen(table)).any():
-                if path.suffix == ".xlsx":
-                    raise InputError(f"{path} cannot be rewritten without loss. Save it as CSV.")
-                found.append((path, table, gone))
-        for path, table, gone in found:
-            drop_rows(path, table, gone, _ids(data))
-        return sum(int(gone.sum()) for _, _, gone in found)
+    def parts(self, data: Data) -> Iterator[Part]:
+        return file_parts(self._files("*") + self._files("*/*"), data)
 
     def _files(self, pattern: str) -> list[Path]:
-        files = (
-            x for x in self.path.glob(pattern) if x.suffix in SUFFIXES and x.name[0] not in ".~"
-        )
-        return sorted(files)
+        files = (x for x in self.path.glob(pattern) if x.name[0] not in ".~")
+        return sorted(x for x in files if _format(x) in SUFFIXES)
 
 
 class Mongo(Store):
@@ -90,15 +90,14 @@ class Mongo(Store):
             {k: v for k, v in x.items() if pd.notna(v)} for x in records
         )
 
-    def remove(self, data: Data, chosen: Chooser) -> int:
-        removed = 0
+    def parts(self, data: Data) -> Iterator[Part]:
         for form in self.database.list_collection_names():
-            documents = list(self.database[form].find())
-            if documents:
-                gone = np.flatnonzero(chosen(Table(pd.DataFrame(documents), form, data)))
-                keys = [documents[row]["_id"] for row in gone]
-                removed += self.database[form].delete_many({"_id": {"$in": keys}}).deleted_count
-        return removed
+            if documents := list(self.database[form].find()):
+                table = Table(pd.DataFrame(documents), f"The form '{form}'", data)
+                yield Part(table, partial(self._drop, form, [x["_id"] for x in documents]))
+
+    def _drop(self, form: str, keys: list[Any], gone: np.ndarray) -> None:
+        self.database[form].delete_many({"_id": {"$in": [*itertools.compress(keys, gone)]}})
 
 
 @contextmanager
@@ -124,15 +123,28 @@ def open_store(address: str | None) -> Iterator[Store | None]:
         raise InputError(f"data.store, {address}: {str(error).partition(', Timeout')[0]}") from None
 
 
-def drop_rows(path: Path, table: Table, gone: np.ndarray, wanted: list[str]) -> None:
+def file_parts(paths: Iterable[Path], data: Data) -> Iterator[Part]:
+    """Each is named by its real path. Only ids matter, so no doubt about decimals stops it."""
+    plain = data.model_copy(update={"decimal": "."})
+    for path in (x.resolve() for x in paths if x.is_file() and x.stat().st_size):
+        table = read_other(path, plain, "data.store", _ids(data))
+        drop = partial(_drop_rows, path, table, _ids(data))
+        yield Part(table, None if _format(path) in WORKBOOKS else drop)
+
+
+def _format(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).suffix.lower()
+
+
+def _drop_rows(path: Path, table: Table, wanted: list[str], gone: np.ndarray) -> None:
     """Writes a table's file again without some rows. Every other cell stays as it was."""
-    if path.suffix == ".parquet":
+    if _format(path) in (".parquet", ".pq"):
         import pyarrow.parquet as parquet
 
-        with replacing(path) as partial:
+        with replacing(path) as new:
             whole = parquet.read_table(path)
             kept = ~np.isin(np.arange(1, len(whole) + 1), table.frame.index[gone])
-            parquet.write_table(whole.filter(kept), partial)
+            parquet.write_table(whole.filter(kept), new)
         return
     text, out, rows = read_text(path), io.StringIO(), set(table.frame.index[gone])
     delimiter = find_header(text, wanted, path)[2]
@@ -142,7 +154,9 @@ def drop_rows(path: Path, table: Table, gone: np.ndarray, wanted: list[str]) -> 
     csv.writer(out, delimiter=delimiter, lineterminator="\n").writerows(
         x for n, x in lines if n not in rows
     )
-    write_text(path, out.getvalue())
+    with replacing(path) as new:
+        content = out.getvalue().encode()
+        new.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
 
 
 def _ids(data: Data) -> list[str]:

@@ -24,6 +24,7 @@ from wardround.strategy import overrides
 WRITTEN = "predicted.json"
 """Lists the files that `predict` has written, so that `purge` can find them."""
 BLOCK = 2**16
+OTHER_FORMATS = (".gz", ".parquet", ".pq", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
 def predict(
@@ -38,6 +39,10 @@ def predict(
         or (out.exists() and str(out.resolve()) not in written(folder))
     ):
         raise InputError(f"{out} exists already, or its folder does not. Choose another --out.")
+    if out and out.suffix.lower() in OTHER_FORMATS:
+        raise InputError(
+            f"--out is a CSV file, so {out.name} would not open. End its name in .csv."
+        )
     state, known = load_model(folder, study)
     ahead = ahead or study.task.horizons or [state.encoding.time_unit]
     cases: Cases = plugins.find("builders", "cases")(study, known, ahead)

@@ -6,8 +6,8 @@ import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -21,9 +21,9 @@ from wardround.results import folder as folders
 from wardround.results import storage
 from wardround.results.model_file import load_ledger, save_ledger
 from wardround.scenario.contract import build_scenario
-from wardround.scenario.known import person_key
+from wardround.scenario.known import Subject, leading_zeros, person_key, spelled_keys
 from wardround.study import Study, load_study
-from wardround.text import live, word_key
+from wardround.text import word_key
 
 
 @dataclass(frozen=True)
@@ -54,21 +54,22 @@ def purge(root: Path, patient: str, site: str | None, retrain: bool, progress: b
     ]
     for home in (home for home in homes if not (home / "report.html").exists()):
         raise InputError(f"The run in {home} is not finished. Resume it, or delete it, first.")
-    site, key = _identify(homes, study, patient, site)
-    rows, models = plugins.find("builders", "remove")(study, patient, site), []
-    for home in homes:
-        for path in (home / "predictions.csv", home / "rankings.csv", *map(Path, written(home))):
-            rows += _drop_rows(path, patient, site)
-        _drop_charts(home / "report.html", patient, site)
-        _drop_memories(home, key)
-        if stage := _drop_from_ledger(home, key):
-            models.append((home, stage))
-    if not rows and not any(
-        f"{key:016x}" in folders.read_record(x).get("purged", {}) for x in homes
-    ):
+    subject = _identify(homes, study, patient.strip(), site)
+    own = ("predictions.csv", "rankings.csv")
+    files = [path for x in homes for path in (*(x / name for name in own), *map(Path, written(x)))]
+    rows, exact = plugins.find("builders", "remove")(study, subject, files)
+    if not rows and not subject.zeros:
         raise InputError(f"Nothing in {root} is of the patient '{patient}'. Check the id.")
+    models = []
+    for home in homes:
+        _drop_charts(home / "report.html", subject, exact)
+        _drop_memories(home, person_key(subject.site, subject.id))
+        if stage := _drop_from_ledger(home, subject, exact):
+            models.append((home, stage))
+    if record.get("comparison"):
+        _note_purged(root, _hash(subject.site, subject.id, exact), 0)
     if retrain and models:
-        _retrain(root, key, progress)
+        _retrain(root, progress)
     if study.pictures():
         shutil.rmtree(folders.cache_folder() / "images", ignore_errors=True)
     return Purged(
@@ -78,55 +79,52 @@ def purge(root: Path, patient: str, site: str | None, retrain: bool, progress: b
     )
 
 
-def _identify(
-    homes: list[Path], study: Study, patient: str, site: str | None
-) -> tuple[str | None, int]:
-    """The patient's real site, if there are any, and their key."""
-    if not study.data.site:
-        return None, person_key("", patient)
-    sites: dict[str, str] = {}
-    people: set[int] = set()
-    for home in homes:
+def _identify(homes: list[Path], study: Study, patient: str, site: str | None) -> Subject:
+    word, sites = word_key(patient, exact=True), dict[str, str]()
+    for home in homes if study.data.site else ():
         sites |= storage.load(home / storage.MODEL).facts["sites"]
-        people |= {*load_ledger(home)["person"].tolist()}
-        people |= {int(key, 16) for key in folders.read_record(home).get("purged", {})}
-    found = [name for name, key in sites.items() if person_key(key, patient) in people]
-    if site is None and len(found) != 1:
-        where = f"is at {', '.join(found)}" if found else "is in no example of the run"
-        raise InputError(f"The id '{patient}' {where}. Name the patient's site with --site.")
-    if site is not None and word_key(site) not in sites.values() and not study.data.store:
+    if site is not None and sites and word_key(site) not in sites.values() and not study.data.store:
         raise InputError(f"--site: there is no '{site}'. {suggest(site, sites)}")
-    site = found[0] if site is None else site
-    return site, person_key(word_key(site), patient)
+    chosen = word_key(site or "") if sites else ""
+    zeros = _spellings(homes, [*{*sites.values(), chosen}], word)
+    if sites and not chosen:
+        found = [name for name, key in sites.items() if zeros[key]]
+        if len(found) != 1:
+            where = f"is at {', '.join(found)}" if found else "is in no example of the run"
+            raise InputError(f"The id '{patient}' {where}. Name the patient's site with --site.")
+        chosen = sites[found[0]]
+    others = frozenset(sites.values()) - {chosen}
+    return Subject(word, chosen, frozenset(zeros[chosen]), others, any(zeros[x] for x in others))
 
 
-def _same(cell: str, word: str, exact: bool) -> bool:
-    return bool(cell) and word_key(live(cell), exact).lstrip("0") == word_key(word, exact).lstrip(
-        "0"
-    )
+def _spellings(homes: list[Path], sites: list[str], word: str) -> dict[str, set[int]]:
+    """Per site: the leading zeros with which the runs have this id, or had it before a purge."""
+    own, zeros = int(leading_zeros([word])[0]), {site: set[int]() for site in sites}
+    keys = pd.Series(sites, np.array([person_key(site, word) for site in sites], np.uint64))
+    purged = set[str]()
+    for home in homes:
+        ledger = load_ledger(home)
+        ledger = ledger[ledger["person"].isin(keys.index)]
+        for site, count in zip(ledger["person"].map(keys), ledger["zeros"], strict=True):
+            zeros[site].add(count)
+        purged |= {*folders.read_record(home).get("purged", {})}
+    for site in sites if purged else ():
+        if _hash(site, word, False) in purged:
+            zeros[site].add(own)
+        if _hash(site, word, True) in purged:  # Then there was another spelling too.
+            zeros[site] |= {own, own + 1}
+    return zeros
 
 
-def _drop_rows(path: Path, patient: str, site: str | None) -> int:
-    if not path.exists():
-        return 0
-    table = pd.read_csv(path, dtype=str, keep_default_na=False)
-    if not {"patient", "site"} <= {*table.columns}:
-        return 0
-    gone = table["patient"].isin([x for x in table["patient"].unique() if _same(x, patient, True)])
-    if site:
-        gone &= table["site"].isin(
-            [x for x in table["site"].unique() if not x or _same(x, site, False)]
-        )
-    if gone.any():
-        folders.write_text(path, table[~gone].to_csv(index=False, lineterminator="\n"))
-    return int(gone.sum())
+def _hash(site: str, word: str, exact: bool) -> str:
+    key = np.array([person_key(site, word)], np.uint64)
+    return f"{(spelled_keys(key, [word]) if exact else key)[0]:016x}"
 
 
-def _drop_charts(report: Path, patient: str, site: str | None) -> None:
+def _drop_charts(report: Path, subject: Subject, exact: bool) -> None:
     def kept(found: re.Match[str]) -> str:
-        theirs = _same(html.unescape(found[1]), patient, True) and (
-            not site or _same(html.unescape(found[2]), site, False)
-        )
+        patient, site = map(html.unescape, found.groups())
+        theirs = subject.has_id(word_key(patient, True), exact) and subject.is_at(word_key(site))
         return "" if theirs else found[0]
 
     chart = r'<figure data-patient="([^"]*)" data-site="([^"]*)".*?</figure>'
@@ -150,20 +148,28 @@ def _drop_memories(home: Path, key: int) -> None:
     storage.save_checkpoint(home, state, sites)
 
 
-def _drop_from_ledger(home: Path, key: int) -> int:
+def _drop_from_ledger(home: Path, subject: Subject, exact: bool) -> int:
     """The first stage in which they were a training or validation patient; 0 if there is none."""
-    ledger, record = load_ledger(home), folders.read_record(home)
-    own, purged = ledger["person"] == key, record.get("purged", {})
+    ledger = load_ledger(home)
+    own = ledger["person"] == person_key(subject.site, subject.id)
+    if exact:
+        own &= ledger["zeros"] == int(leading_zeros([subject.id])[0])
     used = ledger.loc[own & (ledger["split"] < 2), "stage"]
-    if own.any():
-        purged |= {f"{key:016x}": int(used.min()) if len(used) else 0}
-    facts: dict[str, Any] = {name: x for name, x in record.items() if name != "format"}
-    folders.write_record(home, **facts | {"purged": purged})
+    key = _hash(subject.site, subject.id, exact)
+    stage = _note_purged(home, key, int(used.min()) if len(used) else 0)
     save_ledger(home, ledger[~own])
-    return int(purged.get(f"{key:016x}", 0))
+    return stage
 
 
-def _retrain(root: Path, key: int, progress: bool) -> None:
+def _note_purged(home: Path, key: str, stage: int) -> int:
+    """Returns the stage on record: an earlier purge's stands."""
+    facts = {name: x for name, x in folders.read_record(home).items() if name != "format"}
+    purged: dict[str, int] = {key: stage} | facts.get("purged", {})
+    folders.write_record(home, **facts | {"purged": purged})
+    return purged[key]
+
+
+def _retrain(root: Path, progress: bool) -> None:
     """From the last model that owes them nothing. The old ones stay until all the new are made."""
     homes, made = updating.versions(root) or [root], list[tuple[Path, Path]]()
     keys, before = sorted(folders.read_record(root)["purged"]), root

@@ -8,7 +8,7 @@ import pandas as pd
 
 from wardround import seeds
 from wardround.scenario.examples import Columns
-from wardround.text import word_key
+from wardround.text import live, word_key
 
 LEDGER = {
     "person": np.uint64,
@@ -33,6 +33,32 @@ class Known:
     sites: Mapping[str, str]
     stage_names: Sequence[str]
     ledger: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A patient who is to be purged, and those whom the runs could mistake for them."""
+
+    id: str
+    """As `word_key` gives it, as is `site`, which is "" if sites are simulated."""
+    site: str
+    zeros: frozenset[int]
+    """The numbers of leading zeros with which the runs have the id at that site."""
+    other_sites: frozenset[str]
+    elsewhere: bool
+    """Whether the runs have the id at one of those too."""
+
+    def is_at(self, site: str) -> bool:
+        return not self.site or (
+            site not in self.other_sites and site.lstrip("0") == self.site.lstrip("0")
+        )
+
+    def has_id(self, word: str, exact: bool) -> bool:
+        """Unless `exact`, a spreadsheet may have dropped its leading zeros."""
+        spellings = (word, live(word))
+        if exact:
+            return self.id in spellings
+        return bool(word) and self.id.lstrip("0") in (x.lstrip("0") for x in spellings)
 
 
 def person_keys(
