@@ -1,14 +1,16 @@
 """A purge takes all of the patient's rows and nobody else's, and retrains on the rest alone."""
 
 import gzip
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
 import wardround
-from helpers import COLUMNS, contents, visits
+from helpers import COLUMNS, contents, graded_items, judgments, visits, weights, write_study
 from wardround import InputError
 from wardround.results.model_file import load_ledger
+from wardround.scenario.known import person_key
 
 TABLE = visits().assign(id=lambda t: t["id"].str[1:])
 
@@ -89,3 +91,70 @@ def test_a_purged_patient_who_gave_no_example_stays_out(tmp_path):
     folder = stored(tmp_path, {"visits.csv": TABLE[(TABLE["id"] != "001") | (TABLE["week"] == 0)]})
     wardround.purge(folder, "001", site="Bern")
     assert "001" not in {*wardround.predict(folder, TABLE)["patient"]}
+
+
+def trained(folder, table):
+    """The id of a training patient of the last stage."""
+    last = load_ledger(folder).query("stage == stage.max() and split == 0")
+    people = table[["clinic", "id"]].drop_duplicates().to_numpy()
+    return next(x for site, x in people if person_key(site.lower(), x) in {*last["person"]})
+
+
+def assert_same_weights(*folders):
+    ours, theirs = (weights(SimpleNamespace(folder=folder)) for folder in folders)
+    assert all(ours[name] == pytest.approx(value, abs=1e-6) for name, value in theirs.items())
+
+
+@pytest.mark.parametrize("predict", ["next-visit", "same-visit"])
+def test_retraining_gives_each_version_its_own_rows_of_a_table_that_has_grown(tmp_path, predict):
+    early = (TABLE["week"] < 9) & (TABLE["id"] < "060") & (TABLE["clinic"] != "Cork")
+    keys = {"task": {"predict": predict}, "training": {"rounds": 2}, "stream": {"stages": 2}}
+
+    def grown(name, gone):
+        (home := tmp_path / name).mkdir()
+        rest = TABLE["id"] != gone
+        wardround.run(write_study(home, TABLE[early & rest], **keys), home / "run")
+        gone = gone or trained(home / "run", TABLE)
+        TABLE[rest & (TABLE["id"] < "080")].to_csv(home / "visits.csv", index=False)
+        wardround.update(home / "run", home / "visits.csv")
+        TABLE.to_csv(home / "visits.csv", index=False)
+        return home / "run", gone
+
+    folder, gone = grown("with", None)
+    TABLE[TABLE["week"] != 4].to_csv(folder.parent / "visits.csv", index=False)
+    with pytest.raises(InputError, match=r"purged, but.*no longer has \d+ of its examples"):
+        wardround.purge(folder, gone, retrain=True)
+    TABLE.to_csv(folder.parent / "visits.csv", index=False)
+    assert wardround.purge(folder, gone, retrain=True).retrained
+    without = grown("without", gone)[0]
+    for version in "versions/2", "versions/3", ".":
+        assert_same_weights(folder / version, without / version)
+        assert load_ledger(folder / version).equals(load_ledger(without / version))
+
+
+def test_retraining_drops_an_update_that_had_nobody_else(tmp_path):
+    table = TABLE.assign(split="train")
+    keys = {"training": {"rounds": 2}, "split": {"validation": 0}, "stream": {"stages": 2}}
+    folders = []
+    for name, batches in ("with", ["001", "002"]), ("without", ["002"]):
+        (home := tmp_path / name).mkdir()
+        study = write_study(home, table[table["id"] > "002"], {"split": "split"}, **keys)
+        folders.append(wardround.run(study, home / "run").folder)
+        for patient in batches:
+            table[table["id"] == patient].to_csv(home / f"{patient}.csv", index=False)
+            wardround.update(home / "run", home / f"{patient}.csv")
+    assert wardround.purge(folders[0], "001", retrain=True).retrained
+    assert sorted(x.name for x in (folders[0] / "versions").iterdir()) == ["2", "3"]
+    assert_same_weights(*folders)
+
+
+def test_retraining_leaves_out_the_labels_of_the_patients_items(tmp_path):
+    items = graded_items(120)
+    judgments(items).to_csv(tmp_path / "pairs.csv", index=False)
+    data = {"patient": None, "time": None, "item": "item", "features": ["x*"], "split": "split"}
+    data |= {"targets": ["grade"], "kind": "grade", "comparisons": "pairs.csv"}
+    study = write_study(tmp_path, items, data, training={"rounds": 1})
+    folder = wardround.run(study, tmp_path / "run").folder
+    gone = items.query("split == 'train'")["item"].iloc[0]
+    assert wardround.purge(folder, gone, retrain=True).retrained
+    assert gone not in ids(folder / "rankings.csv", "item")

@@ -74,7 +74,10 @@ def read_cohort(
     notes += [f"Rows left out, of patients who were purged: {purged.sum():,}."] * bool(purged.any())
     if not (kept := ~(np.isnan(time) | table.dropped | purged)).any():
         raise InputError(f"No row of {table.name} is left. {' '.join(notes)}")
+    gone = set[str]()
     if not kept.all():
+        if data.has_labels and (items := _names(table, data.item, "data.item", exact=True)):
+            gone = {items.keys[code] for code in np.setdiff1d(items.codes, items.codes[kept])}
         table, time = replace(table, frame=table.frame[kept]), time[kept]
     targets = read_targets(table, ungraded and not study.task.forecasts)
     targets, features = (
@@ -89,7 +92,7 @@ def read_cohort(
         )
     given = None
     if data.has_labels or ungraded:
-        given, targets = read_given(table, study, targets, sites, ungraded)
+        given, targets = read_given(table, study, targets, sites, ungraded, gone)
     if data.has_labels and study.task.forecasts:
         notes.append("A forecast uses the graders' consensus, where the table has no target.")
     series = _names(table, data.series, "data.series")

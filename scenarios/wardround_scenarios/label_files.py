@@ -1,7 +1,7 @@
 """Reads graders' class labels and comparisons, and says which row will not do."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -70,25 +70,30 @@ def consensus(grades: pd.DataFrame, kind: str, items: int) -> Floats:
 
 
 def read_given(
-    table: Table, study: Study, targets: Targets, sites: Words | None, optional: bool
+    table: Table,
+    study: Study,
+    targets: Targets,
+    sites: Words | None,
+    optional: bool,
+    gone: Collection[str] = (),
 ) -> tuple[Given, Targets]:
     """The labels, and the targets with the graders' consensus where the table has no value.
 
-    With `optional`, a file may be yet to come.
+    With `optional`, a file may be yet to come. The labels of items that are `gone` go too.
     """
     data, parts = study.data, list[tuple[pd.DataFrame, Targets]]()
     items = _Items(table) if data.grades is not None or data.comparisons is not None else None
     for name in expand(table, data.graders, "data.graders", set()):
         own = pd.DataFrame({"item": range(len(table.frame)), "grader": name, "stage": 0})
         parts.append((own, read_labels(table, [name])))
-    for file in _files(table, "grades", ["item", "grader", "grade"], optional):
+    for file in _files(table, "grades", ["item", "grader", "grade"], optional, gone):
         assert items
         own = pd.DataFrame({"item": items.find(file, "item"), **_who_and_when(file)})
         parts.append((own, read_labels(file, [file.column("grade", "data.grades")])))
     spelling = {k: v for _, read in parts for k, v in read.spelling.items()} | targets.spelling
     labels = sorted(spelling, key=natural)
     grades = [own.assign(value=read.recoded(labels)[:, 0]).dropna() for own, read in parts]
-    files = _files(table, "comparisons", ["first", "second", "grader", "winner"], optional)
+    files = _files(table, "comparisons", ["first", "second", "grader", "winner"], optional, gone)
     compared = [_comparisons(file, items, sites) for file in files if items]
     given = Given(frame(GRADES, grades), frame(COMPARISONS, compared))
     values = targets.recoded(labels)
@@ -127,13 +132,24 @@ class _Items:
         return rows
 
 
-def _files(table: Table, key: str, columns: list[str], optional: bool) -> Iterator[Table]:
+def _files(
+    table: Table, key: str, columns: list[str], optional: bool, gone: Collection[str]
+) -> Iterator[Table]:
     source = getattr(table.data, key)
     sources = [] if source is None else [source]
     if isinstance(source, Path) and not (sources := matching(source)) and not optional:
         raise InputError(f"data.{key}: there is no file {source}. Check the path.")
     files = (read_other(each, table.data, f"data.{key}", columns) for each in sources)
-    return (file for file in files if len(file.frame))
+    kept = (_without(file, gone) for file in files if len(file.frame))
+    return (file for file in kept if len(file.frame))
+
+
+def _without(file: Table, gone: Collection[str]) -> Table:
+    named = np.zeros(len(file.frame), bool)
+    for name in filter(file.has, ("item", "first", "second") if gone else ()):
+        words = cells.words(file, file.column(name, "a label file"), name=True, exact=True)
+        named |= np.array([live(key) in gone for key in words.keys])[words.codes]
+    return replace(file, frame=file.frame[~named])
 
 
 def _who_and_when(file: Table) -> dict[str, Any]:

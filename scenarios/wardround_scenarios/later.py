@@ -21,11 +21,13 @@ from wardround_scenarios.histories import (
     series_starts,
     shown_times,
 )
-from wardround_scenarios.recognition import example_keys, recognised
+from wardround_scenarios.recognition import example_keys, read_as_it_was, recognised
 from wardround_scenarios.records import read_table
 
 
-def read_later(study: Study, known: Known, ungraded: bool = False) -> tuple[Cohort, Study, str]:
+def read_later(
+    study: Study, known: Known, ungraded: bool = False, only: pd.DataFrame | None = None
+) -> tuple[Cohort, Study, str]:
     """With the run's columns, whatever else the table has."""
     table, study = read_table(study, known)
     table = later_sites.without_file_name(table, known) if ungraded else table
@@ -35,9 +37,12 @@ def read_later(study: Study, known: Known, ungraded: bool = False) -> tuple[Coho
     data = study.data.model_copy(update=absent | {"subgroups": [], "graders": graders})
     stream = study.stream.model_copy(update={"batch": None})
     own = study.model_copy(update={"data": data, "stream": stream})
+    table = replace(table, data=data)
+    if only is not None:
+        return read_as_it_was(table, own, known, only), own, table.name
     if "site" in absent:
         later_sites.require_distinct_ids(table, study, known)
-    cohort = read_cohort(table := replace(table, data=data), own, ungraded, known)
+    cohort = read_cohort(table, own, ungraded, known)
     if "site" in absent:
         later_sites.require_distinct_visits(table, study, cohort)
     later_sites.require_same_names(table, cohort, known)

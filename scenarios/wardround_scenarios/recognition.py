@@ -7,9 +7,11 @@ import pandas as pd
 
 from wardround import seeds
 from wardround.errors import InputError
+from wardround.scenario.known import Known
 from wardround.study import Study
-from wardround_scenarios.cohort import Cohort
-from wardround_scenarios.histories import Pairs
+from wardround_scenarios.cohort import Cohort, read_cohort
+from wardround_scenarios.histories import Pairs, pair_visits
+from wardround_scenarios.reading import Table
 
 
 def example_keys(cohort: Cohort, pairs: Pairs) -> np.ndarray:
@@ -40,6 +42,37 @@ def recognised(cohort: Cohort, study: Study, ledger: pd.DataFrame, name: str) ->
             "all the earlier rows along with the new, so that they can be counted."
         )
     return _renamed(_corrected(cohort, rows, before) if shared.empty else cohort, before)
+
+
+def read_as_it_was(table: Table, study: Study, known: Known | None, only: pd.DataFrame) -> Cohort:
+    """Less the rows that the table has gained since the model with the ledger `only` was made."""
+
+    def read(table: Table) -> Cohort:
+        return recognised(read_cohort(table, study, known=known), study, only, table.name)
+
+    cohort = read(table)
+    every = np.arange(len(cohort.visits))
+    pairs = Pairs(every, every) if cohort.given else pair_visits(cohort, study.task)
+    keys = example_keys(cohort, pairs)
+    needed = only[only["stage"] == only["stage"].max()] if known else only
+    if lost := (~needed["example"].drop_duplicates().isin(keys)).sum():
+        raise InputError(
+            f"{table.name} no longer has {lost:,} of its examples. Restore their rows."
+        )
+    if (old := np.isin(keys, only["example"])).all():
+        return cohort
+    kept = np.isin(every, pairs.outcome[old])
+    if study.task.forecasts:
+        time, person = cohort.visits["time"], cohort.visits["person"]
+        kept = (time <= time.where(kept).groupby(person).transform("max")).to_numpy()
+    return read(replace(table, dropped=~np.append(kept, False)[cohort.of_row]))
+
+
+def in_ledger(cohort: Cohort, pairs: Pairs, only: pd.DataFrame) -> tuple[Pairs, pd.DataFrame]:
+    """The pairs that it has, and its first row for each."""
+    first = only.sort_values("stage", kind="stable").drop_duplicates("example")
+    found = pd.Index(first["example"]).get_indexer(pd.Index(example_keys(cohort, pairs)))
+    return pairs[np.flatnonzero(found >= 0)], first.iloc[found[found >= 0]]
 
 
 def _respelled(cohort: Cohort, before: pd.DataFrame) -> Cohort:

@@ -29,7 +29,7 @@ from wardround_scenarios.histories import (
 )
 from wardround_scenarios.label_files import Given
 from wardround_scenarios.labelled import label_examples
-from wardround_scenarios.recognition import example_keys
+from wardround_scenarios.recognition import example_keys, in_ledger, read_as_it_was
 from wardround_scenarios.records import read_table
 from wardround_scenarios.streams import Staging, assign_stages
 
@@ -69,9 +69,12 @@ def settle_split(cohort: Cohort, study: Study) -> Study:
     return study.model_copy(update={"split": study.split.model_copy(update=share)})
 
 
-def _arranged(study: Study) -> tuple[Cohort, Study, Pairs, Placing]:
+def _arranged(
+    study: Study, only: pd.DataFrame | None = None
+) -> tuple[Cohort, Study, Pairs, Placing]:
     table, study = read_table(settle_task(study))
-    cohort, name = read_cohort(table, study), table.name
+    cohort = read_cohort(table, study) if only is None else read_as_it_was(table, study, None, only)
+    name = table.name
     del table
     if study.pretraining and cohort.dated and not study.pretraining.month:
         pretraining = study.pretraining.model_copy(update={"month": 30.44})
@@ -79,6 +82,9 @@ def _arranged(study: Study) -> tuple[Cohort, Study, Pairs, Placing]:
     study = _with_sizes(settle_split(cohort, study), cohort)
     person, split = cohort.visits["person"].to_numpy(), partitions.draw_splits(cohort, study)
     pairs = _pairs(cohort, study)
+    if only is not None:
+        pairs, then = in_ledger(cohort, pairs, only)
+        split[person[pairs.outcome]] = then["split"]
 
     def stage(split: Integers) -> tuple[Integers, Staging]:
         trained = pairs.outcome[split[person[pairs.outcome]] == 0]
@@ -92,20 +98,26 @@ def _arranged(study: Study) -> tuple[Cohort, Study, Pairs, Placing]:
     if study.split.hold_out is not None:
         split = np.where(site == _site_number(str(study.split.hold_out), site_keys), 2, split)
         trained, staging = stage(split)
+    if only is not None and not cohort.given:
+        staging.of_visit[pairs.outcome] = then["stage"]
     placing = Placing(site_keys, site, split, staging, staging.of_visit[pairs.outcome] - 1)
     return cohort, study.model_copy(update={"stream": staging.stream}), pairs, placing
 
 
-def _arranged_after(study: Study, known: Known) -> tuple[Cohort, Study, Pairs, Placing]:
+def _arranged_after(
+    study: Study, known: Known, only: pd.DataFrame | None = None
+) -> tuple[Cohort, Study, Pairs, Placing]:
     """As one more stage of a finished run."""
-    cohort, read, name = later.read_later(study, known)
+    cohort, read, name = later.read_later(study, known, only=only)
     cohort, site, sites = partitions.place(cohort, study, np.arange(len(cohort.visits)))
     split, site, sites = later.as_before(
         cohort, known, partitions.draw_splits(cohort, read), site, sites
     )
     if study.split.hold_out is not None:
         split = np.where(site == _site_number(str(study.split.hold_out), sites), 2, split)
-    pairs, due, notes = later.new_and_held_out(cohort, _pairs(cohort, study), split, known, name)
+    pairs = _pairs(cohort, study)
+    pairs = pairs if only is None else in_ledger(cohort, pairs, only)[0]
+    pairs, due, notes = later.new_and_held_out(cohort, pairs, split, known, name)
     count = len(known.stage_names) + 1
     stream = study.stream.model_copy(update={"stages": max(study.stream.stages or 1, count)})
     staging = Staging(stream, np.full(len(cohort.visits), count), [*known.stage_names, "update"])
@@ -143,9 +155,14 @@ def _with_sizes(study: Study, cohort: Cohort) -> Study:
     return study.model_copy(update={"data": data, "forms": forms})
 
 
-def build(study: Study, known: Known | None = None) -> Scenario:
-    """Reads the study's table, and spreads its examples over splits, sites and stages."""
-    cohort, study, pairs, placing = _arranged_after(study, known) if known else _arranged(study)
+def build(study: Study, known: Known | None = None, only: pd.DataFrame | None = None) -> Scenario:
+    """Reads the study's table, and spreads its examples over splits, sites and stages.
+
+    To make a model anew, `only` is its ledger: the table may have grown since.
+    """
+    cohort, study, pairs, placing = (
+        _arranged_after(study, known, only) if known else _arranged(study, only)
+    )
     site_keys, site, split = placing.sites, placing.site, placing.split
     staging, due = placing.staging, placing.due
     data, task, person = study.data, study.task, cohort.visits["person"].to_numpy()

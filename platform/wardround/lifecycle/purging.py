@@ -47,6 +47,8 @@ def purge(root: Path, patient: str, site: str | None, retrain: bool, progress: b
         raise InputError(
             "--retrain is for one run. Take the patient out of the table, and compare anew."
         )
+    if retrain:
+        updating.require_real_labels(study)
     homes = [
         x.parent
         for x in sorted(root.rglob(folders.RECORD))
@@ -68,10 +70,16 @@ def purge(root: Path, patient: str, site: str | None, retrain: bool, progress: b
             models.append((home, stage))
     if record.get("comparison"):
         _note_purged(root, _hash(subject.site, subject.id, exact), 0)
-    if retrain and models:
-        _retrain(root, progress)
-    if study.pictures():
-        shutil.rmtree(folders.cache_folder() / "images", ignore_errors=True)
+    try:
+        if retrain and models:
+            _retrain(root, progress)
+    except InputError as error:
+        raise InputError(
+            f"The patient is purged, but the models cannot be made anew, and stand: {error}"
+        ) from None
+    finally:
+        if study.pictures():
+            shutil.rmtree(folders.cache_folder() / "images", ignore_errors=True)
     return Purged(
         rows,
         pd.DataFrame([] if retrain else models, columns=["folder", "stage"]),
@@ -171,23 +179,35 @@ def _note_purged(home: Path, key: str, stage: int) -> int:
 
 def _retrain(root: Path, progress: bool) -> None:
     """From the last model that owes them nothing. The old ones stay until all the new are made."""
-    homes, made = updating.versions(root) or [root], list[tuple[Path, Path]]()
+    versions, made, stale = updating.versions(root), list[Path](), list[Path]()
     keys, before = sorted(folders.read_record(root)["purged"]), root
     with tempfile.TemporaryDirectory(dir=root, prefix=".") as scratch:
-        for number, home in enumerate(homes):
-            record = folders.read_record(home)
-            if not made and not any(record["purged"].values()):
+        for number, home in enumerate(versions or [root]):
+            record, ledger = folders.read_record(home), load_ledger(home)
+            if not stale and not any(record["purged"].values()):
                 before = home
                 continue
+            stale.append(home)
+            if "after" in record and not (ledger["stage"] > record["after"]).any():
+                continue  # That update had nobody else.
             study = runs.recorded_study(record)
+            if study.data.table is None and not (study.data.store or study.data.provider()):
+                raise InputError(f"{home} was trained on a DataFrame. Run the study again.")
             study = load_study(study, {"data.purged": sorted({*keys, *study.data.purged})})
             (new := Path(scratch, str(number))).mkdir()
             if "after" in record:
-                updating.train_after(before, study, progress, new)
+                updating.train_after(before, study, progress, new, ledger)
             else:
-                runs.start(build_scenario(study), new, record["name"], progress)
+                runs.start(build_scenario(study, only=ledger), new, record["name"], progress)
             facts = {name: x for name, x in folders.read_record(new).items() if name != "format"}
             folders.write_record(new, **facts | {"purged": dict.fromkeys(keys, 0)})
-            made.append((before := new, home))
-        for new, home in (*made, (before, root)):
-            updating.publish(new, home)
+            made.append(before := new)
+        homes = []
+        for new in made if versions else ():
+            stages = len(storage.load(new / storage.MODEL).facts["stages"])
+            homes.append(root / updating.VERSIONS / str(stages))
+            homes[-1].mkdir(exist_ok=True)
+            updating.publish(new, homes[-1])
+        updating.publish(before, root)
+        for home in {*stale} - {*homes, root}:
+            shutil.rmtree(home)

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from wardround import runs
 from wardround.errors import InputError
 from wardround.lifecycle.later import later_study, one_run
@@ -55,12 +57,16 @@ def update(
 
 
 def train_after(
-    before: Path, study: Study, progress: bool, home: Path | None = None
+    before: Path,
+    study: Study,
+    progress: bool,
+    home: Path | None = None,
+    only: pd.DataFrame | None = None,
 ) -> tuple[Study, list[str]]:
     """Makes, or finishes, the version that follows `before`."""
     known, record = load_model(before, study)[1], folders.read_record(before)
     scenario, home = (
-        build_scenario(study, known),
+        build_scenario(study, known, only),
         home or before.with_name(str(len(known.stage_names) + 1)),
     )
     if folders.holds_run(home) and folders.read_record(home)["data"] != scenario.fingerprint:
@@ -108,5 +114,9 @@ def _require_updatable(study: Study) -> None:
         raise InputError(
             "This run's memory points to old images or histories. Run it anew with them all."
         )
+    require_real_labels(study)
+
+
+def require_real_labels(study: Study) -> None:
     if study.graders or (study.labels and (study.labels.items or study.labels.count)):
         raise InputError("This run is an experiment on simulated or sampled labels. Run it anew.")

@@ -151,7 +151,9 @@ class Scenario:
         return [Gallery(pixels, self.study.training.augment or ()) for pixels in self.pixels]
 
 
-def build_scenario(study: Study, known: Known | None = None) -> Scenario:
+def build_scenario(
+    study: Study, known: Known | None = None, only: pd.DataFrame | None = None
+) -> Scenario:
     """Reads and checks the study's data; with what a run has `known`, as its next stage."""
     study = study.model_copy(
         update={
@@ -160,5 +162,5 @@ def build_scenario(study: Study, known: Known | None = None) -> Scenario:
             "compare": Compare(),
         }
     )
-    scenario: Scenario = plugins.find("builders", "table")(study, known)
+    scenario: Scenario = plugins.find("builders", "table")(study, known, only)
     return scenario
