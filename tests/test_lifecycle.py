@@ -222,7 +222,7 @@ def test_predict_notes_unseen_categories_only_and_takes_numpy_times(run):
     found = wardround.predict(folder, TABLE.replace("drug", "Surgery"), ahead=np.array([3, 6]))
     assert len(found) == 300
     assert found.attrs["notes"] == [
-        "The model was not trained on these values of 'arm', and ignores them: 'surgery'."
+        "Values of 'arm' that the model has not seen, and ignores: 'surgery'."
     ]
 
 

@@ -109,7 +109,7 @@ def test_real_scans_are_resampled_to_a_millimetre_where_nibabel_puts_them():
 
 @pytest.fixture(scope="module")
 def bids(tmp_path_factory):
-    """Synthetic. The score is a ball's radius in millimetres plus a dose; scanners' voxels differ."""
+    """Synthetic. The score is a ball's radius in mm plus a dose; scanners' voxels differ."""
     root, random, rows = tmp_path_factory.mktemp("bids"), np.random.default_rng(0), []
     (root / "dataset_description.json").write_text('{"Name": "synthetic", "BIDSVersion": "1.9.0"}')
     (root / "T2w.json").write_text('{"EchoTime": 0.1}')

@@ -69,7 +69,7 @@ def remove_patient(study: Study, subject: Subject, files: Sequence[Path]) -> tup
                 )
             if not part.drop:
                 raise InputError(
-                    f"{part.table.name} cannot be rewritten without loss. Replace it with a CSV file."
+                    f"{part.table.name} cannot be rewritten without loss. Replace it with CSV."
                 )
         for part, rows in theirs:
             assert part.drop

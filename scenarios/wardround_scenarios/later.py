@@ -146,4 +146,4 @@ def _unseen_categories(cohort: Cohort, known: Known) -> Iterator[str]:
     ):
         if new := [f"'{x}'" for x in levels if x and (place, x) not in seen]:
             shown = ", ".join(new[:5]) + ", ..." * (len(new) > 5)
-            yield f"The model was not trained on these values of '{name}', and ignores them: {shown}."
+            yield f"Values of '{name}' that the model has not seen, and ignores: {shown}."

@@ -35,11 +35,13 @@ def recognised(cohort: Cohort, study: Study, ledger: pd.DataFrame, name: str) ->
         return _corrected(cohort, rows, before) if named else cohort
     shared = pd.concat([x.loc[x["visit"].duplicated(), "visit"] for x in (rows, before)])
     alike = rows["key"].isin(before["example"]) & rows["visit"].isin(shared)
-    if alike.any() and not before["example"].isin(rows["key"]).all():
+    sites = before.loc[before["example"].isin(rows.loc[alike, "key"]), "site"]
+    needed = before[before["site"].isin(sites) | (not data.site)]
+    if alike.any() and not needed["example"].isin(rows["key"]).all():
         raise InputError(
             f"{name} has {alike.sum():,} rows with values that the run has had already. Without "
-            "data.patient or data.item they may be old, or other patients who are alike. Give "
-            "all the earlier rows along with the new, so that they can be counted."
+            "data.patient or data.item they may be old, or other patients who are alike. Give all "
+            "their sites' earlier rows along with the new, so that they can be counted."
         )
     return _renamed(_corrected(cohort, rows, before) if shared.empty else cohort, before)
 
