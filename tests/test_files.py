@@ -163,3 +163,19 @@ def test_an_empty_row_in_a_workbook_leaves_ids_whole(tmp_path):
     table = TABLE.assign(id=TABLE["id"].astype(int) + 100).astype(object)
     table.reindex([0, 1, -1, *table.index[2:]]).to_excel(tmp_path / "visits.xlsx", index=False)
     assert "105" in {*checked(tmp_path / "visits.xlsx").index["patient"]}
+
+
+@pytest.mark.parametrize("name", ["export.csv", "export.xlsx"])
+def test_init_sees_past_a_row_of_units_and_further_ids(tmp_path, name):
+    table = TABLE.drop(columns=["grade", "state"])
+    number = table["id"].astype(int)
+    table = table.assign(MRN=number * 7919 % 100_003, enrolment=number + 500)
+    table.insert(0, "record_id", range(len(table)))
+    units = pd.DataFrame([{"week": "weeks", "age": "years", "lab": "mg/dl", "score": "points"}])
+    rows = pd.concat([units, table.astype(object)])[table.columns]
+    (rows.to_csv if name.endswith("csv") else rows.to_excel)(tmp_path / name, index=False)
+    study = wardround.init(tmp_path / name, tmp_path / "study.toml")
+    data = tomllib.loads(study.read_text())["data"]
+    assert {key: data[key] for key in COLUMNS} == COLUMNS | {"features": ["age", "arm", "lab"]}
+    found = checked(tmp_path / name)
+    assert found.fingerprint == checked(TABLE).fingerprint and "holds units" in found.notes[0]

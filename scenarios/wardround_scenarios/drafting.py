@@ -72,6 +72,8 @@ def draft(path: Path, shown: str) -> str:
     for name in names:
         if reason := _unusable(table, name, name in numeric, int(counts[name]), name in files):
             left_out[name] = reason
+        elif _is_second_id(table, name, int(counts[name]), keys):
+            left_out[name] = "they look like ids or names"
     usable = [name for name in names if name not in left_out]
     target = _target(table, usable or names, numeric, keys)
     keys |= {
@@ -151,6 +153,9 @@ def _find_roles(table: Table, names: list[str], keys: dict[str, Any]) -> None:
         whole = [
             x for x in named(role) if table.frame[x].notna().all() and table.frame[x].nunique() > 1
         ]
+        if role == "patient":  # Beside an id that repeats, one that does not is the visit's.
+            counts = table.frame[whole].nunique()
+            whole.sort(key=lambda x: (counts[x] <= 2, counts[x] == len(table.frame), -counts[x]))
         keys |= {role: whole[0]} if whole and role not in keys else {}
     for name in (x for x in names if table.frame[x].dtype.kind == "O"):
         if {str(x).strip().lower() for x in table.frame[name].unique()[:9]} <= SPLIT_WORDS.keys():
@@ -188,6 +193,27 @@ def _unusable(table: Table, name: str, numeric: bool, count: int, file: bool) ->
             else None
         )
     return "they are text with many values" if count > MANY_LEVELS else None
+
+
+def _is_second_id(table: Table, name: str, count: int, keys: dict[str, Any]) -> bool:
+    """By its name, or since it numbers the rows or the patients one by one."""
+    if count <= FEW:
+        return False
+    if re.search(ROLES["patient"], name, re.I) or re.search(r"[a-z]I[Dd]$", name):
+        return True
+    if count < MANY_LEVELS:
+        return False
+    column = (
+        cells.parsed(table, name)[0]
+        if table.frame[name].dtype.kind == "O"
+        else table.frame[name].to_numpy(np.float64)
+    )
+    if (column % 1 != 0).any() or np.ptp(column) > 1.5 * count:
+        return False
+    if count == len(column) or "patient" not in keys:
+        return count == len(column)
+    each = table.frame.groupby([keys[role] for role in ("site", "patient") if role in keys])
+    return bool(each.ngroups == count and each[name].nunique().max() == 1)
 
 
 def _target(table: Table, names: list[str], numeric: set[Any], keys: dict[str, Any]) -> str:

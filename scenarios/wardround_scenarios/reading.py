@@ -1,7 +1,8 @@
 """One file or DataFrame as a table of cells, whatever its format."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -85,7 +86,8 @@ def read_source(
     name = str(source) if isinstance(source, Path) else name
     _require_size(name, *frame.shape)
     frame = frame.set_axis([str(header).strip() for header in frame.columns], axis=1)
-    return Table(_filled_rows(frame), name, data, decimal)
+    table = Table(_filled_rows(frame), name, data, decimal)
+    return _without_units(table) if isinstance(source, Path) else table
 
 
 def read_other(source: Path | pd.DataFrame, data: Data, key: str, columns: list[str]) -> Table:
@@ -171,3 +173,23 @@ def _filled_rows(frame: pd.DataFrame) -> pd.DataFrame:
         suspects[suspects] = frame[suspects].isna().all(axis=1)
         return frame[~suspects]
     return frame
+
+
+def _without_units(table: Table) -> Table:
+    """A first row that has words above the columns of numbers, and no number, is no patient's."""
+    top = table.frame.head(HEADER_LINES)
+
+    def is_number(cell: object) -> bool:
+        return bool(re.fullmatch(r"[-+]?[\d.,:/ -]*\d(e[-+]?\d+)?", fold(str(cell))))
+
+    if len(top) < 3 or any(map(is_number, top.iloc[0])):
+        return table
+    units = []
+    for column in top.to_numpy(object).T:
+        filled = [pd.notna(cell) and fold(str(cell)) not in table.marks for cell in column]
+        if any(filled[1:]) and all(map(is_number, column[1:][filled[1:]])):
+            units.append(filled[0])
+    if sum(units) < max(2, len(units) / 3):
+        return table
+    note = f"Row {top.index[0]} of {Path(table.name).name} holds units, and is left out."
+    return replace(table, frame=table.frame[1:].infer_objects(), notes=(note,))
