@@ -186,3 +186,75 @@ def test_retraining_gives_the_model_of_a_cohort_without_the_patient(tmp_path):
     assert wardround.purge(folder, "p003").models.empty
     with pytest.raises(InputError, match="in no example"):
         wardround.purge(folder, "nobody")
+
+
+def newcomer(split):
+    rows = {"week": [0, 3], "score": [25.0, 24.0], "lab": 4.0, "age": 70, "arm": "drug"}
+    return pd.DataFrame(rows).assign(id="new", clinic="Bern", split=split)
+
+
+def test_a_small_update_does_not_narrow_the_intervals(run):
+    def width():
+        found = wardround.predict(folder, TABLE, ahead=3)
+        return (found["upper"] - found["lower"]).mean()
+
+    folder = run(TABLE.assign(split="train"), {"split": "split"}).folder
+    before, new = width(), newcomer("train")
+    new.loc[1, "score"] = wardround.predict(folder, new[:1], ahead=3)["predicted"].item()
+    wardround.update(folder, new)
+    assert width() > 0.95 * before
+
+
+@pytest.mark.parametrize("data", [{}, GRADES], ids=["score", "grade"])
+@pytest.mark.parametrize("split", ["test", "validation"])
+def test_an_update_without_a_training_patient_leaves_the_weights(run, data, split):
+    first = run(TABLE.assign(split="train"), data | {"split": "split"})
+    before = weights(first)
+    updated = wardround.update(first.folder, newcomer(split).assign(grade=2))
+    assert any("weights are unchanged" in note for note in updated.notes)
+    assert all((value == weights(updated)[name]).all() for name, value in before.items())
+    assert len(pd.read_csv(first.folder / "features.csv"))
+
+
+def test_predict_notes_unseen_categories_only_and_takes_numpy_times(run):
+    folder = run(TABLE).folder
+    assert wardround.predict(folder, TABLE, ahead=np.int64(3)).attrs["notes"] == []
+    found = wardround.predict(folder, TABLE.replace("drug", "Surgery"), ahead=np.array([3, 6]))
+    assert len(found) == 300
+    assert found.attrs["notes"] == [
+        "Values of 'arm' that the model has not seen, and ignores: 'surgery'."
+    ]
+
+
+def test_predict_needs_no_graders_columns(run):
+    items = graded_items().assign(one=lambda t: t["grade"], two=lambda t: t["grade"])
+    data = {"patient": None, "time": None, "item": "item", "features": ["x*"]}
+    folder = run(items, data | GRADES | {"graders": ["one", "two"]}).folder
+    assert len(wardround.predict(folder, items.drop(columns=["one", "two", "grade"]))) == 400
+
+
+@pytest.mark.parametrize("part", [".", "fedavg/seed-0"])
+def test_a_purged_comparison_refuses_to_go_on(tmp_path, part):
+    study, out = write_study(tmp_path, TABLE, training={"rounds": 1}), tmp_path / "out"
+    wardround.compare(study, "fedavg", 2, out)
+    wardround.purge(out / part, "p003")
+    with pytest.raises(InputError, match="a patient was purged"):
+        wardround.resume(out)
+    with pytest.raises(InputError, match="a patient was purged"):
+        wardround.compare(study, "fedavg,ewc", 2, out)
+
+
+def test_a_later_wide_table_may_have_other_visits(run):
+    long = TABLE.assign(week=TABLE.groupby("id").cumcount())
+    wide = long.pivot(index=["id", "clinic", "age", "arm"], columns="week", values=["lab", "score"])
+    wide.columns = [f"{column}_v{visit}" for column, visit in wide.columns]
+    marks = {f"_v{visit}": visit for visit in range(4)}
+    folder = run(wide.filter(regex="[0-3]$"), {"wide": marks}).folder
+    for visits_ in ([0, 1], [0, 1, 2, 3, 4]):
+        pd.testing.assert_frame_equal(
+            wardround.predict(folder, wide.filter(regex=f"{visits_}$")),
+            wardround.predict(folder, long[long["week"].isin(visits_)]),
+        )
+    with pytest.raises(InputError, match=r"'_v4' look like a further visit.*data\.wide"):
+        wardround.predict(folder, wide, set={"data.wide": marks | {"_v3": 3.5}})
+    assert "further visit, at 4" in wardround.update(folder, wide).notes[0]

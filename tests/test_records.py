@@ -109,7 +109,7 @@ def test_real_scans_are_resampled_to_a_millimetre_where_nibabel_puts_them():
 
 @pytest.fixture(scope="module")
 def bids(tmp_path_factory):
-    """Synthetic. The score is a ball's radius in millimetres plus a dose; scanners' voxels differ."""
+    """Synthetic. The score is a ball's radius in mm plus a dose; scanners' voxels differ."""
     root, random, rows = tmp_path_factory.mktemp("bids"), np.random.default_rng(0), []
     (root / "dataset_description.json").write_text('{"Name": "synthetic", "BIDSVersion": "1.9.0"}')
     (root / "T2w.json").write_text('{"EchoTime": 0.1}')
@@ -190,3 +190,35 @@ def test_an_id_is_never_part_of_a_query(mongod, tmp_path):
 def test_a_password_is_kept_out_of_the_study():
     with pytest.raises(InputError, match="WARDROUND_MONGODB_PASSWORD"):
         wardround.load_study("pbc", {"data.store": "mongodb://me:secret@127.0.0.1/x"})
+
+
+def test_later_tables_do_not_read_the_runs_own_form_files(tmp_path):
+    LABS.to_csv(labs := tmp_path / "labs.csv", index=False)
+    study = wardround.Study(data=MAIN, forms={"labs": {"table": labs}}, training={"rounds": 1})
+    folder, table = wardround.run(study, tmp_path / "run").folder, MAIN["table"]
+    labs.rename(moved := tmp_path / "moved.csv")
+    assert "--set forms.labs.table" in wardround.predict(folder, table).attrs["notes"][0]
+    pd.testing.assert_frame_equal(
+        wardround.predict(folder, table, set={"forms.labs.table": moved}),
+        wardround.predict(folder, TABLE),
+    )
+    assert wardround.update(folder, table.assign(id="new" + table["id"])).report.exists()
+
+
+@pytest.mark.parametrize("kind", ["folder", "mongodb"])
+def test_a_store_refuses_rows_that_could_not_be_joined(request, tmp_path, kind):
+    store = str(tmp_path) if kind == "folder" else request.getfixturevalue("mongod") + "/joins"
+    study = wardround.Study(data=MAIN | {"store": store}, forms={"labs": {}})
+    wardround.store(study, "labs", LABS[:20])
+    for rows, message in (
+        (LABS[10:30].assign(lab=0), "with other values"),
+        (pd.concat([LABS[30:], LABS[-1:].assign(lab=0)]), "with other values"),
+        (LABS[30:].assign(id=LABS["id"].shift(40)), "'id': it is empty"),
+        (LABS[30:].assign(week=LABS["week"].shift(40)), "'week': it is empty"),
+        (LABS[30:].drop(columns="week"), "no column 'week'"),
+    ):
+        with pytest.raises(InputError, match=message):
+            wardround.store(study, "labs", rows)
+    wardround.store(study, "labs", LABS)
+    alone = wardround.Study(data=MAIN, forms={"labs": {"table": LABS}})
+    assert wardround.check(study).fingerprint == wardround.check(alone).fingerprint

@@ -11,7 +11,7 @@ from wardround import seeds
 from wardround.errors import InputError
 from wardround.scenario.contract import SUBGROUP
 from wardround.scenario.examples import Floats, Integers
-from wardround.scenario.known import Known, person_keys
+from wardround.scenario.known import Known, at_each_site, leading_zeros, person_keys, purged_among
 from wardround.study import Study
 from wardround_scenarios import cells
 from wardround_scenarios.cells import Words
@@ -32,11 +32,13 @@ class Cohort:
     """Visits sorted by patient, series and time."""
 
     visits: pd.DataFrame
-    """`person, series, time, batch, key` and the subgroups; persons and series count from 0."""
+    """`person, series, time, batch` and the subgroups; persons and series count from 0. `visit` is
+    a hash of whose it is and when, and `key` one that no other row has."""
     features: Features
     targets: Targets
     people: pd.DataFrame
-    """Per person: `id`, `key` (a hash of real site and id), and the codes `site` and `split`."""
+    """Per person: `id`, `key` (a hash of real site and id), the id's leading `zeros`, and the
+    codes `site` and `split`."""
     sites: Words | None
     series: Words | None
     dated: bool
@@ -46,6 +48,8 @@ class Cohort:
     """Per visit and form of images: the place among them, or -1."""
     given: Given | None
     """Graders' labels, of visits."""
+    of_row: Integers
+    """Per row of the table: its visit, or -1."""
 
     @property
     def firsts(self) -> Integers:
@@ -66,11 +70,14 @@ def read_cohort(
         if (untimed := np.isnan(time)).all():
             raise InputError(f"{table.name}: the column '{data.time}' (data.time) is empty.")
         notes += [f"Rows left out for want of a time: {untimed.sum():,}."] * bool(untimed.any())
-    purged = _purged(table)
+    purged = _purged(table, known)
     notes += [f"Rows left out, of patients who were purged: {purged.sum():,}."] * bool(purged.any())
     if not (kept := ~(np.isnan(time) | table.dropped | purged)).any():
         raise InputError(f"No row of {table.name} is left. {' '.join(notes)}")
+    gone = set[str]()
     if not kept.all():
+        if data.has_labels and (items := _names(table, data.item, "data.item", exact=True)):
+            gone = {items.keys[code] for code in np.setdiff1d(items.codes, items.codes[kept])}
         table, time = replace(table, frame=table.frame[kept]), time[kept]
     targets = read_targets(table, ungraded and not study.task.forecasts)
     targets, features = (
@@ -85,8 +92,8 @@ def read_cohort(
         )
     given = None
     if data.has_labels or ungraded:
-        given, targets = read_given(table, study, targets, sites, ungraded)
-    if given and study.task.forecasts:
+        given, targets = read_given(table, study, targets, sites, ungraded, gone)
+    if data.has_labels and study.task.forecasts:
         notes.append("A forecast uses the graders' consensus, where the table has no target.")
     series = _names(table, data.series, "data.series")
     batches = _names(table, study.stream.batch, "stream.batch")
@@ -110,14 +117,31 @@ def read_cohort(
     ):
         visits["item"] = np.array(names.spellings, object)[names.codes[order]]
     targets = replace(targets, values=targets.values[order])
-    visits["key"] = _visit_keys(
-        rows, series, features if data.patient and not study.task.forecasts else None
-    )
+    zeros = people["zeros"].to_numpy()[visits["person"]]
+    if study.task.forecasts:
+        visits["visit"] = visits["key"] = _visit_keys(rows, series, None) ^ zeros
+    else:
+        visit = _row_visits(table, rows, sites, series, features, ungraded)
+        key = _row_keys(visit, zeros, rows, features, targets)
+        visits["visit"], visits["key"] = visit ^ zeros, key
+    of_row = np.full(len(kept), -1)
+    of_row[np.flatnonzero(kept)[order]] = np.arange(len(order))
     given = given.renumbered(np.argsort(order)) if given and not study.task.forecasts else None
     pictures = np.array([own.of_row[kept][order] for own in images.values()], np.int64)
     pictures = pictures.reshape(len(images), len(order)).T
     cohort = Cohort(
-        visits, features, targets, people, sites, series, dated, notes, images, pictures, given
+        visits,
+        features,
+        targets,
+        people,
+        sites,
+        series,
+        dated,
+        notes,
+        images,
+        pictures,
+        given,
+        of_row,
     )
     return _merge_repeats(cohort) if study.task.forecasts else cohort
 
@@ -134,15 +158,18 @@ def _names(table: Table, column: str | None, key: str, exact: bool = False) -> W
     return names
 
 
-def _purged(table: Table) -> NDArray[np.bool_]:
+def _purged(table: Table, known: Known | None = None) -> NDArray[np.bool_]:
     data = table.data
     if not data.purged or not (
         ids := _names(table, data.patient or data.item, "data.patient", True)
     ):
         return np.zeros(len(table.frame), bool)
-    sites = _names(table, data.site, "data.site") or Words(0 * ids.codes, [""], [""])
-    keys = person_keys(sites.keys, sites.codes, ids.keys, ids.codes)
-    return np.isin(keys, np.array([int(key, 16) for key in data.purged], np.uint64))
+    if sites := _names(table, data.site, "data.site"):
+        keys = person_keys(sites.keys, sites.codes, ids.keys, ids.codes)
+        return purged_among(keys, np.array(ids.keys, object)[ids.codes].tolist(), data.purged)
+    # A later table may lack the sites that the hashes were made with.
+    each = at_each_site(["", *(known.sites.values() if known else ())], ids.keys)
+    return np.any([purged_among(keys, ids.keys, data.purged) for keys in each], axis=0)[ids.codes]
 
 
 def _splits(table: Table) -> Integers | int:
@@ -185,6 +212,7 @@ def _identify(
         problem = "this patient's other rows are in another split. Keep each patient in one."
         raise table.fault(torn.index[torn][0], str(data.split), problem)
     people = rows.loc[new, ["id", "key", "site", "split"]].reset_index(drop=True)
+    people["zeros"] = leading_zeros(ids.keys)[people["id"]] if ids else np.uint64(0)
     if ids:
         people["id"] = np.array(ids.spellings, object)[people["id"]]
     else:
@@ -211,6 +239,39 @@ def _visit_keys(rows: pd.DataFrame, series: Words | None, features: Features | N
     if features:
         keys = seeds.mix(keys, _digest(features.numbers, features.categories, features.levels))
         keys = seeds.mix(keys, rows["shot"].to_numpy(np.uint64))
+    return keys
+
+
+def _row_visits(
+    table: Table,
+    rows: pd.DataFrame,
+    sites: Words | None,
+    series: Words | None,
+    features: Features,
+    ungraded: bool,
+) -> Keys:
+    """Where each row is an example: a hash of what names it or, without an id, of its features."""
+    data = table.data
+    if not (data.patient or data.item):
+        site = seeds.keys(sites.keys if sites else [""])[rows["site"]]
+        return _visit_keys(rows.assign(key=np.uint64(0)), series, features) ^ site
+    keys = _visit_keys(rows, series, None)
+    if data.patient and data.item and not ungraded:
+        items = cells.words(table, table.column(data.item, "data.item"), name=True, exact=True)
+        names = seeds.keys([key.lstrip("0") for key in items.keys])
+        return seeds.mix(keys, names[items.codes[rows.index]])
+    return keys
+
+
+def _row_keys(
+    visit: Keys, zeros: Keys, rows: pd.DataFrame, features: Features, targets: Targets
+) -> Keys:
+    """Rows of one visit are told apart by their values and, failing that, are numbered."""
+    keys = seeds.mix(visit, _digest(features.numbers, features.categories, features.levels))
+    keys = seeds.mix(seeds.mix(keys, rows["shot"].to_numpy(np.uint64)), _outcome_digest(targets))
+    keys ^= zeros
+    if not pd.Index(keys).is_unique:
+        keys ^= pd.Series(keys).groupby(keys).cumcount().to_numpy(np.uint64) << np.uint64(16)
     return keys
 
 
@@ -275,6 +336,7 @@ def _merge_repeats(cohort: Cohort) -> Cohort:
     return replace(
         cohort,
         visits=visits,
+        of_row=np.append(new.cumsum() - 1, -1)[cohort.of_row],
         pictures=np.maximum.reduceat(cohort.pictures, starts),
         features=features,
         targets=replace(targets, values=values),

@@ -1,19 +1,18 @@
 """Tables that come after a run: a new batch's examples, and the cases to predict for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from wardround import seeds
 from wardround.errors import InputError
 from wardround.scenario.contract import Cases
 from wardround.scenario.examples import Columns, Integers
 from wardround.scenario.known import Known
 from wardround.study import Study
 from wardround.text import natural
-from wardround_scenarios import partitions
+from wardround_scenarios import later_sites, partitions
 from wardround_scenarios.cohort import Cohort, read_cohort
 from wardround_scenarios.histories import (
     Pairs,
@@ -22,27 +21,34 @@ from wardround_scenarios.histories import (
     series_starts,
     shown_times,
 )
+from wardround_scenarios.recognition import example_keys, read_as_it_was, recognised
 from wardround_scenarios.records import read_table
 
 
-def example_keys(cohort: Cohort, pairs: Pairs) -> np.ndarray:
-    """A hash that is the same whenever the same example comes, in whatever table."""
-    keys = cohort.visits["key"].to_numpy()[pairs.outcome]
-    if pairs.horizon is None:
-        return keys
-    origins = seeds.mix(keys, cohort.visits["key"].to_numpy()[pairs.origin])
-    return seeds.mix(origins, pairs.horizon.view(np.uint64))
-
-
-def read_later(study: Study, known: Known, ungraded: bool = False) -> tuple[Cohort, Study, str]:
+def read_later(
+    study: Study, known: Known, ungraded: bool = False, only: pd.DataFrame | None = None
+) -> tuple[Cohort, Study, str]:
     """With the run's columns, whatever else the table has."""
-    table, study = read_table(study)
+    table, study = read_table(study, known)
+    table = later_sites.without_file_name(table, known) if ungraded else table
     optional = {"split": study.data.split} | ({"site": study.data.site} if ungraded else {})
     absent = {key: None for key, name in optional.items() if name and not table.has(name)}
-    data = study.data.model_copy(update=absent | {"subgroups": []})
+    graders = [] if ungraded and not study.task.forecasts else study.data.graders
+    data = study.data.model_copy(update=absent | {"subgroups": [], "graders": graders})
     stream = study.stream.model_copy(update={"batch": None})
     own = study.model_copy(update={"data": data, "stream": stream})
-    return read_cohort(replace(table, data=data), own, ungraded, known), own, table.name
+    table = replace(table, data=data)
+    if only is not None:
+        return read_as_it_was(table, own, known, only), own, table.name
+    if "site" in absent:
+        later_sites.require_distinct_ids(table, study, known)
+    cohort = read_cohort(table, own, ungraded, known)
+    if "site" in absent:
+        later_sites.require_distinct_visits(table, study, cohort)
+    later_sites.require_same_names(table, cohort, known)
+    if not ungraded:
+        cohort = recognised(cohort, own, known.ledger, table.name)
+    return cohort, own, table.name
 
 
 def as_before(
@@ -129,5 +135,15 @@ def cases(study: Study, known: Known, ahead: Sequence[float]) -> Cases:
         examples,
         tuple(images.pixels for images in cohort.images.values()),
         make_visits(cohort, study) if study.architecture().longitudinal else None,
-        tuple(cohort.notes),
+        (*cohort.notes, *_unseen_categories(cohort, known)),
     )
+
+
+def _unseen_categories(cohort: Cohort, known: Known) -> Iterator[str]:
+    features, seen = cohort.features, set(known.levels)
+    for place, (name, levels) in enumerate(
+        zip(features.category_names, features.levels, strict=True)
+    ):
+        if new := [f"'{x}'" for x in levels if x and (place, x) not in seen]:
+            shown = ", ".join(new[:5]) + ", ..." * (len(new) > 5)
+            yield f"Values of '{name}' that the model has not seen, and ignores: {shown}."

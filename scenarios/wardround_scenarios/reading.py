@@ -1,7 +1,8 @@
 """One file or DataFrame as a table of cells, whatever its format."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -28,6 +29,8 @@ class Table:
     notes: tuple[str, ...] = ()
     dropped: np.ndarray | bool = False
     """Per row, whether a form has it left out."""
+    file_sites: tuple[str, ...] = ()
+    """The sites that have their names from their files'."""
 
     def column(self, name: str, key: str) -> str:
         """The header that a study's `key` means by `name`, whatever its case and spaces."""
@@ -83,7 +86,8 @@ def read_source(
     name = str(source) if isinstance(source, Path) else name
     _require_size(name, *frame.shape)
     frame = frame.set_axis([str(header).strip() for header in frame.columns], axis=1)
-    return Table(_filled_rows(frame), name, data, decimal)
+    table = Table(_filled_rows(frame), name, data, decimal)
+    return _without_units(table) if isinstance(source, Path) else table
 
 
 def read_other(source: Path | pd.DataFrame, data: Data, key: str, columns: list[str]) -> Table:
@@ -95,6 +99,11 @@ def read_other(source: Path | pd.DataFrame, data: Data, key: str, columns: list[
 def matching(path: Path) -> list[Path]:
     """The file or, if its name has wildcards, those that match."""
     return [path] if path.exists() else sorted(path.parent.glob(path.name))
+
+
+def site_name(path: Path) -> str:
+    """What a file calls its site."""
+    return Path(path.name.removesuffix(".gz")).stem
 
 
 def _read_binary(path: Path, data: Data, wanted: Sequence[str]) -> pd.DataFrame:
@@ -140,9 +149,14 @@ def _read_sheet(path: Path, data: Data, wanted: set[str]) -> pd.DataFrame:
     ):
         raise InputError(f"Several sheets of {path} have these columns. Name one in data.sheet.")
     sheet: pd.DataFrame = sheets[name].set_axis(sheets[name].index + 1)
-    if data.header:
-        return sheet.set_axis(data.header, axis=1).infer_objects()
-    return sheet[line + 1 :].set_axis(sheet.iloc[line].fillna("").tolist(), axis=1).infer_objects()
+    header = data.header or sheet.iloc[line].fillna("").tolist()
+    if len(header) != sheet.shape[1]:
+        raise InputError(
+            f"data.header has {len(header)} names, and {path} {sheet.shape[1]} columns."
+        )
+    # An empty row would turn whole numbers into floats, and the id 105 into 105.0.
+    rows = sheet[0 if data.header else line + 1 :].dropna(how="all")
+    return rows.set_axis(header, axis=1).infer_objects()
 
 
 def _require_size(name: str, rows: int, columns: int) -> None:
@@ -159,3 +173,23 @@ def _filled_rows(frame: pd.DataFrame) -> pd.DataFrame:
         suspects[suspects] = frame[suspects].isna().all(axis=1)
         return frame[~suspects]
     return frame
+
+
+def _without_units(table: Table) -> Table:
+    """A first row that has words above the columns of numbers, and no number, is no patient's."""
+    top = table.frame.head(HEADER_LINES)
+
+    def is_number(cell: object) -> bool:
+        return bool(re.fullmatch(r"[-+]?[\d.,:/ -]*\d(e[-+]?\d+)?", fold(str(cell))))
+
+    if len(top) < 3 or any(map(is_number, top.iloc[0])):
+        return table
+    units = []
+    for column in top.to_numpy(object).T:
+        filled = [pd.notna(cell) and fold(str(cell)) not in table.marks for cell in column]
+        if any(filled[1:]) and all(map(is_number, column[1:][filled[1:]])):
+            units.append(filled[0])
+    if sum(units) < max(2, len(units) / 3):
+        return table
+    note = f"Row {top.index[0]} of {Path(table.name).name} holds units, and is left out."
+    return replace(table, frame=table.frame[1:].infer_objects(), notes=(note,))

@@ -1,7 +1,6 @@
 """A study's one long table, from its files, its store and its forms."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,18 +8,20 @@ import numpy as np
 import pandas as pd
 
 from wardround.errors import InputError
+from wardround.scenario.known import Known
 from wardround.study import Study
 from wardround.study.data_keys import Data
-from wardround.text import fold
+from wardround.text import fold, word_key
 from wardround_scenarios import cells, forms
-from wardround_scenarios.reading import Table, matching, read_source
+from wardround_scenarios.reading import Table, matching, read_source, site_name
 from wardround_scenarios.stores import open_store
+from wardround_scenarios.wide import lengthened
 
 Source = Path | pd.DataFrame
 
 
-def read_table(study: Study) -> tuple[Table, Study]:
-    """And the study with its forms' columns and bounds filled in."""
+def read_table(study: Study, known: Known | None = None) -> tuple[Table, Study]:
+    """And the study with its forms' columns and bounds filled in. `known` makes it a later one."""
     data, table = study.data, None
     if provider := data.provider():
         name = f"The data set {data.source.name}" if data.source else "The synthetic cohort"
@@ -28,15 +29,9 @@ def read_table(study: Study) -> tuple[Table, Study]:
     elif data.table is not None:
         files = isinstance(data.table, Path)
         sources = (matching(data.table) or [data.table]) if files else [data.table]
-        table = lengthened(
-            read_sources(
-                sources,
-                data,
-                "The DataFrame",
-                data.features,
-                by_site=files and not data.table.exists(),
-            )
-        )
+        by_site = files and (not data.table.exists() or _names_its_site(data, known))
+        table = read_sources(sources, data, "The DataFrame", data.features, by_site)
+        table = lengthened(table, later=bool(known))
     elif not data.store:
         raise InputError("data.table is required: a file name, or in Python a DataFrame.")
     own = {}
@@ -58,7 +53,28 @@ def read_table(study: Study) -> tuple[Table, Study]:
     table, study = forms.joined(table, own, study)
     if table.frame.empty:
         raise InputError(f"{table.name} has no rows below its header.")
+    if known:
+        table = replace(table, notes=(*table.notes, *_absent_forms(table, study, known)))
     return forms.validated(table, study), study
+
+
+def _names_its_site(data: Data, known: Known | None) -> bool:
+    """Whether one later file is like those of a run that had a file for each site."""
+    return known is not None and (
+        data.site == "file" or word_key(site_name(data.table)) in known.sites.values()
+    )
+
+
+def _absent_forms(table: Table, study: Study, known: Known) -> Iterator[str]:
+    columns = known.columns
+    homes = zip((*columns.numbers, *columns.categories), columns.forms, strict=True)
+    present = {form for column, form in homes if table.has(column)}
+    for name, form in study.forms.items():
+        fix = f"Add its columns, or give --set forms.{name}.table=FILE."
+        if form.images and not form.masked and not table.has(form.images):
+            raise InputError(f"{table.name} has no '{form.images}', of the form '{name}'. {fix}")
+        if name in columns.forms and name not in present:
+            yield f"The form '{name}' is absent, and counts as missing. {fix}"
 
 
 def read_sources(
@@ -69,19 +85,22 @@ def read_sources(
     words = [*ids, *data.categorical, *([*data.targets, *data.graders] * (data.kind != "score"))]
     wanted = [*ids, *data.targets, *more]
     tables = [read_source(source, data, name, wanted, words) for source in sources]
-    if len(tables) == 1 and not by_site:
+    unsited = [bool(by_site and data.site and not table.has(data.site)) for table in tables]
+    if unsited == [False]:
         return tables[0]
     spelling: dict[str, str] = {}
-    frames = {}
-    for number, (source, table) in enumerate(zip(sources, tables, strict=True)):
+    frames, sites = [], []
+    for table, lacks in zip(tables, unsited, strict=True):
         frame = in_common_terms(table)
-        if data.site and not table.has(data.site) and by_site:
-            frame[data.site] = Path(table.name).stem
+        if lacks:
+            sites.append(site_name(Path(table.name)))
+            frame[data.site] = sites[-1]
         frame = frame.rename(columns=lambda header: spelling.setdefault(fold(header), header))
-        label = source.name if isinstance(source, Path) else str(number + 1)
-        frames[label] = frame.loc[:, ~frame.columns.duplicated(keep=False)]  # Such are of no use.
-    whole = pd.concat(frames)
-    return Table(whole, str(data.table) if by_site else name, data)
+        frames.append(frame.loc[:, ~frame.columns.duplicated(keep=False)])  # Such are of no use.
+    labels = [x.name if isinstance(x, Path) else str(n) for n, x in enumerate(sources, 1)]
+    whole, notes = pd.concat(frames, keys=labels), [x for table in tables for x in table.notes]
+    name = str(data.table) if by_site else name
+    return Table(whole, name, data, notes=tuple(notes), file_sites=tuple(sites))
 
 
 def in_common_terms(table: Table) -> pd.DataFrame:
@@ -98,35 +117,3 @@ def in_common_terms(table: Table) -> pd.DataFrame:
             int(place), frame.iloc[:, int(place)].replace(number, r"\1.\2", regex=True).array
         )
     return frame
-
-
-def lengthened(table: Table) -> Table:
-    """A wide table, with a row for each visit at which anything was recorded."""
-    data, visits = table.data, dict[str, dict[str, str]]()
-    if not data.wide:
-        return table
-    marks = sorted(data.wide, key=len, reverse=True)
-    for header in table.frame.columns:
-        for mark in marks:
-            ends = (
-                re.subn(end, "", header, flags=re.I)
-                for end in (f"^{re.escape(mark)}", f"{re.escape(mark)}$")
-            )
-            if stub := next((rest.strip() for rest, found in ends if found), None):
-                visits.setdefault(mark, {})[header] = stub
-                break
-    for mark in data.wide.keys() - visits.keys():
-        raise InputError(f"data.wide: no column of {table.name} begins or ends with '{mark}'.")
-    stubs = {fold(stub): stub for own in visits.values() for stub in own.values()}
-    lasting = table.frame.drop(columns=[header for own in visits.values() for header in own])
-    for header in (x for x in lasting.columns if fold(x) in {*stubs, fold(str(data.time))}):
-        raise InputError(
-            f"{table.name}: '{header}' would be two columns once it is long. Rename it."
-        )
-    parts = []
-    for mark, own in visits.items():
-        part = table.frame[list(own)].set_axis([stubs[fold(x)] for x in own.values()], axis=1)
-        recorded = ~np.all([cells.words(table, header).missing for header in own], axis=0)
-        time = {} if fold(str(data.time)) in stubs else {str(data.time): data.wide[mark]}
-        parts.append(pd.concat([lasting, part], axis=1).assign(**time)[recorded])
-    return replace(table, frame=pd.concat(parts))

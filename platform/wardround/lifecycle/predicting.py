@@ -2,12 +2,13 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from wardround import plugins
 from wardround.errors import InputError
@@ -23,12 +24,14 @@ from wardround.strategy import overrides
 WRITTEN = "predicted.json"
 """Lists the files that `predict` has written, so that `purge` can find them."""
 BLOCK = 2**16
+OTHER_FORMATS = (".gz", ".parquet", ".pq", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
 def predict(
-    folder: Path, table: Any, out: Path | None, ahead: Sequence[float], keys: Mapping[str, Any]
+    folder: Path, table: Any, out: Path | None, times: ArrayLike | None, keys: Mapping[str, Any]
 ) -> pd.DataFrame:
     study = later_study(one_run(folder), table, keys)
+    ahead: list[float] = np.ravel(() if times is None else times).astype(float).tolist()
     if ahead and not (study.task.forecasts and all(0 < x < math.inf for x in ahead)):
         raise InputError("--ahead is a time above zero, and only for a model that forecasts.")
     if out and (
@@ -36,6 +39,10 @@ def predict(
         or (out.exists() and str(out.resolve()) not in written(folder))
     ):
         raise InputError(f"{out} exists already, or its folder does not. Choose another --out.")
+    if out and out.suffix.lower() in OTHER_FORMATS:
+        raise InputError(
+            f"--out is a CSV file, so {out.name} would not open. End its name in .csv."
+        )
     state, known = load_model(folder, study)
     ahead = ahead or study.task.horizons or [state.encoding.time_unit]
     cases: Cases = plugins.find("builders", "cases")(study, known, ahead)

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from wardround import runs
 from wardround.errors import InputError
 from wardround.lifecycle.later import later_study, one_run
@@ -18,6 +20,7 @@ from wardround.results import storage
 from wardround.results.model_file import load_model
 from wardround.results.tables import read_table, write_table
 from wardround.scenario.contract import build_scenario
+from wardround.server.scoring import remember_calibration
 from wardround.simulation import EARLIER_METRICS
 from wardround.study import Study, study_text
 
@@ -54,12 +57,16 @@ def update(
 
 
 def train_after(
-    before: Path, study: Study, progress: bool, home: Path | None = None
+    before: Path,
+    study: Study,
+    progress: bool,
+    home: Path | None = None,
+    only: pd.DataFrame | None = None,
 ) -> tuple[Study, list[str]]:
     """Makes, or finishes, the version that follows `before`."""
     known, record = load_model(before, study)[1], folders.read_record(before)
     scenario, home = (
-        build_scenario(study, known),
+        build_scenario(study, known, only),
         home or before.with_name(str(len(known.stage_names) + 1)),
     )
     if folders.holds_run(home) and folders.read_record(home)["data"] != scenario.fingerprint:
@@ -68,6 +75,7 @@ def train_after(
         home.mkdir(exist_ok=True)
         state, kept = storage.load_checkpoint(before)
         state.scores, state.ordered, state.seconds = {}, [], 0.0
+        remember_calibration(state.intervals)
         nodes, old = list(scenario.site_keys.values()), list(known.sites.values())
         storage.save_checkpoint(
             home, state, {nodes.index(old[n - 1]) + 1: x for n, x in kept.items()}
@@ -106,5 +114,9 @@ def _require_updatable(study: Study) -> None:
         raise InputError(
             "This run's memory points to old images or histories. Run it anew with them all."
         )
+    require_real_labels(study)
+
+
+def require_real_labels(study: Study) -> None:
     if study.graders or (study.labels and (study.labels.items or study.labels.count)):
         raise InputError("This run is an experiment on simulated or sampled labels. Run it anew.")
