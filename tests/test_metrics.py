@@ -80,7 +80,8 @@ def test_labels_match_scikit_learn_at_each_site_and_stage(run, target, kind):
                     observed, p[:, 1] if len(labels) == 2 else p, multi_class="ovr"
                 )
             assert ours["auc"] == pytest.approx(auc)
-    gathered = Forecasts.gather(wardround.check(result.study), *load_checkpoint(result.folder))
+    state, kept = load_checkpoint(result.folder)
+    gathered = Forecasts.gather(wardround.check(result.study), state.encoding, kept)
     binned = replace(gathered, scorer=replace(gathered.scorer, exact=False)).scores()
     assert binned["auc"][-1, 1, -1, 0] == pytest.approx(final(result, "auc"), abs=1e-3)
 

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from wardround.api import (
         check,
         compare,
+        export,
         grade,
         init,
         new,
@@ -32,6 +33,7 @@ __all__ = [
     "Study",
     "check",
     "compare",
+    "export",
     "grade",
     "init",
     "load_study",

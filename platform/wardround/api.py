@@ -92,6 +92,8 @@ def resume(
     """
     path = Path(folder)
     record, file = folders.read_record(path), path / "study.toml"
+    if "token" in record:
+        raise InputError(f"{path} is of a run at real sites. Start its app again to resume it.")
     if "comparison" not in record and ("purged" in record or (path / "versions").is_dir()):
         return _resume_later(path, table, progress)
     given = {"data.table": table, "data.grades": grades, "data.comparisons": comparisons}
@@ -227,6 +229,29 @@ def grade(
     from wardround.grading.page import write_grading_page
 
     return write_grading_page(chosen, Path(out), classes, count, site, Path(run) if run else None)
+
+
+def export(
+    study: StudyLike,
+    out: PathLike | None = None,
+    *,
+    sites: Sequence[str] | str = (),
+    table: pd.DataFrame | PathLike | None = None,
+    seed: int | None = None,
+    set: Mapping[str, Any] | None = None,
+) -> Path:
+    """Writes the study as a Flower app for real sites, by default in STUDY-app. It holds no rows.
+
+    The table settles the columns and the stages. If it is only one site's, name all `sites`.
+    """
+    chosen = _load(study, set, {"data.table": table, "seed": seed})
+    folders.require_free(folder := Path(out or f"{study_name(study)}-app"))
+    from wardround.deployment.exporting import require_exportable, write_app
+
+    require_exportable(chosen)
+    names = sites.split(",") if isinstance(sites, str) else sites
+    write_app(_scenario(chosen), study_name(study), names, folder)
+    return folder
 
 
 def new(kind: str, name: str, out: PathLike | None = None) -> Path:

@@ -13,6 +13,7 @@ import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, Metadata, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode, SType
+from flwr.common.logger import log
 from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.run import Run
 from torch import Tensor
@@ -35,6 +36,7 @@ __all__ = [
     "Run",
     "ServerApp",
     "get",
+    "log",
     "put",
 ]
 
@@ -69,6 +71,11 @@ class Ask(StrEnum):
     ORDER = "evaluate.order"
     CALIBRATE = "evaluate.calibrate"
     SCORE = "evaluate"
+
+
+def label(kind: str) -> str:
+    """A type of message, as logs name it."""
+    return "score" if kind == Ask.SCORE else kind.rpartition(".")[2]
 
 
 class _TensorArray(Array):

@@ -50,6 +50,8 @@ class Cohort:
     """Graders' labels, of visits."""
     of_row: Integers
     """Per row of the table: its visit, or -1."""
+    batches: list[str]
+    """The words that the visits' `batch` stands for; none if it is a date."""
 
     @property
     def firsts(self) -> Integers:
@@ -142,6 +144,7 @@ def read_cohort(
         pictures,
         given,
         of_row,
+        batches.keys if batches and not cells.holds_dates(batches) else [],
     )
     return _merge_repeats(cohort) if study.task.forecasts else cohort
 

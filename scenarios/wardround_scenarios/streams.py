@@ -1,6 +1,8 @@
 """Gives each visit its stage: the one in which its targets come to exist."""
 
+import bisect
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -13,6 +15,7 @@ from wardround.errors import InputError
 from wardround.scenario.examples import Floats, Integers
 from wardround.study import Study
 from wardround.study.data_keys import DEFAULT_STAGES, Stream
+from wardround.text import natural
 from wardround_scenarios import cells
 from wardround_scenarios.cohort import Cohort
 from wardround_scenarios.histories import series_starts, time_points
@@ -28,10 +31,15 @@ class Staging:
     of_visit: Integers
     """From 1."""
     names: list[str]
+    batches: Sequence[Any] = ()
+    """As in `Scenario`."""
 
 
-def assign_stages(cohort: Cohort, study: Study, trained: Integers) -> Staging:
-    """`trained` lists the visits whose targets are training examples."""
+def assign_stages(
+    cohort: Cohort, study: Study, trained: Integers, ends: Sequence[Any] = ()
+) -> Staging:
+    """`trained` lists the visits whose targets are training examples. A real site has `ends`
+    instead, the batches that end the stages."""
     stream, visits = study.stream, cohort.visits
     given = cohort.given
     latest = max(x["stage"].to_numpy().max(initial=1) for x in vars(given).values()) if given else 1
@@ -57,9 +65,12 @@ def assign_stages(cohort: Cohort, study: Study, trained: Integers) -> Staging:
             batches = visits["batch"]
             if study.task.forecasts:
                 batches = batches.groupby(series_starts(cohort)).cummax()
-            batch = batches.to_numpy()
-            stage = np.searchsorted(np.unique(batch[trained]), batch) + 1
-            stage = stage.clip(max=len(np.unique(batch[trained])))
+            batch, words = batches.to_numpy(), cohort.batches
+            ends = ends or [words[x] if words else x for x in np.unique(batch[trained]).tolist()]
+            if words:
+                places = [bisect.bisect_left(ends, natural(x), key=natural) for x in words]
+            stage = np.array(places)[batch] if words else np.searchsorted(ends, batch)
+            stage = (stage + 1).clip(max=len(ends))
         else:
             draw = seeds.uniform(cohort.people["key"].to_numpy(), study.seed, "batch")
             stage = (draw * most).astype(np.int64)[visits["person"].to_numpy()] + 1
@@ -71,7 +82,7 @@ def assign_stages(cohort: Cohort, study: Study, trained: Integers) -> Staging:
     else:
         stage, names = np.ones(len(visits), np.int64), ["everything"]
     filled = stream.model_copy(update={"by": by, "stages": most, "edges": edges})
-    return Staging(filled, stage.clip(1, most), names)
+    return Staging(filled, stage.clip(1, most), names, ends)
 
 
 def _as_times(edges: list[Any], dated: bool) -> Floats:

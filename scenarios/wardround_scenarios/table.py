@@ -43,6 +43,8 @@ class Placing:
     staging: Staging
     due: Integers
     """Per example, its stage from 0."""
+    span: tuple[int, int] | None = None
+    """At a real site: the first stage that any site trains in, from 0, and the number of stages."""
 
 
 def settle_task(study: Study) -> Study:
@@ -81,7 +83,7 @@ def _arranged(
         study = study.model_copy(update={"pretraining": pretraining})
     study = _with_sizes(settle_split(cohort, study), cohort)
     person, split = cohort.visits["person"].to_numpy(), partitions.draw_splits(cohort, study)
-    pairs = _pairs(cohort, study)
+    pairs = example_pairs(cohort, study)
     if only is not None:
         pairs, then = in_ledger(cohort, pairs, only)
         split[person[pairs.outcome]] = then["split"]
@@ -115,7 +117,7 @@ def _arranged_after(
     )
     if study.split.hold_out is not None:
         split = np.where(site == _site_number(str(study.split.hold_out), sites), 2, split)
-    pairs = _pairs(cohort, study)
+    pairs = example_pairs(cohort, study)
     pairs = pairs if only is None else in_ledger(cohort, pairs, only)[0]
     pairs, due, notes = later.new_and_held_out(cohort, pairs, split, known, name)
     count = len(known.stage_names) + 1
@@ -133,7 +135,7 @@ def _arranged_after(
     )
 
 
-def _pairs(cohort: Cohort, study: Study) -> Pairs:
+def example_pairs(cohort: Cohort, study: Study) -> Pairs:
     rows = np.arange(len(cohort.visits))
     return (
         Pairs(rows, rows)
@@ -160,9 +162,14 @@ def build(study: Study, known: Known | None = None, only: pd.DataFrame | None = 
 
     To make a model anew, `only` is its ledger: the table may have grown since.
     """
-    cohort, study, pairs, placing = (
-        _arranged_after(study, known, only) if known else _arranged(study, only)
+    return assemble(
+        *(_arranged_after(study, known, only) if known else _arranged(study, only)), known
     )
+
+
+def assemble(
+    cohort: Cohort, study: Study, pairs: Pairs, placing: Placing, known: Known | None = None
+) -> Scenario:
     site_keys, site, split = placing.sites, placing.site, placing.split
     staging, due = placing.staging, placing.due
     data, task, person = study.data, study.task, cohort.visits["person"].to_numpy()
@@ -176,8 +183,11 @@ def build(study: Study, known: Known | None = None, only: pd.DataFrame | None = 
     pairs = Pairs(labelled.visits, labelled.visits) if labelled else pairs
     due = labelled.stages if labelled else due
     stages = int(due.max()) + 1
+    first, stages = placing.span or (
+        due[where[1][pairs.outcome] == 0].min(initial=stages - 1),
+        stages,
+    )
     shape = len(site_keys), len(SPLITS), stages
-    first = due[where[1][pairs.outcome] == 0].min(initial=stages - 1)
     attrition = _attrition(cohort, pairs, due, site, staging, (len(site_keys), stages))
     pairs, sizes = _sorted(pairs, where, due, shape)
     examples, columns, codebook = make_examples(cohort, pairs, study)
@@ -197,7 +207,7 @@ def build(study: Study, known: Known | None = None, only: pd.DataFrame | None = 
         visits = {
             name: every[np.asarray(groups.get(i, person[:0]))] for i, name in enumerate(site_keys)
         }
-    number = {name: i for i, name in enumerate(site_keys)}
+    by_site = {name: {k: x[i] for k, x in streams.items()} for i, name in enumerate(site_keys)}
 
     columns, pixels = (
         replace(columns, bounds=_bounds(study, columns)),
@@ -213,7 +223,7 @@ def build(study: Study, known: Known | None = None, only: pd.DataFrame | None = 
                 split: [*map(Examples.join, zip(*x, strict=True))] for split, x in streams.items()
             }
         else:
-            own = {split: sites[number[site_name]] for split, sites in streams.items()}
+            own = by_site[site_name]
         return benchmark_of(own, PlainTensors(streams["train"], columns, codebook, pixels))
 
     index = _index(cohort, pairs, site, list(site_keys), bool(data.time))
@@ -243,6 +253,8 @@ def build(study: Study, known: Known | None = None, only: pd.DataFrame | None = 
         comparisons,
         _judgments(cohort, labelled.given, list(site_keys), where) if labelled else None,
         _ledger(cohort, pairs, sizes, site_keys, known),
+        by_site,
+        staging.batches,
     )
 
 

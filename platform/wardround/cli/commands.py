@@ -173,6 +173,21 @@ def grade(
 
 
 @app.command()
+def export(
+    study: Study,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: STUDY-app.")] = None,
+    sites: Annotated[
+        str | None, typer.Option(metavar="A,B,...", help="Default: those of the table.")
+    ] = None,
+    seed: Seed = None,
+    settings: Settings = None,
+) -> None:
+    """Write a study as a Flower app, to run at real sites."""
+    folder = wardround.export(study, out, sites=sites or (), seed=seed, set=_keys(settings))
+    print(f"Wrote {folder}. Its README.md has the steps; to try it: {folder}/flower.sh simulate")
+
+
+@app.command()
 def new(
     kind: Annotated[str, typer.Argument(metavar="strategy")],
     name: Annotated[str, typer.Argument(help="Such as my-method.")],

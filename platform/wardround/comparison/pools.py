@@ -32,7 +32,7 @@ def start_pool(
     """`inputs` is the bytes of one run's. No worker outlives the block."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
     jobs = min(jobs, workers_within(engine, inputs) or jobs)
-    if not (engine.workers or engine.name == "ray" and engine.address):
+    if not (engine.workers or (engine.name == "ray" and engine.address)):
         jobs = min(
             jobs, max(psutil.virtual_memory().available // (BASE_MEMORY + COPIES * inputs), 1)
         )

@@ -2,21 +2,27 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from wardround.parcels import SiteState
 from wardround.protocol import FORECASTS
-from wardround.results.tables import forecast_columns, metrics_table
+from wardround.results.tables import forecast_columns, metrics_table, write_table
 from wardround.scenario.contract import Scenario
+from wardround.scenario.encoding import Encoding
 from wardround.scenario.examples import SCORED, Examples, Floats, Integers
 from wardround.scoring.metrics import Scores, measure
 from wardround.scoring.tallies import Scorer
-from wardround.server.state import State
 from wardround.text import natural
 
 NAMES = ["site", "patient", "series", "from_time", "time", "horizon"]
+
+
+def write_predictions(folder: Path, table: pd.DataFrame) -> None:
+    """From `Forecasts.table`."""
+    write_table(folder / "predictions.csv", table.loc[:, :"reference"].iloc[:, :-1])
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ class Forecasts:
 
     @classmethod
     def gather(
-        cls, scenario: Scenario, state: State, sites: Mapping[int, SiteState]
+        cls, scenario: Scenario, encoding: Encoding, sites: Mapping[int, SiteState]
     ) -> "Forecasts":
         """Of the sites that took part in the latest scoring."""
         kept = {node: own[FORECASTS] for node, own in sites.items() if FORECASTS in own}
@@ -44,9 +50,7 @@ class Forecasts:
             for examples in site.streams[split]
         ]
         values = [kept[node].tensors["values"].numpy() for node in sorted(kept)]
-        scorer = Scorer(
-            scenario.columns, scenario.codebook, state.encoding, scenario.stages, exact=True
-        )
+        scorer = Scorer(scenario.columns, scenario.codebook, encoding, scenario.stages, exact=True)
         cells = np.repeat(np.arange(len(parts)), [*map(len, parts)])
         return cls(scenario, scorer, Examples.join(parts), np.concatenate(values), cells)
 

@@ -72,7 +72,7 @@ def load_model(folder: Path, study: Study) -> tuple[State, Known]:
     facts, parts = parcel.facts, parcel.facts["encoding"]
     arrays = {name: np.array(parts[name], np.float64) for name in FLOATS}
     encoding = Encoding.restore(parts | arrays | {"inputs": np.array(parts["inputs"], np.int64)})
-    columns = Columns(**{name: _tupled(value) for name, value in facts["columns"].items()})
+    columns = Columns.restore(facts["columns"])
     network = build_network(study.architecture(), encoding, columns, study.seed, facts["blueprint"])
     state = State(encoding, [], [], layout=network.layout, blueprint=facts["blueprint"])
     state.weights = network.layout.join(parcel.tensors)
@@ -93,9 +93,3 @@ def _listed(value: Any) -> Any:
             else [None if math.isnan(x) else x for x in value.tolist()]
         )
     return value
-
-
-def _tupled(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _tupled(x) for name, x in value.items()}
-    return tuple(value) if isinstance(value, list) else value

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +45,11 @@ class Columns:
     compared: tuple[str, float, bool] | None = None
     """If comparisons train the model: the `loss`, `alpha` and `squash` of `[labels]`."""
 
+    @classmethod
+    def restore(cls, facts: Mapping[str, Any]) -> "Columns":
+        """From its fields after a trip through JSON, which turns tuples into lists."""
+        return cls(**{name: _tupled(value) for name, value in facts.items()})
+
     @property
     def pixels(self) -> int:
         """Of one example."""
@@ -63,6 +68,12 @@ class Columns:
     def reference(self) -> str:
         """The name of the forecast that needs no model."""
         return "last_value" if self.forecasts else "constant"
+
+
+def _tupled(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _tupled(x) for name, x in value.items()}
+    return tuple(value) if isinstance(value, list) else value
 
 
 @dataclass(frozen=True)

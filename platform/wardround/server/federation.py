@@ -113,7 +113,7 @@ class Federation:
             take(reply)
 
     def _note(self, ask: Ask, facts: dict[str, Any], site: int, problem: str) -> None:
-        when = facts["stage"], facts["round"], ask.name.lower()
+        when = facts["stage"], facts["round"], protocol.label(ask)
         self.state.incidents.append((*when, self.names[site], problem))
 
     def _messages(self, ask: Ask, nodes: list[int], request: Parcel) -> list[Message]:

@@ -37,7 +37,7 @@ class Course:
 
     def sites(self) -> dict[int, SiteData]:
         """By node id."""
-        return dict(enumerate(_arranged(self.scenario.sites, self.scenario.study.arrangement()), 1))
+        return dict(enumerate(arranged(self.scenario.sites, self.scenario.study.arrangement()), 1))
 
     def parties(self, sites: Mapping[int, SiteData], stages: int) -> tuple[Holding, Plan]:
         """What these sites and their server each know, for a run up to the given stage."""
@@ -47,7 +47,8 @@ class Course:
 
     def score_exactly(self, stage: int) -> None:
         """From the forecasts that the sites keep."""
-        self.state.scores[stage] = Forecasts.gather(self.scenario, self.state, self.kept).scores()
+        forecasts = Forecasts.gather(self.scenario, self.state.encoding, self.kept)
+        self.state.scores[stage] = forecasts.scores()
 
     def save(self) -> None:
         if self.sent:
@@ -57,7 +58,7 @@ class Course:
         storage.save_checkpoint(self.folder, self.state, self.kept, True)
 
 
-def _arranged(sites: Sequence[SiteData], arrangement: Arrangement) -> list[SiteData]:
+def arranged(sites: Sequence[SiteData], arrangement: Arrangement) -> list[SiteData]:
     """Only training examples move, so every method is scored on the same sites and stages."""
     for name in (name for name in ("train", PAIRS) if name in sites[0].streams):
         streams = _moved([list(site.streams[name]) for site in sites], arrangement)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from wardround.engines import start_engine
 from wardround.engines.faults import FaultyGrid
 from wardround.engines.grid import SiteGrid
-from wardround.protocol import Message
+from wardround.protocol import BODY, Message, get
 from wardround.scenario.examples import SiteData
 from wardround.server.app import serve
 from wardround.server.state import State
@@ -55,7 +55,8 @@ class _LoggedGrid(SiteGrid):
     ) -> Iterator[Message]:
         messages = list(messages)
         for message, reply in zip(messages, self._inner.send_and_receive(messages), strict=True):
+            meta, bodies = message.metadata, (get(x.content, BODY) for x in (message, reply))
             self._log += outbox.entries(
-                self._sites[reply.metadata.src_node_id].name, message, reply
+                self._sites[meta.dst_node_id].name, meta.message_type, *bodies
             )
             yield reply

@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from wardround import protocol
-from wardround.protocol import BODY, Ask, Message
+from wardround.parcels import Parcel
+from wardround.protocol import label
 from wardround.text import inert
 
 FILE = "sent.csv"
@@ -14,11 +14,9 @@ HEADER = ("site", "stage", "round", "message", "name", "shape", "bytes")
 Entry = tuple[str, int, int, str, str, str, int]
 
 
-def entries(site: str, request: Message, reply: Message) -> Iterator[Entry]:
-    """One for each tensor of the reply, and for each of its other facts."""
-    asked, answer = protocol.get(request.content, BODY).facts, protocol.get(reply.content, BODY)
-    kind = Ask(request.metadata.message_type).name.lower()
-    when = inert(site), asked["stage"], asked["round"], kind
+def entries(site: str, kind: str, request: Parcel, answer: Parcel) -> Iterator[Entry]:
+    """One for each tensor of the answer, and for each of its other facts."""
+    when = inert(site), request.facts["stage"], request.facts["round"], label(kind)
     for name, fact in answer.facts.items():
         yield *when, name, "", len(json.dumps(fact))
     for name, tensor in answer.tensors.items():

@@ -45,7 +45,7 @@ def write_report(
         notes=[*scenario.notes, *timing_notes(state), *incident_notes(state)],
         incidents=_incidents(extras["incidents"]) if "incidents" in extras else [],
         reference=title(scenario.columns.reference),
-        patients=scenario.index["person"].nunique(),
+        patients=scenario.index["person"].nunique() if len(scenario.index) else 0,
         learning=[
             _learning_curve(heading, rounds)
             for heading, phase in (("Pre-training loss", True), ("Loss on the stage in hand", None))
@@ -67,7 +67,7 @@ def write_report(
             for target in scenario.columns.targets
             if target in scored
         ],
-        attrition=_attrition(scenario),
+        attrition=_attrition(scenario) if len(scenario.index) else [],
         weights=len(state.weights),
         zeros=int((state.weights == 0).sum()),
         study_text=study_text(study.without_tables()),
@@ -142,7 +142,6 @@ def _target(
         Series("At the end", stages, matrix[-1, :-1], 0, "marked"),
         Series(title(scenario.columns.reference), stages, baseline[:-1], -1, "dashed"),
     ]
-    own = predictions[predictions["target"] == target]
     return {
         "name": target,
         "metric": metric,
@@ -163,8 +162,10 @@ def _target(
             and not name.startswith(scenario.columns.reference)
         },
         "sites": _sites(scenario, rows, metric, naive),
-        "trajectories": sample_trajectories(scenario, state, own)
-        if scenario.columns.forecasts
+        "trajectories": sample_trajectories(
+            scenario, state, predictions[predictions["target"] == target]
+        )
+        if scenario.columns.forecasts and len(predictions)
         else [],
     }
 

@@ -1,0 +1,117 @@
+"""Flower's own grid, with sites in place of nodes, and with patience for those that restart."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from logging import INFO, WARNING
+
+from wardround import protocol
+from wardround.deployment.bundle import HELLO, RUN
+from wardround.engines.grid import SERVER_NODE, SiteGrid, address
+from wardround.parcels import Parcel
+from wardround.protocol import BODY, ErrorCode, Grid, Message, RecordDict, log
+
+POLL = 0.2
+Life = tuple[int, str]
+"""A node's id, and when it last came up."""
+
+
+class NodeGrid(SiteGrid):
+    """Its own node ids count the sites from 1.
+
+    A site that is down is waited for once. After that it is passed over until it is back, unless
+    the quorum depends on it.
+    """
+
+    def __init__(self, grid: Grid, sites: Sequence[str], token: str) -> None:
+        super().__init__(range(1, len(sites) + 1))
+        self._grid, self._names = grid, list(sites)
+        self._header = protocol.put(RecordDict(), RUN, Parcel({"token": token}))
+        self._lives: dict[int, Life] = {}
+        """Of the sites that are up."""
+        self._greeted: set[Life] = set()
+        self._hellos: dict[str, Life] = {}
+        self._known: dict[int, int] = {}
+        """The site of each of Flower's nodes that has named one."""
+        self._overdue: dict[str, int] = {}
+        self._gone: set[int] = set()
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterator[Message]:
+        due = {message.metadata.dst_node_id: message for message in messages}
+        insists = any(protocol.get(x.content, BODY).facts["attempt"] for x in due.values())
+        began, sent = time.monotonic(), dict[str, tuple[int, Life]]()
+        yield from self._stale()
+        while due and time.monotonic() - began < (timeout or float("inf")):
+            self._roll_call()
+            sent = {key: x for key, x in sent.items() if self._lives.get(x[0]) == x[1]}
+            for site in sorted(due.keys() - {site for site, _ in sent.values()}):
+                if life := self._lives.get(site):
+                    sent[self._push(due[site], life[0])] = site, life
+                elif site in self._gone and not insists:
+                    yield protocol.absence(due.pop(site))
+            for reply in self._pull(sent):
+                site, _ = sent.pop(reply.metadata.reply_to_message_id)
+                if not reply.has_error() or reply.error.code != ErrorCode.NODE_UNAVAILABLE:
+                    self._gone.discard(site)
+                    yield _passed_on(reply, due.pop(site))
+            time.sleep(POLL * bool(due))
+        self._overdue |= {key: site for key, (site, _) in sent.items()}
+        self._gone |= due.keys()
+        for site, message in due.items():
+            log(WARNING, "The site '%s' did not answer in %.0f s.", self._names[site - 1], timeout)
+            yield protocol.absence(message)
+
+    def _stale(self) -> Iterator[Message]:
+        for reply in self._pull(self._overdue):
+            site = self._overdue.pop(reply.metadata.reply_to_message_id)
+            if not reply.has_error():
+                yield _passed_on(reply, address(RecordDict(), HELLO, SERVER_NODE, site, ""))
+
+    def _roll_call(self) -> None:
+        """Learns which sites are up, and asks each new node which it is."""
+        up = {
+            node.node_id: (node.node_id, node.last_activated_at) for node in self._grid.get_nodes()
+        }
+        for life in {x for node, x in up.items() if node not in self._known} - self._greeted:
+            request = protocol.put(RecordDict(), BODY, Parcel({"stage": 0, "round": 0}))
+            self._hellos[self._push(address(request, HELLO, SERVER_NODE, 0, ""), life[0])] = life
+            self._greeted.add(life)
+        for reply in self._pull(self._hellos):
+            node, _ = self._hellos.pop(reply.metadata.reply_to_message_id)
+            name = (
+                None if reply.has_error() else protocol.get(reply.content, BODY).facts.get("site")
+            )
+            site = self._names.index(name) + 1 if name in self._names else None
+            if site is None:
+                log(
+                    WARNING,
+                    "Node %d %s.",
+                    node,
+                    _problem(reply) if reply.has_error() else "is no site",
+                )
+            elif any(self._known.get(other) == site for other in up.keys() - {node}):
+                log(WARNING, "Node %d is ignored: another node is the site '%s'.", node, name)
+            else:
+                log(INFO, "Node %d is the site '%s'.", node, name)
+                self._known = {n: s for n, s in self._known.items() if s != site} | {node: site}
+        self._lives = {site: up[node] for node, site in self._known.items() if node in up}
+
+    def _push(self, message: Message, node: int) -> str:
+        meta, content = message.metadata, RecordDict({**message.content, **self._header})
+        own = Message(content, node, str(meta.message_type), group_id=meta.group_id)
+        return next(iter(self._grid.push_messages([own])), None) or own.metadata.message_id
+
+    def _pull(self, numbers: Iterable[str]) -> Iterable[Message]:
+        return self._grid.pull_messages(wanted) if (wanted := list(numbers)) else ()
+
+
+def _passed_on(reply: Message, request: Message) -> Message:
+    if reply.has_error():
+        return protocol.absence(request, _problem(reply))
+    return Message(reply.content, reply_to=request)
+
+
+def _problem(reply: Message) -> str:
+    ours = reply.error.reason if (reply.error.reason or "").startswith("failed with") else None
+    return ours or f"failed with Flower's error code {reply.error.code}"

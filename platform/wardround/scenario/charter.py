@@ -1,0 +1,42 @@
+"""What real sites must agree on before they begin, since none can see the others' tables."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from wardround.scenario.contract import Scenario
+from wardround.scenario.examples import Columns
+from wardround.scenario.known import LEDGER, Known
+
+
+@dataclass(frozen=True)
+class Charter:
+    """It holds names and no values, apart from the study's own."""
+
+    columns: Columns
+    spelling: Mapping[str, str]
+    sites: Mapping[str, str]
+    stages: Sequence[str]
+    opening: int
+    """The first stage with training examples, from 0."""
+    batches: Sequence[str | float]
+
+    @classmethod
+    def of(cls, scenario: Scenario) -> "Charter":
+        opening = int(scenario.counts.groupby("stage")["train"].sum().to_numpy().nonzero()[0][0])
+        named = scenario.spelling, scenario.site_keys, scenario.stage_names
+        return cls(scenario.columns, *named, opening, scenario.batches)
+
+    def facts(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def restore(cls, facts: dict[str, Any]) -> "Charter":
+        return cls(**facts | {"columns": Columns.restore(facts["columns"])})
+
+    def known(self) -> Known:
+        ledger = pd.DataFrame({name: pd.Series(dtype=kind) for name, kind in LEDGER.items()})
+        return Known(self.columns, [], self.spelling, self.sites, self.stages, ledger)

@@ -1,0 +1,78 @@
+"""A finished run's tables, and the files that are written from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from wardround.grading.tables import grading_tables, pair_rows
+from wardround.results import storage
+from wardround.results.cycles import best_rows, cycles_table, timing_notes
+from wardround.results.forecasts import Forecasts, write_predictions
+from wardround.results.incidents import incident_notes, state_tables
+from wardround.results.model_file import save_ledger, save_model
+from wardround.results.relevance import rank_inputs
+from wardround.results.report import write_report
+from wardround.results.tables import metrics_table, write_table
+from wardround.scenario.contract import Scenario
+from wardround.server.state import State
+
+FILES = ("metrics.csv", "predictions.csv", "features.csv", storage.MODEL, "report.html")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """It has more detail than the files. Without examples, it has no predictions or features."""
+
+    metrics: pd.DataFrame
+    predictions: pd.DataFrame
+    features: pd.DataFrame
+    traffic: int
+    """Bytes that went to and from the sites."""
+    size: int
+    """The final model's weights."""
+    notes: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        scenario: Scenario,
+        state: State,
+        forecasts: Forecasts | None,
+        earlier: Sequence[pd.DataFrame],
+        notes: Sequence[str],
+    ) -> "Outcome":
+        metrics = [
+            *earlier,
+            metrics_table(state.scores, list(scenario.site_keys), scenario.columns),
+            *(forecasts.by_horizon() if forecasts and not scenario.study.privacy else ()),
+            *best_rows(scenario, state),
+            *pair_rows(scenario, state),
+        ]
+        return cls(
+            pd.concat(metrics, ignore_index=True),
+            forecasts.table() if forecasts else pd.DataFrame(),
+            rank_inputs(scenario, state) if forecasts else pd.DataFrame(),
+            state.sent + state.received,
+            len(state.weights),
+            [*notes, *timing_notes(state), *incident_notes(state)],
+        )
+
+    def write(self, folder: Path, title: str, scenario: Scenario, state: State) -> None:
+        """The report comes last, and marks the run as finished."""
+        if not all((folder / name).exists() for name in FILES):
+            write_table(folder / "metrics.csv", self.metrics)
+            if len(scenario.index):
+                write_predictions(folder, self.predictions)
+                write_table(folder / "features.csv", self.features)
+            if scenario.study.watched and state.cycles:
+                write_table(folder / "cycles.csv", cycles_table(state))
+            extras = grading_tables(scenario, state) | state_tables(state)
+            for name, table in extras.items():
+                write_table(folder / f"{name}.csv", table)
+            save_ledger(folder, scenario.ledger)
+            save_model(folder, scenario, state)
+            tables = self.metrics, self.predictions, self.features
+            write_report(folder / "report.html", title, scenario, state, *tables, extras)
+        (folder / storage.SPARE).unlink(missing_ok=True)

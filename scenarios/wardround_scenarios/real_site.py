@@ -1,0 +1,48 @@
+"""The scenario of one real site: its own table, in the stages and columns that all agreed on."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from wardround.errors import InputError
+from wardround.scenario.charter import Charter
+from wardround.scenario.contract import Scenario
+from wardround.study import Study
+from wardround.text import word_key
+from wardround_scenarios import cells, later, partitions
+from wardround_scenarios.cohort import read_cohort
+from wardround_scenarios.reading import Table
+from wardround_scenarios.records import read_table
+from wardround_scenarios.streams import assign_stages
+from wardround_scenarios.table import Placing, assemble, example_pairs
+
+
+def build(study: Study, charter: Charter, name: str) -> Scenario:
+    """Its examples are those that a simulation on all sites' rows would give this site."""
+    known, key, count = charter.known(), charter.sites[name], len(charter.stages)
+    table, read = read_table(study.with_data(subgroups=[]), known)
+    cohort = read_cohort(_own_rows(table, name, key), read, known=known)
+    split, pairs = partitions.draw_splits(cohort, study), example_pairs(cohort, study)
+    if study.split.hold_out is not None and word_key(str(study.split.hold_out)) == key:
+        split[:] = 2
+    staging = assign_stages(cohort, study, pairs.outcome, charter.batches)
+    stage = staging.of_visit.copy()
+    stage[pairs.outcome] = stage[pairs.outcome].clip(max=count)
+    staging = replace(staging, of_visit=stage, names=list(charter.stages))
+    site, due = np.zeros(len(split), np.int64), stage[pairs.outcome] - 1
+    placing = Placing({name: key}, site, split, staging, due, (charter.opening, count))
+    ending = study.model_copy(update={"stream": study.stream.model_copy(update={"stages": count})})
+    scenario = assemble(cohort, ending, pairs, placing)
+    later.require_same(scenario.columns, known, table.name)
+    return replace(scenario, study=study, columns=charter.columns)
+
+
+def _own_rows(table: Table, name: str, key: str) -> Table:
+    if not (column := table.data.site):
+        return table
+    if table.file_sites or not table.has(column):
+        return replace(table, frame=table.frame.assign(**{column: name}))
+    sites = cells.words(table, table.column(column, "data.site"), name=True)
+    if key not in sites.keys:
+        raise InputError(f"{table.name} has no row whose '{column}' is '{name}'.")
+    return replace(table, dropped=table.dropped | (sites.codes != sites.keys.index(key)))
