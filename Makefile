@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark install docs
+.PHONY: demo test test-slow lint benchmark install docs
 
 demo: install
 	$(BIN)/wardround run pbc
 
 test: install
 	$(BIN)/pytest -n 2
+
+test-slow: install
+	$(BIN)/pytest -m slow
 
 lint: install
 	$(BIN)/ruff check .

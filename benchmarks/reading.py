@@ -26,7 +26,8 @@ DATA = {
 CHECK = """
 import resource, sys, time, pandas, wardround
 wardround.check("pbc")
-found = {"pandas": lambda: pandas.read_csv(sys.argv[1]), "ours": lambda: wardround.check(wardround.Study(data=DATA | {"table": sys.argv[1]}))}
+study = wardround.Study(data=DATA | {"table": sys.argv[1]})
+found = {"pandas": lambda: pandas.read_csv(sys.argv[1]), "ours": lambda: wardround.check(study)}
 def seconds(work):
     began = time.perf_counter()
     work()
@@ -64,10 +65,8 @@ def main(folder):
     for patients, numbers in (20_000, 8), (200_000, 8), (60, 120_000):
         write_visits(file, patients, numbers)
         theirs, ours, peak = map(float, python("-c", f"DATA = {DATA}{CHECK}", file)[1].split())
-        print(
-            f"{5 * patients:,} visits x {numbers:,}: {ours:.2f} s, {ours / theirs:.1f} x pandas; {peak:.2f} GB",
-            flush=True,
-        )
+        cost = f"{ours:.2f} s, {ours / theirs:.1f} x pandas; {peak:.2f} GB"
+        print(f"{5 * patients:,} visits x {numbers:,}: {cost}", flush=True)
     write_visits(file, 1000)
     run = wardround.run(wardround.Study(data=DATA | {"table": file}), folder / "run").folder
     write_visits(file, 100_000)

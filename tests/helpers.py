@@ -158,3 +158,10 @@ def judgments(items):
                 winner = None if abs(seen) < 0.1 else names[a if seen > 0 else b]
                 rows.append((names[a], names[b], grader, winner))
     return pd.DataFrame(rows, columns=["first", "second", "grader", "winner"])
+
+
+def assert_agree(ours, theirs, tolerance=1e-4):
+    assert ours.metrics.drop(columns="value").equals(theirs.metrics.drop(columns="value"))
+    for name, value in weights(theirs).items():
+        assert weights(ours)[name] == pytest.approx(value, abs=tolerance)
+    assert ours.summary["model"].to_numpy() == pytest.approx(theirs.summary["model"], rel=tolerance)

@@ -10,7 +10,15 @@ import pytest
 import torch
 
 import wardround
-from helpers import SHARED, command, contents, needs_shared, visits, weights, write_study
+from helpers import (
+    SHARED,
+    assert_agree,
+    command,
+    contents,
+    needs_shared,
+    visits,
+    write_study,
+)
 from wardround import InputError
 from wardround.engines.placement import pool_shape
 from wardround.engines.ray_runtime import ray_runtime
@@ -18,13 +26,6 @@ from wardround.results import storage
 from wardround.study.run_keys import Engine
 
 ADDRESS = re.compile(r'inet_addr\("([^"]+)"\)|inet_pton\(AF_INET6, "([^"]+)"')
-
-
-def assert_agree(ours, theirs, tolerance=1e-4):
-    assert ours.metrics.drop(columns="value").equals(theirs.metrics.drop(columns="value"))
-    for name, value in weights(theirs).items():
-        assert weights(ours)[name] == pytest.approx(value, abs=tolerance)
-    assert ours.summary["model"].to_numpy() == pytest.approx(theirs.summary["model"], rel=tolerance)
 
 
 @needs_shared

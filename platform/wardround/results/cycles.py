@@ -24,6 +24,8 @@ def best_accuracies(state: State) -> dict[str, float]:
 def best_rows(scenario: Scenario, state: State) -> Iterator[pd.DataFrame]:
     """Those, as rows of metrics.csv."""
     targets, examples = scenario.columns.targets, scenario.counts["validation"].sum()
+    if scenario.study.privacy:  # The server knows only of those that were scored.
+        examples = int(state.scores[scenario.stages]["n"][-1, 0, -1].max())
     keys = {"stage": scenario.stages, "eval_stage": "all", "site": "all", "split": "validation"}
     keys["target"] = "all" if targets[1:] else targets[0]
     for metric, value in best_accuracies(state).items():

@@ -1,0 +1,283 @@
+"""Exported apps, on a stand-in for a SuperLink that is quick, and on a real one."""
+
+import contextlib
+import copy
+import itertools
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from flwr.supercore.task_identity import TaskIdentity
+
+import wardround
+from helpers import assert_agree, graded_items, judgments, visits, write_study
+from wardround import InputError
+from wardround.deployment import node_grid
+from wardround.deployment.coordinator import server_app
+from wardround.deployment.node import client_app
+from wardround.protocol import Context, RecordDict
+
+SHORT = {"training": {"rounds": 2}, "stream": {"stages": 2}}
+NODE = SHORT | {"model": {"name": "node", "cell": "gru"}, "strategies": ["dmopwc"]}
+PRUNED = SHORT | {
+    "model": "progressive",
+    "strategies": [{"name": "prune", "remove": "units", "steps": 1, "rounds": 1}],
+}
+GRADES = {"targets": ["grade"], "kind": "grade"}
+
+
+class Link:
+    """Like a SuperLink, it gives a ClientApp nothing from one message to the next."""
+
+    def __init__(self, app, configs):
+        self.app, self.configs = client_app(app), dict(enumerate(configs, 70))
+        self.lives, self.replies = dict.fromkeys(self.configs, "0"), {}
+        self.numbers, self.loses, self.traffic = itertools.count(), lambda node, message: False, []
+
+    def get_nodes(self):
+        return [SimpleNamespace(node_id=n, last_activated_at=x) for n, x in self.lives.items()]
+
+    def push_messages(self, messages):
+        (message,) = copy.deepcopy(messages)
+        node, number = message.metadata.dst_node_id, str(next(self.numbers))
+        vars(message.metadata)["_message_id"] = number
+        reply = self.app(message, Context(0, node, self.configs[node], RecordDict(), {}))
+        self.traffic.append(reply)
+        if not self.loses(node, message):
+            self.replies[number] = reply
+        return [number]
+
+    def pull_messages(self, numbers):
+        return [self.replies.pop(number) for number in numbers if number in self.replies]
+
+
+@pytest.fixture(autouse=True)
+def in_a_task(monkeypatch):
+    for name in "_task_id", "_run_id", "_node_id":
+        monkeypatch.setattr(TaskIdentity, name, 1)
+    monkeypatch.setattr(node_grid, "POLL", 0)
+
+
+def exported(folder, table, data=None, **sections):
+    """The app, the local engine's run under the same rule, and each site's node settings."""
+    study = write_study(folder, table, data, **sections)
+    local = wardround.run(study, folder / "local", set={"privacy": sections.get("privacy", {})})
+    app, configs = wardround.export(study, folder / "app"), []
+    (folder / "visits.csv").unlink()
+    for number, (site, own) in enumerate(table.groupby("clinic")):
+        own.drop(columns=["clinic"][: number % 2]).to_csv(
+            file := folder / f"{number}.csv", index=False
+        )
+        configs.append({"site": site, "table": str(file), "out": str(folder / f"site-{number}")})
+    return app, local, configs
+
+
+def serve(app, link, out):
+    server_app(app)(link, Context(0, 0, {}, RecordDict(), {"out": str(out)}))
+
+
+def assert_as_simulated(out, local, configs, tolerance=1e-4):
+    assert_agree(wardround.Result(out, local.study, ()), local, tolerance)
+    files = [next(Path(own["out"]).glob("*/predictions.csv")) for own in configs]
+    theirs, ours = pd.concat(map(pd.read_csv, files)), pd.read_csv(local.folder / "predictions.csv")
+    keys = ["site", "patient", "time"]
+    pd.testing.assert_frame_equal(
+        *(x.sort_values(keys, ignore_index=True) for x in (theirs, ours)), atol=10 * tolerance
+    )
+    assert not any(b"p00" in path.read_bytes() for path in out.glob("*.[ch][st][vm]*"))
+
+
+@pytest.mark.parametrize(
+    "data, sections",
+    [
+        ({}, NODE | {"pretraining": {"rounds": 1}}),
+        (GRADES, PRUNED),
+        ({}, SHORT | {"stream": {"by": "time", "stages": 3}, "strategies": ["scaffold", "replay"]}),
+        ({}, SHORT | {"stream": {"by": "batch", "batch": "wave"}}),
+    ],
+    ids=["node", "progressive", "stores by time", "default by batch"],
+)
+def test_sites_with_their_own_files_agree_with_the_local_engine(tmp_path, data, sections):
+    table = visits(240)
+    table = table.assign(
+        wave=np.where(table["clinic"] == "Bern", "w10", "w" + (table["age"] // 70 + 9).astype(str))
+    )
+    table.loc[table["clinic"] == "Cork", "lab"] = np.nan
+    app, local, configs = exported(tmp_path, table, data, **sections)
+    serve(app, Link(app, configs), tmp_path / "run")
+    assert_as_simulated(tmp_path / "run", local, configs)
+    found = [wardround.predict(x, table)["predicted"] for x in (tmp_path / "run", local.folder)]
+    assert found[0].astype(float).to_numpy() == pytest.approx(found[1].astype(float), abs=1e-3)
+
+
+def test_sites_with_their_own_comparisons_agree_too(tmp_path):
+    items = graded_items()
+    pairs = judgments(items)
+    pairs = pairs[pairs["first"].astype(int) % 2 == 0]  # The other clinic has only classes.
+    pairs.to_csv(tmp_path / "pairs.csv", index=False)
+    data = {"patient": None, "time": None, "item": "item", "features": ["x*"], "split": "split"}
+    data |= GRADES | {"comparisons": "pairs.csv", "graders": ["grade"], "targets": ["reference"]}
+    app, local, configs = exported(
+        tmp_path, items.assign(reference=items["grade"]), data, training={"rounds": 2}
+    )
+    configs[0]["data.comparisons"] = str(tmp_path / "pairs.csv")
+    serve(app, Link(app, configs), tmp_path / "run")
+    assert_agree(wardround.Result(tmp_path / "run", local.study, ()), local)
+
+
+def test_a_lost_reply_a_restart_and_a_resumed_server_change_nothing(tmp_path):
+    sections = SHORT | {"strategies": ["scaffold"], "quorum": {"share": 1, "seconds": 30}}
+    app, local, configs = exported(tmp_path, visits(150), **sections)
+    link, seen = Link(app, configs), itertools.count()
+
+    def loses(node, message):
+        if node == 71 and message.metadata.message_type == "train" and (n := next(seen)) in (1, 3):
+            link.lives[node] = str(n)
+            if n == 3:
+                raise KeyboardInterrupt
+            return True
+        return False
+
+    link.loses = loses
+    with pytest.raises(KeyboardInterrupt):
+        serve(app, link, tmp_path / "run")
+    serve(app, link, tmp_path / "run")
+    assert_as_simulated(tmp_path / "run", local, configs)
+    with pytest.raises(InputError, match="real sites"):
+        wardround.resume(tmp_path / "run")
+
+
+def test_a_sites_error_stays_there_and_the_others_go_on(tmp_path):
+    app, _, configs = exported(tmp_path, visits(150), **SHORT, quorum={"seconds": 2})
+    Path(configs[2]["table"]).write_text(visits().assign(score="Jane's", clinic="Åbo").to_csv())
+    serve(app, link := Link(app, configs), tmp_path / "run")
+    assert "Jane" in (tmp_path / "site-2" / "errors.log").read_text()
+    assert "Jane" not in str([x.error.reason for x in link.traffic if x.has_error()])
+    assert set(pd.read_csv(tmp_path / "run" / "incidents.csv")["site"]) == {"Åbo"}
+
+
+def test_a_site_can_insist_on_a_higher_minimum(tmp_path):
+    app, _, configs = exported(tmp_path, visits(150), **SHORT)
+    serve(app, Link(app, [configs[0] | {"min-patients": 60}, *configs[1:]]), tmp_path / "run")
+    logs = [pd.read_csv(next(tmp_path.glob(f"site-{n}/*/sent.csv"))) for n in (0, 1)]
+    assert ["weights" in set(log["name"]) for log in logs] == [False, True]
+
+
+def test_an_export_holds_no_row_and_carries_its_plug_in(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import dataclasses, wardround\n@dataclasses.dataclass(frozen=True)\n"
+        "class Own(wardround.Strategy): pass"
+    )
+    study = write_study(tmp_path, visits().query("clinic == 'Bern'"), strategies=["mine:Own"])
+    app = wardround.export(study, tmp_path / "app", sites="Cork, Bern")
+    assert not any(b"p00" in path.read_bytes() for path in app.iterdir())
+    (tmp_path / "mine.py").unlink()
+    check = "import wardround_app, wardround; print(wardround.load_study('study.toml').fewest)"
+    assert subprocess.check_output([sys.executable, "-c", check], cwd=app) == b"5\n"
+    for refused in {"strategies": ["pooled"]}, {"strategies": [], "faults.late": 0.1}:
+        with pytest.raises(InputError, match=r"not federated|simulations"):
+            wardround.export(study, tmp_path / "other", set=refused)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Flower:
+    """The app's own script, as its README uses it."""
+
+    def __init__(self, app):
+        self.app, self.port, self.started = app, free_port(), []
+        self.env = os.environ | {"PORT": str(self.port), "HOME": str(app.parent)}
+        self.env["PATH"] = f"{Path(sys.executable).parent}:{self.env['PATH']}"
+
+    def start(self, *arguments, log="log", **env):
+        with (self.app.parent / log).open("a") as file:
+            words = [self.app / "flower.sh", *map(str, arguments)]
+            self.started.append(psutil.Popen(words, env=self.env | env, stdout=file, stderr=file))
+        return self.started[-1]
+
+    def do(self, *arguments, **env):
+        assert self.start(*arguments, **env).wait(1500) == 0, (self.app.parent / "log").read_text()
+
+    def wait_for(self, text, log="log"):
+        deadline = time.monotonic() + 600
+        while text not in (found := (self.app.parent / log).read_text()):
+            assert time.monotonic() < deadline, found
+            time.sleep(0.2)
+
+    def node(self, config, log="log"):
+        words = " ".join(f"{key}='{value}'" for key, value in config.items())
+        keys = {"KEYS": f"{config['out']}-keys", "FLWR_HOME": f"{config['out']}-flwr"}
+        return self.start(
+            "supernode", f"127.0.0.1:{self.port}", words, "--port", free_port(), log=log, **keys
+        )
+
+    def make_key(self, config):
+        self.do("key", KEYS=(keys := f"{config['out']}-keys"))
+        Path(keys, "link.pem").write_bytes((self.app / "keys" / "link.pem").read_bytes())
+        return Path(keys, "node.pub")
+
+    def stop(self, *processes):
+        family = []
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                family += [process, *process.children(recursive=True)]
+                process.terminate()
+        for process in psutil.wait_procs(family, timeout=10)[1]:
+            process.kill()
+
+
+@pytest.fixture
+def flower(tmp_path):
+    found = Flower(tmp_path / "app")
+    yield found
+    found.stop(*found.started)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("data, sections", [({}, NODE), (GRADES, PRUNED)], ids=["node", "pruned"])
+def test_a_real_superlink_with_tls_and_keys(tmp_path, flower, data, sections):
+    _, local, configs = exported(tmp_path, visits(240), data, **sections)
+    flower.do("certificate")
+    flower.start("superlink")
+    flower.wait_for("SuperExec")
+    for config in configs:
+        flower.do("register", flower.make_key(config))
+    flower.make_key(stranger := configs[0] | {"out": str(tmp_path / "stranger")})
+    assert flower.node(stranger, "stranger.log").wait(120) != 0
+    keyless = [
+        "flower-supernode",
+        "--superlink",
+        f"127.0.0.1:{flower.port}",
+        "--port",
+        str(free_port()),
+    ]
+    keyless += ["--root-certificates", flower.app / "keys" / "link.pem"]
+    assert subprocess.run(keyless, env=flower.env, timeout=120).returncode != 0
+    nodes, run = [*map(flower.node, configs)], flower.start("run")
+    flower.wait_for("Stage 1, round 1")
+    flower.stop(nodes[1])
+    flower.node(configs[1])
+    assert run.wait(1500) == 0, (tmp_path / "log").read_text()
+    assert_as_simulated(flower.app / "run", local, configs)
+
+
+@pytest.mark.slow
+def test_flowers_simulation_with_a_file_for_each_site(tmp_path, flower):
+    app, local, configs = exported(tmp_path, visits(150), **SHORT)
+    for config in configs:
+        Path(config["table"]).rename(tmp_path / f"{config['site']}.csv")
+    flower.do("simulate", "--run-config", f"table='{tmp_path}/{{site}}.csv'")
+    homes = [{"out": path} for path in (app / "simulation" / "sites").iterdir()]
+    assert_as_simulated(app / "simulation", local, homes)

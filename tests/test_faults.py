@@ -1,0 +1,153 @@
+import errno
+import random
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+import wardround
+from helpers import FLAT, cli, command, contents, flat, visits, weights, write_study
+from wardround import InputError
+from wardround.errors import StoppedError
+from wardround.results import folder as folders
+from wardround.results import storage
+
+STORMY = dict.fromkeys(("drop_out", "late", "non_finite", "wrong_shape", "repeated"), 0.15)
+PLAIN = {"model": "linear", "strategies": [], "training": {"rounds": 6, "learning_rate": 0.05}}
+
+
+@dataclass(frozen=True)
+class Without(wardround.Strategy):
+    """Leaves out the sites that a file of incidents names, round by round."""
+
+    file: str = ""
+
+    def select(self, server, sites):
+        rows = pd.read_csv(self.file).query("round == @server.round")
+        lost = rows.loc[~rows["problem"].isin(["was stale", "was repeated"]), "site"]
+        return [site for site in sites if site not in set(lost)]
+
+
+@dataclass(frozen=True)
+class Poisoned(wardround.Strategy):
+    def correct(self, site, weights, gradient):
+        gradient *= torch.nan if site.name == "Bern" else 1
+
+
+def incidents(result):
+    return pd.read_csv(result.folder / "incidents.csv")
+
+
+def test_a_round_with_faults_is_the_round_of_the_sound_sites(run):
+    table, training = flat([40] * 12), PLAIN["training"] | {"local_epochs": 1}
+    sections = PLAIN | {"training": training, "quorum": {"share": 0.01}}
+    stormy = run(table, FLAT, **sections, faults=STORMY)
+    assert incidents(stormy)["problem"].nunique() == 6
+    chosen = [{"name": "test_faults:Without", "file": str(stormy.folder / "incidents.csv")}]
+    for name, value in weights(run(table, FLAT, **sections | {"strategies": chosen})).items():
+        assert weights(stormy)[name] == pytest.approx(value, abs=1e-6)
+    page = stormy.report.read_text()
+    assert all(problem in page for problem in incidents(stormy)["problem"])
+
+
+def test_a_site_that_really_goes_non_finite_is_set_aside_and_named(run):
+    found = run(visits(), **PLAIN | {"strategies": ["test_faults:Poisoned"]})
+    assert set(incidents(found)["site"]) == {"Bern"}
+    assert found.predictions["predicted"].notna().all()
+    assert "'Bern'" in found.notes[-1]
+
+
+def test_sites_join_late_and_leave(run):
+    faults = {"joins": {"bern": 2}, "leaves": {"Cork": 4}}
+    found = run(visits(), {"targets": ["grade"], "kind": "grade"}, faults=faults)
+    stages = found.metrics.groupby("site")["stage"].unique().map(sorted)
+    assert (stages["Bern"], stages["Cork"]) == ([2, 3, 4], [1, 2, 3])
+    assert set(found.predictions["site"]) == {"Åbo", "Bern"}
+    with pytest.raises(InputError, match="Did you mean 'Bern'"):
+        run(visits(), faults={"joins": {"Berne": 2}})
+
+
+def test_short_of_a_quorum_the_others_are_asked_again_and_then_the_run_stops(run):
+    calm = run(visits(), **PLAIN)
+    stormy = run(visits(), **PLAIN, faults={"drop_out": 0.3}, quorum={"share": 1})
+    assert stormy.summary["model"].to_numpy() == pytest.approx(calm.summary["model"], rel=1e-5)
+    with pytest.raises(StoppedError, match=r"stage 2.*1 of 3 sites.*quorum\.share"):
+        run(visits(), faults={"leaves": {"Bern": 2, "Cork": 2}})
+
+
+@pytest.mark.parametrize("damage", ["cut", "zeroed", "both", "full disk"])
+def test_a_torn_checkpoint_or_a_full_disk_loses_nothing(tmp_path, monkeypatch, damage):
+    sections = {"faults": STORMY, "privacy": {}, "engine": {"checkpoint_seconds": 0}}
+    study = write_study(
+        tmp_path, visits(), strategies=["scaffold"], training={"rounds": 3}, **sections
+    )
+    whole, out, writes = wardround.run(study, tmp_path / "whole"), tmp_path / "out", iter(range(6))
+    write = Path.write_bytes
+
+    def filling(path, data):
+        if next(writes, None) is None:
+            write(path, data[:100])
+            raise OSError(errno.ENOSPC, "full") if damage == "full disk" else KeyboardInterrupt
+        return write(path, data)
+
+    with monkeypatch.context() as patch, pytest.raises((StoppedError, KeyboardInterrupt)) as caught:
+        patch.setattr(Path, "write_bytes", filling)
+        wardround.run(study, out)
+    if damage == "full disk":
+        assert "No space left" in str(caught.value)
+    else:
+        good, torn = (out / storage.SPARE).read_bytes(), out / storage.CHECKPOINT
+        torn.write_bytes(good[:-900] + bytes(900) if damage == "zeroed" else good[:-900])
+        (out / storage.SPARE).write_bytes(good[: 10 if damage == "both" else None])
+    resumed = wardround.resume(out)
+    assert any("damaged" in note for note in resumed.notes) == (damage != "full disk")
+    names = sorted(path.name for path in whole.folder.iterdir())
+    assert sorted(path.name for path in out.iterdir()) == names
+    names.remove(storage.CHECKPOINT)
+    assert contents(out, names) == contents(whole.folder, names)
+
+
+def test_a_second_process_is_refused_and_ctrl_c_loses_nothing(tmp_path):
+    sections = {"training": {"rounds": 40}, "engine": {"checkpoint_seconds": 0.05}}
+    study, out = write_study(tmp_path, visits(), **sections), tmp_path / "out"
+    with subprocess.Popen(command("run", study, "--out", out), stderr=subprocess.PIPE) as process:
+        while process.poll() is None and not (out / storage.CHECKPOINT).exists():
+            time.sleep(0.002)
+        with pytest.raises(InputError, match="Another process"):
+            wardround.resume(out)
+        process.send_signal(2)
+        assert b"resume" in process.stderr.read()
+    assert process.returncode == 1
+    assert contents(wardround.resume(out).folder) == contents(
+        wardround.run(study, tmp_path / "a").folder
+    )
+
+
+@pytest.mark.slow
+def test_fifty_kills_at_random_moments_change_no_byte(tmp_path):
+    sections = {"model": "progressive", "strategies": ["default", "scaffold"], "faults": STORMY}
+    sections |= {"training": {"rounds": 200}, "engine": {"checkpoint_seconds": 0}}
+    study, out = write_study(tmp_path, visits(), **sections), tmp_path / "killed"
+    whole, moments = wardround.run(study, tmp_path / "whole"), random.Random(0)
+
+    def stamp():
+        return [
+            (x.name, x.exists()) for x in out.glob("*")
+        ], out.exists() and out.stat().st_mtime_ns
+
+    for _ in range(50):
+        begun, before = folders.holds_run(out), stamp()
+        arguments = ("resume", out) if begun else ("run", study, "--out", out)
+        with subprocess.Popen(command(*arguments)) as process:
+            while process.poll() is None and stamp() == before:  # Imports are of no interest.
+                time.sleep(0.001)
+            time.sleep(moments.uniform(0, 0.25))
+            process.kill()
+        assert process.returncode == -9
+    assert storage.recover_checkpoint(out, [])[0].curve
+    assert cli("resume", out).returncode == 0
+    assert contents(out) == contents(whole.folder)
