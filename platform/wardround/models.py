@@ -16,6 +16,11 @@ Widths = tuple[Annotated[int, Ge(1)], ...]
 Encoder = Annotated[str, "Of images: `cnn`, `mlp`, `googlenet`, or a timm name such as `resnet50`."]
 Pretrained = Annotated[bool | str, "`true` downloads the encoder's weights; or a file of them."]
 Frozen = Annotated[bool, "Leave the image encoder as it is, and compute its features once."]
+Precision = Annotated[
+    Literal["auto", "float32", "bfloat16"],
+    "Of training on images: `auto` is `bfloat16` on a GPU that has it, and for `progressive` also "
+    "on such a CPU; else `float32`.",
+]
 
 
 @dataclass(frozen=True)
@@ -149,6 +154,7 @@ class Node(Model):
     tolerance: Annotated[float, Gt(0), "For `dopri5`: each row's relative error a step."] = 1e-3
     adjoint: Annotated[bool, "For `dopri5`: gradients by the adjoint method."] = False
     max_steps: Annotated[int, Ge(1), "For one interval."] = 1000
+    precision: Precision = "auto"
 
     def __post_init__(self) -> None:
         if self.adjoint and self.solver != "dopri5":
@@ -170,6 +176,7 @@ class Siamese(Model):
     encoder: Encoder = "cnn"
     pretrained: Pretrained = False
     frozen: Frozen = False
+    precision: Precision = "auto"
 
     def build(self, shape: Shape) -> nn.Module:
         from wardround.learning.siamese import Twin
@@ -210,10 +217,7 @@ class Progressive(Model):
         32,
     )
     growth_rate: Annotated[int, Ge(1), "The channels that each of those layers adds."] = 32
-    precision: Annotated[
-        Literal["auto", "float32", "bfloat16"],
-        "Of training on images: `auto` is `bfloat16` where the hardware has it, else `float32`.",
-    ] = "auto"
+    precision: Precision = "auto"
 
     def __post_init__(self) -> None:
         if not self.growth and self.earlier != "fused":

@@ -125,9 +125,13 @@ class Site(Moment):
     """In `summarise`, for scores: how large an error to expect of each example."""
 
     def draw(self, count: int, most: int) -> Tensor:
-        """Up to `most` different numbers below `count`, from the site's own random stream."""
-        drawn = self.random.choice(count, min(most, count), replace=False)
-        return self.weights[:0].long().new_tensor(drawn)
+        """Up to `most` different numbers below `count`, from the site's own random stream.
+
+        They are on the host, from where a `Batch` takes rows without waiting for a GPU.
+        """
+        import torch
+
+        return torch.from_numpy(self.random.choice(count, min(most, count), replace=False))
 
 
 @dataclass

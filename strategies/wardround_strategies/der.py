@@ -45,9 +45,12 @@ class DER(Rehearsal):
         return both
 
     def loss(self, site: Site, batch: Batch, outputs: Tensor) -> Tensor | float:
+        from wardround.learning.devices import sent
+
         if not site.joined:
             return 0.0
-        (old, now), then = site.joined, site.local["_memory/outputs"][site.scratch["rows"]]
+        rows = sent(site.scratch["rows"], outputs.device)
+        (old, now), then = site.joined, site.local["_memory/outputs"][rows]
         change = (now[: len(then), : len(then.T)] - then.nan_to_num()) * then.isfinite()
         labels = site.network.objective.loss(now[len(then) :], old[len(then) :])
         return self.strength * (self.alpha * change.square().mean() + self.beta * labels.mean())

@@ -12,17 +12,11 @@ from torch import Tensor, nn
 from wardround.learning.blocks import NORMALISE_FIRST, SHRINKS, Plain, Spatial
 from wardround.learning.blueprint import Block, Blueprint
 from wardround.learning.branches import plan_layers
+from wardround.learning.devices import mixed_precision, sent
 from wardround.learning.objectives import Batch
 
 if TYPE_CHECKING:
     from wardround.models import Progressive, Shape
-
-
-def has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware multiplies in it. Elsewhere it is emulated, and slower than float32."""
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 class Assembly(nn.Module):
@@ -89,9 +83,7 @@ class Assembly(nn.Module):
         rows = (numbers >= 0).nonzero()[:, 0]
         image = batch.galleries[form].load(numbers[rows], self.training)
         values, ends = dict[str, Tensor](), dict[str, Tensor]()
-        wish = self._precision
-        mixed = self.training and (wish == "bfloat16" or (wish == "auto" and has_bfloat16(device)))
-        with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
+        with mixed_precision(self._precision, device, self.training):
             for name, block in blocks.items():
                 x = self.blocks[name](_joined(values, block, 1) if block.reads else image)
                 if block.kind == "norm":
@@ -99,6 +91,7 @@ class Assembly(nn.Module):
                     ends |= dict(zip(block.reads, x.split(widths, 1), strict=True))
                 else:
                     (ends if block.kind == "flat" else values)[name] = x
+        rows = sent(rows, device)
         return {
             name: batch.inputs.new_zeros(len(numbers), x.shape[1]).index_copy(0, rows, x.float())
             for name, x in ends.items()

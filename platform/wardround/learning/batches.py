@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from wardround.learning.devices import sent
 from wardround.learning.severity import Pairs
 
 Rows = NDArray[np.int64]
@@ -35,9 +36,11 @@ class Timetable:
     """The batches of a stack of sites, ordered from most steps to fewest."""
 
     rows: Tensor
-    """`[steps, sites, size]`"""
+    """`[steps, sites, size]`, on the host."""
     shares: Tensor
     """Each row's share in its batch's mean loss; 0 for padding."""
+    sizes: Rows
+    """`[steps, sites]`: each batch's rows. Its padding comes after them."""
     steps: list[int]
     pairs: Pairs | None = None
     """With comparisons: each batch's, along the same first two axes."""
@@ -51,5 +54,5 @@ class Timetable:
         shares = (real / np.maximum(real.sum(-1, keepdims=True), 1)).astype(np.float32)
         # Padding repeats a row of the same batch, so no site ever touches another's rows.
         rows = np.where(real, rows, rows[..., :1])
-        tensors = torch.from_numpy(rows).to(device), torch.from_numpy(shares).to(device)
-        return cls(tensors[0], tensors[1], [len(own) for own in batches])
+        tensors = torch.from_numpy(rows), sent(torch.from_numpy(shares), device)
+        return cls(*tensors, real.sum(-1), [len(own) for own in batches])

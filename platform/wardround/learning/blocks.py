@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from wardround.learning.layers import Dense
+from wardround.learning.scrutiny import scrutiny
 
 FLAT_SIDE = {2: 8, 3: 4}
 """A larger map is averaged down to this before the flat layer. The paper's is 8 by 8."""
@@ -20,7 +21,9 @@ SHRINKS = {"pool": 2, "down": 2, "stem": 4}
 
 def dropout(x: Tensor, rate: float) -> Tensor:
     """With the rate in 256ths. One draw serves eight values, which a CPU does five times faster."""
-    if x.is_cuda:
+    if not scrutiny().dropout:
+        return x
+    if not x.is_cpu:
         return functional.dropout(x, rate)
     cut = round(256 * rate)
     draws = torch.empty(-(-x.numel() // 8), dtype=torch.int64).random_(-(2**63), None)

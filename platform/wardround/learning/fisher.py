@@ -150,7 +150,7 @@ def example_gradients(network: Network, weights: Tensor, data: Batch) -> Iterato
     """
     network.module.eval()
     size = min(max(2**21 // len(weights), 1), 256) if network.stacks else 1
-    for rows in torch.arange(len(data), device=weights.device).split(size):
+    for rows in torch.arange(len(data)).split(size):
         leaves = network.bind(weights.repeat(len(rows), 1) if network.stacks else weights)
         batch = data[rows[:, None] if network.stacks else rows]
         outputs = network(batch)

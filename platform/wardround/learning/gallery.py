@@ -10,9 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wardround.learning import devices
+from wardround.learning.devices import CPU, sent
+
 MEAN, SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 """ImageNet's, which pretrained encoders expect. They owe nothing to any patient."""
 SHIFT, BRIGHTNESS = 1 / 8, 0.2
+RESIDENT_SHARE = 0.25
+"""Of a GPU's free memory, the most that one form's images take. Training needs the rest."""
+UPLOAD_BYTES = 2**26
 
 
 @dataclass
@@ -23,20 +29,55 @@ class Gallery:
     augment: Sequence[str] = ()
     features: dict[int, Tensor] = field(default_factory=dict)
     """A frozen encoder's outputs, by block of images. They last as long as the process's run."""
+    device: torch.device = CPU
+    """Where it loads to."""
+    resident: Tensor | None = None
+    """On a GPU that has room: all the bytes."""
+    _placed: dict[torch.device, "Gallery"] = field(default_factory=dict, repr=False)
 
     @cached_property
     def pixels(self) -> np.ndarray:
         return np.load(self.source, mmap_mode="r") if isinstance(self.source, Path) else self.source
 
+    def on(self, device: torch.device, share: float = 1.0) -> "Gallery":
+        """The one for this device, of which the process has a `share`. It is made only once."""
+        if device == self.device:
+            return self
+        if device not in self._placed:
+            fits = self.pixels.nbytes <= RESIDENT_SHARE * share * devices.free_bytes(device)
+            resident = _uploaded(self.pixels, device) if fits else None
+            self._placed[device] = Gallery(self.source, self.augment, {}, device, resident)
+        return self._placed[device]
+
     def load(self, numbers: Tensor, training: bool = False) -> Tensor:
-        """`[images, channels, *sides]`, scaled, on the numbers' device; channels lie last."""
-        raw = torch.from_numpy(self.pixels[numbers.cpu().numpy()]).to(numbers.device)
+        """`[images, channels, *sides]`, scaled, for numbers on the host; channels lie last."""
+        if self.resident is None:
+            raw = sent(torch.from_numpy(self.pixels[numbers.cpu().numpy()]), self.device)
+        else:
+            raw = self.resident.index_select(0, sent(numbers, self.device))
         raw = augmented(raw, self.augment) if training else raw.float()
-        mean, spread = (raw.new_tensor(x[: raw.shape[-1]]) for x in (MEAN, SPREAD))
+        mean, spread = self._scale
         return raw.div_(255).sub_(mean).div_(spread).movedim(-1, 1)
+
+    @cached_property
+    def _scale(self) -> tuple[Tensor, ...]:
+        both = torch.tensor([MEAN, SPREAD], dtype=torch.float32)[:, : self.pixels.shape[-1]]
+        return sent(both, self.device).unbind()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Gallery, (self.source, self.augment)
+
+
+def _uploaded(pixels: np.ndarray, device: torch.device) -> Tensor | None:
+    """A part at a time, as a file may be larger than the host's memory. None without room."""
+    try:
+        whole = torch.empty(pixels.shape, dtype=torch.uint8, device=device)
+    except torch.OutOfMemoryError:  # Another process has taken it since it was measured.
+        return None
+    count = max(UPLOAD_BYTES // max(pixels[:1].nbytes, 1), 1)
+    for start in range(0, len(pixels), count):
+        whole[start : start + count].copy_(torch.from_numpy(pixels[start : start + count].copy()))
+    return whole
 
 
 def augmented(images: Tensor, changes: Sequence[str]) -> Tensor:

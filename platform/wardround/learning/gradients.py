@@ -41,7 +41,8 @@ class Gradients:
         """Each site's mean loss on its batch."""
         rows, shares = timetable.rows[step, self._lead], timetable.shares[step, self._lead]
         if self._extra or not self.network.stacks:  # Padding would enter batch statistics.
-            rows, shares = rows[shares > 0], shares[shares > 0]
+            size = timetable.sizes[step, 0]
+            rows, shares = rows[:size], shares[:size]
         self.network.resume_training(self.leaves)
         batch, objective, pairs = data[rows], self.network.objective, timetable.pairs
         if pairs is None and not self._extra:

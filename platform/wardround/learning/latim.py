@@ -31,7 +31,10 @@ def spans(mode: str, ahead: Tensor, change: Tensor, month: float, draws: Tensor)
 
 @dataclass(frozen=True)
 class Contrast:
-    """The SimCLR form: NT-Xent between two moments of one trajectory. `truth` holds their spans."""
+    """The SimCLR form: NT-Xent between two moments of one trajectory.
+
+    `truth` holds their spans, which like all times are on the host.
+    """
 
     temperature: float
 
@@ -62,7 +65,7 @@ class Bootstrap:
         timeline, origin, ahead = batch.place()
         earlier, later = batch.truth.chunk(2, -1)
         directions = [(origin, ahead, later), (origin + 1, -ahead, earlier)][: 1 + self.backward]
-        loss = torch.zeros_like(ahead)
+        loss = earlier.new_zeros(ahead.shape)
         for visit, length, target in directions:
             state = module.advance(
                 timeline, visit, module.state(timeline, visit, alone=True), length

@@ -1,20 +1,25 @@
 """Losses, as negative log-likelihoods of the module's outputs, summed over measured targets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from wardround.learning.devices import sent
 from wardround.learning.gallery import Gallery
 from wardround.learning.timeline import Timeline
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Encoded examples along any leading axes."""
+    """Encoded examples along any leading axes.
+
+    `origin`, `ahead` and `pictures` decide shapes, so they stay on the host when the rest is on a
+    GPU. Rows that are on the host can be taken without waiting for it.
+    """
 
     inputs: Tensor
     truth: Tensor
@@ -42,14 +47,19 @@ class Batch:
         return len(self.inputs)
 
     def __getitem__(self, rows: Tensor | slice) -> "Batch":
+        parts: Iterable[Any] = vars(self).values()
+        if isinstance(rows, slice):
+            return Batch(*(_sliced(part, rows) for part in parts))
+        flat = rows.flatten()
+        there = sent(flat, self.inputs.device)
+
         def take(part: Any) -> Any:
             if not isinstance(part, Tensor):
                 return part
-            if isinstance(rows, slice):
-                return part[rows]
-            return part.index_select(0, rows.flatten()).view(rows.shape + part.shape[1:])
+            taken = part.index_select(0, flat.cpu() if part.is_cpu else there)
+            return taken.view(rows.shape + part.shape[1:])
 
-        return Batch(*map(take, vars(self).values()))
+        return Batch(*map(take, parts))
 
     def followed_by(self, other: "Batch") -> "Batch":
         """Both as one batch, less any part that only one has."""
@@ -65,6 +75,10 @@ class Batch:
         """The timeline, the origins and the times ahead."""
         assert self.timeline and self.origin is not None and self.ahead is not None
         return self.timeline, self.origin, self.ahead
+
+
+def _sliced(part: Any, rows: slice) -> Any:
+    return part[rows] if isinstance(part, Tensor) else part
 
 
 class Objective(ABC):
@@ -128,6 +142,14 @@ class Softmax(Objective):
         self.surprise = surprise
         """In `roots`, the share of probability that is moved to the true label."""
         self.roots_by_target = self.labels
+        self._feeds, self._known = spread.cpu() != 0, dict[int, list[Tensor]]()
+
+    def _known_labels(self, outputs: int) -> list[Tensor]:
+        """Per target, the places of the labels that there were with so many outputs."""
+        if outputs not in self._known:
+            known = (~self._feeds[outputs:].any(0)).split_with_sizes(self.labels)
+            self._known[outputs] = [sent(x.nonzero()[:, 0], self.spread.device) for x in known]
+        return self._known[outputs]
 
     def _log_probabilities(self, outputs: Tensor, batch: Batch) -> list[Tensor]:
         logits = batch.start + outputs @ self.spread.to(outputs.dtype)
@@ -141,12 +163,12 @@ class Softmax(Objective):
 
     def departure(self, outputs: Tensor, earlier: Tensor, batch: Batch, heat: float) -> Tensor:
         """The divergence over the labels known then, at the temperature `heat`."""
-        known, total = ~self.spread[earlier.shape[1] :].any(0), 0 * outputs.sum(1)
+        known, total = self._known_labels(earlier.shape[1]), 0 * outputs.sum(1)
         now, then = (
             (batch.start + x @ self.spread[: x.shape[1]]) / heat for x in (outputs, earlier)
         )
         for a, b, old in zip(
-            *(x.split_with_sizes(self.labels, -1) for x in (now, then, known)), strict=True
+            *(x.split_with_sizes(self.labels, -1) for x in (now, then)), known, strict=True
         ):
             log_p, log_q = a[:, old].log_softmax(1), b[:, old].log_softmax(1)
             total = total + (log_q.exp() * (log_q - log_p)).sum(1)

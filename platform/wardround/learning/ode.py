@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from wardround.errors import SolveError
+from wardround.learning.devices import sent
 from wardround.learning.layers import affine
 from wardround.models import Node
 
@@ -41,12 +42,17 @@ class Field(nn.Module):
         return affine(self._inner(state, time).tanh(), self.outer_weight, self.outer_bias)
 
     def evolve(self, state: Tensor, start: Tensor, length: Tensor) -> Tensor:
-        """Each row's state, `length` after its `start`. A negative length runs backwards."""
+        """Each row's state, `length` after its `start`. A negative length runs backwards.
+
+        With the times on the host, `rk4` never waits for a GPU. An adaptive solver must: it reads
+        each step's error to choose the next.
+        """
         start, length = start[..., None], length[..., None]
         if not state.numel():
             return state
         if self.solver.name == "rk4":
-            return self._runge_kutta(state, start, length)
+            return self._runge_kutta(state, start, length.cpu())
+        start, length = sent(start, state.device), sent(length, state.device)
 
         def rescaled(share: Tensor, y: Tensor) -> Tensor:
             return length * self.forward(y, start + share * length)
@@ -55,7 +61,11 @@ class Field(nn.Module):
 
     def _inner(self, state: Tensor, time: Tensor) -> Tensor:
         inner = affine(state, self.inner_weight, self.inner_bias)
-        return inner if self.clock is None else inner + time * self.clock.unsqueeze(-2)
+        return (
+            inner
+            if self.clock is None
+            else inner + sent(time, state.device) * self.clock.unsqueeze(-2)
+        )
 
     def _runge_kutta(self, state: Tensor, start: Tensor, length: Tensor) -> Tensor:
         """Classical RK4. Each row takes its own number of equal steps, whatever its batch mates.
@@ -72,22 +82,24 @@ class Field(nn.Module):
         matrix = self.inner_weight @ self.outer_weight
         drift = (self.inner_weight @ self.outer_bias.unsqueeze(-1)).squeeze(-1)
         drift = drift if self.clock is None else drift + self.clock
-        steps = torch.arange(int(most), device=state.device).view(-1, *[1] * counts.dim())
+        steps = torch.arange(int(most)).view(-1, *[1] * counts.dim())
         area = _area(self._inner(state, start), matrix, drift, length / counts * (steps < counts))
-        moved = torch.addcmul(state, length, self.outer_bias.unsqueeze(-2))
+        moved = torch.addcmul(state, sent(length, state.device), self.outer_bias.unsqueeze(-2))
         return moved + affine(area, self.outer_weight, None)
 
 
-def _area(u: Tensor, matrix: Tensor, drift: Tensor, sizes: Tensor) -> Tensor:
-    """The integral of tanh(u) over RK4 steps of `sizes[steps, ..., rows, 1]`."""
+def _area(u: Tensor, matrix: Tensor, drift: Tensor, plan: Tensor) -> Tensor:
+    """The integral of tanh(u) over RK4 steps of the host's sizes `plan[steps, ..., rows, 1]`."""
+    sizes = sent(plan, u.device)
     first, area, wide = u, torch.zeros_like(u), u.dim() == 2 and u.numel() >= WORTH_SORTING
     for i, (size, half, sixth) in enumerate(zip(sizes, sizes / 2, sizes / 6, strict=True)):
         if i:
             u = torch.addcmul(first, sizes[:i].sum(0), drift.unsqueeze(-2)) + affine(
                 area, matrix, None
             )
-        if i and wide and 2 * len(going := size[:, 0].nonzero()[:, 0]) < len(u):
-            return area.index_add(0, going, _area(u[going], matrix, drift, sizes[i:, going]))
+        if i and wide and 2 * len(going := plan[i, :, 0].nonzero()[:, 0]) < len(u):
+            rows = sent(going, u.device)
+            return area.index_add(0, rows, _area(u[rows], matrix, drift, plan[i:, going]))
         a = u.tanh()
         b = torch.addcmul(u, half, affine(a, matrix, drift)).tanh()
         c = torch.addcmul(u, half, affine(b, matrix, drift)).tanh()

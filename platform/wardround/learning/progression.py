@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
+from wardround.learning.devices import sent
 from wardround.learning.layers import Dense
 from wardround.learning.objectives import Batch
 from wardround.learning.ode import Field, Solver
@@ -55,14 +56,11 @@ class Progression(nn.Module):
         super().__init__()
         size, width = options.latent, options.width
         self.vision = self.picture = None
-        for (
-            _,
-            side,
-            _,
-        ) in (
-            shape.pictures.values()
-        ):  # First, so that its random start does not depend on the inputs.
-            self.vision = Vision(options.encoder, options.pretrained, options.frozen, side)
+        # First, so that its random start does not depend on the inputs.
+        for _, side, _ in shape.pictures.values():
+            self.vision = Vision(
+                options.encoder, options.pretrained, options.frozen, side, options.precision
+            )
             self.picture = Dense(self.vision.width, width, bias=False)
         self.encoder = Dense(shape.inputs, width)
         self.projector = nn.ModuleList([Dense(width, width), Dense(width, size)])
@@ -81,23 +79,24 @@ class Progression(nn.Module):
         outputs: Tensor = self.output(
             self.advance(timeline, origin, self.state(timeline, origin), ahead)
         )
-        return outputs if self.skip is None else outputs + self.skip(timeline.inputs[origin])
+        return outputs if self.skip is None else outputs + self.skip(timeline.read(origin))
 
     def state(self, timeline: Timeline, origin: Tensor, alone: bool = False) -> Tensor:
         """Just after each origin visit, given its history or, if `alone`, only itself."""
         depth = timeline.depth[origin].clamp(max=0 if alone else (self.history or 2**31) - 1)
-        back = torch.arange(int(depth.max()) if depth.numel() else 0, -1, -1, device=origin.device)
+        back = torch.arange(int(depth.max()) if depth.numel() else 0, -1, -1)
         present = back <= depth[..., None]
         visits = origin[..., None] - back * present
         latents = self._embed(timeline, visits.flatten(-2)).unflatten(-2, visits.shape[-2:])
         if self.cell is None:
             return torch.squeeze(latents, -2)
         state = memory = torch.zeros_like(latents[..., 0, :])
+        begun = sent(present, latents.device)
         for i, latent in enumerate(latents.unbind(-2)):
             if i:
                 gap = timeline.gap[visits[..., i]] * present[..., i - 1]
                 state = self.advance(timeline, visits[..., i - 1], state, gap)
-            state, memory = (x * present[..., i, None] for x in self.cell(latent, state, memory))
+            state, memory = (x * begun[..., i, None] for x in self.cell(latent, state, memory))
         return state
 
     def advance(self, timeline: Timeline, visit: Tensor, state: Tensor, length: Tensor) -> Tensor:
@@ -107,7 +106,7 @@ class Progression(nn.Module):
         return self.field.evolve(state, _tamed(timeline.elapsed[visit]), _tamed(length))
 
     def _embed(self, timeline: Timeline, visits: Tensor) -> Tensor:
-        hidden = self.projector[0](self.encoder(timeline.inputs[visits]).tanh())
+        hidden = self.projector[0](self.encoder(timeline.read(visits)).tanh())
         if self.vision and self.picture:
             hidden = hidden + self.picture(self.vision(timeline.gallery, timeline.picture[visits]))
         latent: Tensor = self.projector[1](hidden.tanh())

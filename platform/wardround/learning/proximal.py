@@ -40,7 +40,9 @@ class Regulariser:
         torch.div(point, reach, out=out)
         if self.pulls:
             out.add_(self._force)
-        stiffness = torch.as_tensor(self._stiffness + 1 / reach, device=out.device, dtype=out.dtype)
+        total = self._stiffness + 1 / reach
+        # Filling takes a number as an argument, where `as_tensor` would wait for a copy to a GPU.
+        stiffness = total.to(out) if isinstance(total, Tensor) else out.new_full((), total)
         if not self.shrinks:
             out.div_(stiffness)
             return
@@ -51,7 +53,7 @@ class Regulariser:
                 force.div_(stiffnesses[name])
                 continue
             inputs = 1 - len(shape)
-            whole = force.is_cuda or force.numel() <= BLOCK
+            whole = not force.is_cpu or force.numel() <= BLOCK
             width = shape[1] if whole else max(BLOCK * shape[1] // force.numel(), 16)
             group = [axis for axis in range(-len(shape), 0) if axis != inputs]
             blocks = force.split(width, inputs), stiffnesses[name].split(width, inputs)

@@ -22,7 +22,9 @@ class Twin(nn.Module):
         super().__init__()
         self.vision, self.stacks = None, not shape.pictures
         for _, side, _ in shape.pictures.values():
-            self.vision = Vision(options.encoder, options.pretrained, options.frozen, side)
+            self.vision = Vision(
+                options.encoder, options.pretrained, options.frozen, side, options.precision
+            )
         self.table = Dense(shape.inputs, options.width)
         width = (self.vision.width if self.vision else 0) + options.width
         self.heads = Dense(width + shape.inputs, shape.outputs, gain=0)

@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from wardround.learning.batches import Rows, Timetable
+from wardround.learning.devices import sent
 from wardround.learning.severity import Pairs
 
 
@@ -84,5 +85,6 @@ def tiled_timetable(
             for whole, part in zip(wholes, parts, strict=True):
                 whole[step, site, : len(part)] = part
     rows += np.array(firsts)[:, None]
-    tensors = [torch.from_numpy(x).to(device) for x in wholes]
-    return Timetable(tensors[0], tensors[1], [*map(len, drawn)], Pairs(*tensors[2:]))
+    weights, *pairs = (sent(torch.from_numpy(x), device) for x in wholes[1:])
+    sizes, steps = (shares > 0).sum(-1), [*map(len, drawn)]
+    return Timetable(torch.from_numpy(rows), weights, sizes, steps, Pairs(*pairs))

@@ -4,12 +4,16 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from wardround.learning.devices import sent
 from wardround.learning.gallery import Gallery
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """Visits in order, series by series. Times are in typical gaps."""
+    """Visits in order, series by series. Times are in typical gaps.
+
+    Only `inputs` is on the device. The rest decides shapes and loops, and stays on the host.
+    """
 
     inputs: Tensor
     """As for a forecast from the visit, but without the time ahead."""
@@ -22,3 +26,7 @@ class Timeline:
     picture: Tensor
     """The visit's place in the gallery, or -1."""
     gallery: Gallery | None
+
+    def read(self, visits: Tensor) -> Tensor:
+        """These visits' inputs."""
+        return self.inputs[sent(visits, self.inputs.device)]

@@ -3,6 +3,8 @@
 With `Shrink` terms it is dual averaging, restarted each round. A site adds its steps to a dual
 point, reads its weights off that point by a proximal step, and returns the dual point. The server
 merges those and thresholds once, so the shared model is sparse and is not shrunk twice.
+
+Nothing in a step waits for a GPU: `devices` says how.
 """
 
 from collections.abc import Callable
@@ -17,6 +19,7 @@ from wardround.learning.network import Network
 from wardround.learning.objectives import Batch
 from wardround.learning.optimisers import Optimiser
 from wardround.learning.proximal import Regulariser
+from wardround.learning.scrutiny import scrutiny
 
 SITE_NEWTON_STEPS = 2
 """A site's weights only say where the next gradient is taken; the server's step is exact."""
@@ -59,32 +62,33 @@ def train(
     losses = start.new_zeros(len(timetable.rows), sites)
     gone, active = 0.0, 0
     fixed = None if held is None else start * held
-    for step in range(len(timetable.rows)):
-        if not active or timetable.steps[active - 1] <= step:
-            active = sum(steps > step for steps in timetable.steps)
-            now, moved = weights[:active], dual[:active]
-            gradients = Gradients(network, now, extra)
-            parts = gradients.parts(moved if flat is None else flat[:active])
-        length: Tensor | float = settings.rate
-        if flat is None:
-            losses[step, :active] = gradients.add(parts, -settings.rate, data, timetable, step)
-        else:
-            flat[:active].zero_()
-            losses[step, :active] = gradients.add(parts, 1.0, data, timetable, step)
-            if correct:
-                correct(now, flat[:active])
-            if free is not None:
-                flat[:active].mul_(free)
-            length = optimiser.step(moved, now, flat[:active])
-        if averaging:
-            reach[:active] += length
-            far = (gone := gone + length) if isinstance(length, float) else reach[:active]
-            if step + 1 < len(timetable.rows):
-                regulariser.step(moved, far, now, SITE_NEWTON_STEPS)
-        elif regulariser.pulls and settings.rate:
-            regulariser.step(now, length, now, SITE_NEWTON_STEPS)
-        if free is not None and fixed is not None:  # Several times faster than `where`.
-            torch.addcmul(fixed, now, free, out=now)
+    with scrutiny().around_steps():
+        for step in range(len(timetable.rows)):
+            if not active or timetable.steps[active - 1] <= step:
+                active = sum(steps > step for steps in timetable.steps)
+                now, moved = weights[:active], dual[:active]
+                gradients = Gradients(network, now, extra)
+                parts = gradients.parts(moved if flat is None else flat[:active])
+            length: Tensor | float = settings.rate
+            if flat is None:
+                losses[step, :active] = gradients.add(parts, -settings.rate, data, timetable, step)
+            else:
+                flat[:active].zero_()
+                losses[step, :active] = gradients.add(parts, 1.0, data, timetable, step)
+                if correct:
+                    correct(now, flat[:active])
+                if free is not None:
+                    flat[:active].mul_(free)
+                length = optimiser.step(moved, now, flat[:active])
+            if averaging:
+                reach[:active] += length
+                far = (gone := gone + length) if isinstance(length, float) else reach[:active]
+                if step + 1 < len(timetable.rows):
+                    regulariser.step(moved, far, now, SITE_NEWTON_STEPS)
+            elif regulariser.pulls and settings.rate:
+                regulariser.step(now, length, now, SITE_NEWTON_STEPS)
+            if free is not None and fixed is not None:  # Several times faster than `where`.
+                torch.addcmul(fixed, now, free, out=now)
     return Trained(dual, reach if averaging else None, losses)
 
 

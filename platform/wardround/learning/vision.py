@@ -1,11 +1,15 @@
 """Encoders of images: an MLP, a small CNN, GoogLeNet, or any timm backbone."""
 
 import itertools
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from wardround.errors import InputError, suggest
+from wardround.learning.devices import mixed_precision, sent
 from wardround.learning.gallery import Gallery
 
 CHANNELS = (3, 16, 32, 48)
@@ -64,43 +68,75 @@ def _googlenet(pretrained: bool | str) -> nn.Module:
     return model
 
 
+@torch.no_grad()
+def _tried(backbone: nn.Module, size: int) -> tuple[int, bool]:
+    """Its features, and whether any convolution is cramped: its map is smaller than its kernel."""
+    cramped = []
+
+    def note(layer: nn.Conv2d, inputs: tuple[Tensor, ...]) -> None:
+        cramped.append(inputs[0].shape[2] < layer.kernel_size[0])
+
+    layers = (layer for layer in backbone.modules() if isinstance(layer, nn.Conv2d))
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(note))
+        return backbone(torch.zeros(1, 3, size, size)).shape[1], any(cramped)
+
+
 class Vision(nn.Module):
     """Encodes each distinct image of a batch once. A visit without an image gives zeros."""
 
-    def __init__(self, name: str, pretrained: bool | str, frozen: bool, size: int) -> None:
+    def __init__(
+        self, name: str, pretrained: bool | str, frozen: bool, size: int, precision: str = "auto"
+    ) -> None:
         super().__init__()
         backbone = _backbone(name, pretrained, size).eval()
         try:
-            with torch.no_grad():
-                self.width: int = backbone(torch.zeros(1, 3, size, size)).shape[1]
+            self.width, cramped = _tried(backbone, size)
         except (AssertionError, RuntimeError) as error:
             raise InputError(f"'{name}' cannot take data.image_size = {size}: {error}") from None
         self.backbone = None if frozen else backbone
         # In a list it is no part of the module, so it is never sent, averaged or saved.
-        self._frozen = [backbone.requires_grad_(False)] if frozen else []
+        self._frozen: list[nn.Module] = [backbone.requires_grad_(False)] if frozen else []
+        # In bfloat16 on a CPU, torch 2.14 gets a cramped convolution's gradient wrong. And `auto`
+        # is float32 there, so that these models' results do not depend on the make of CPU.
+        self._precision = precision
+        self._cpu_precision = "float32" if cramped or precision == "auto" else precision
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Takes a frozen backbone along to the module's device."""
+        for backbone in self._frozen:
+            backbone._apply(fn)
+        nn.Module._apply(self, fn, recurse)
+        return self
 
     def forward(self, gallery: Gallery, pictures: Tensor) -> Tensor:
+        """For places in the gallery, which are on the host."""
         numbers, places = pictures.unique(return_inverse=True)
         present = numbers[numbers >= 0]
-        features = torch.zeros(len(numbers) - len(present), self.width, device=pictures.device)
+        features = torch.zeros(len(numbers) - len(present), self.width, device=gallery.device)
         if len(present):
             features = torch.cat([features, self._encode(gallery, present)])
-        return features[places]
+        return features[sent(places, gallery.device)]
 
     def _encode(self, gallery: Gallery, numbers: Tensor) -> Tensor:
         if self.backbone is None:
             blocks = (divmod(number, BLOCK) for number in numbers.tolist())
-            return torch.stack([self._block(gallery, b, numbers.device)[i] for b, i in blocks])
+            return torch.stack([self._block(gallery, b)[i] for b, i in blocks])
         # BatchNorm cannot train on one value a channel.
         self.backbone.train(self.training and len(numbers) > 1)
-        features: Tensor = self.backbone(gallery.load(numbers, self.training))
-        return features
+        images = gallery.load(numbers, self.training)
+        wish = self._cpu_precision if images.is_cpu else self._precision
+        with mixed_precision(wish, images.device, self.training):
+            features: Tensor = self.backbone(images)
+        return features.to(images.dtype)
 
     @torch.no_grad()
-    def _block(self, gallery: Gallery, block: int, device: torch.device) -> Tensor:
+    def _block(self, gallery: Gallery, block: int) -> Tensor:
+        """In float32, since these features also serve forecasts."""
         if block not in gallery.features:
-            numbers = torch.arange(block * BLOCK, (block + 1) * BLOCK, device=device)
+            numbers = torch.arange(block * BLOCK, (block + 1) * BLOCK)
             images = gallery.load(numbers.clamp(max=len(gallery.pixels) - 1))
-            features = self._frozen[0].to(device)(images)
+            features = self._frozen[0](images)
             gallery.features[block] = nn.functional.layer_norm(features, [self.width])
         return gallery.features[block]

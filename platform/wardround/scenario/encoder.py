@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wardround.learning.devices import CPU
 from wardround.learning.gallery import Gallery
 from wardround.learning.network import Network
 from wardround.learning.objectives import Batch, Objective, Softmax, Squared
@@ -20,7 +21,6 @@ from wardround.scenario.encoding import Encoding
 from wardround.scenario.examples import Codebook, Columns, Examples, Floats, Integers, SiteData
 from wardround.scenario.visits import Visits
 
-CPU = torch.device("cpu")
 KNEE = 5.0
 """Inputs further than this many scales from their centre grow only logarithmically."""
 STAY = 2.0
@@ -72,8 +72,14 @@ class Encoder:
     """With its visits' numbers."""
     galleries: Sequence[Gallery] = ()
 
-    def over(self, sites: Iterable[SiteData], galleries: Sequence[Gallery]) -> "Encoder":
-        """With the images, and these sites' visits if they have any, each encoded on its own."""
+    def over(
+        self, sites: Iterable[SiteData], galleries: Sequence[Gallery], share: float = 1.0
+    ) -> "Encoder":
+        """With the images, and these sites' visits if they have any, each encoded on its own.
+
+        `share` is how much of a GPU is this process's.
+        """
+        galleries = [gallery.on(self.device, share) for gallery in galleries]
         parts = [site.visits for site in sites if site.visits]
         if not parts:
             return replace(self, galleries=galleries)
@@ -82,11 +88,9 @@ class Encoder:
         inputs[:, torch.tensor(np.isin(self.encoding.inputs, self.columns.having("ahead")))] = 0
         gap = np.diff(elapsed, prepend=0).clip(0)
         pictures, gallery = visits.examples.pictures.max(1, initial=-1), next(iter(galleries), None)
-        counts = (torch.tensor(x, device=self.device) for x in (visits.depth, pictures))
-        (depth, picture), inputs = counts, inputs.to(self.device)
-        timeline = Timeline(
-            inputs, depth, inputs.new_tensor(elapsed), inputs.new_tensor(gap), picture, gallery
-        )
+        depth, picture = torch.tensor(visits.depth), torch.tensor(pictures)
+        since, before = (torch.tensor(x, dtype=inputs.dtype) for x in (elapsed, gap))
+        timeline = Timeline(inputs.to(self.device), depth, since, before, picture, gallery)
         return replace(self, timeline=(timeline, visits.examples.origin))
 
     def batch(self, examples: Examples) -> Batch:
@@ -97,15 +101,15 @@ class Encoder:
         inputs, truth, measured, start = (tensor.to(self.device) for tensor in tensors)
         batch = Batch(inputs, truth, measured, start, votes=self._votes(examples, truth))
         if not self.timeline:
-            pictures = torch.tensor(examples.pictures, device=self.device)
+            pictures = torch.tensor(examples.pictures)
             return (
                 replace(batch, pictures=pictures, galleries=self.galleries)
                 if self.galleries
                 else batch
             )
         timeline, numbers = self.timeline
-        origin = torch.from_numpy(np.searchsorted(numbers, examples.origin)).to(self.device)
-        ahead = inputs.new_tensor(examples.ahead / self.encoding.time_unit)
+        origin = torch.from_numpy(np.searchsorted(numbers, examples.origin))
+        ahead = torch.tensor(examples.ahead / self.encoding.time_unit, dtype=inputs.dtype)
         return replace(batch, origin=origin, ahead=ahead, timeline=timeline)
 
     def _votes(self, examples: Examples, truth: Tensor) -> Tensor | None:

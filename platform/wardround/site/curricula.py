@@ -73,7 +73,7 @@ def _thumbnails(batch: Batch) -> Iterator[Tensor]:
         for part in numbers.clamp(min=0).split(32):
             images = gallery.load(part)
             small.append(functional.interpolate(images, THUMBNAIL, mode="area").flatten(1))
-        yield torch.cat(small) * (numbers >= 0)[:, None]
+        yield torch.cat(small) * (numbers >= 0)[:, None].to(gallery.device)
 
 
 def _hands(space: Workspace, node: int, number: int) -> list[np.ndarray]:

@@ -21,6 +21,7 @@ from wardround.scenario import keepsakes
 from wardround.scenario.encoder import Encoder, build_network
 from wardround.scenario.encoding import Encoding
 from wardround.scenario.examples import Codebook, Columns, Examples, Floats, SiteData
+from wardround.site.memory import own_share
 from wardround.strategy import Moment, Store, Strategy, overrides
 from wardround.study.schema import Study
 from wardround.study.sections import Choice
@@ -81,7 +82,7 @@ class Workspace:
         encoding = Encoding.restore(briefing["encoding"].parts())
         self.encoder = Encoder(
             encoding, holding.columns, holding.codebook, study.task.from_last_value, device
-        ).over(holding.sites.values(), holding.galleries)
+        ).over(holding.sites.values(), holding.galleries, own_share(study.engine))
         self._model = Choice(**briefing.facts["model"]).create("models", Model)
         self._build(briefing.facts["blueprint"])
         self._packs: dict[str, Pack] = {}

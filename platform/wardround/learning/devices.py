@@ -1,0 +1,48 @@
+"""What lets a step run on a GPU without waiting for it.
+
+The host queues a GPU's work and runs ahead of it, until it reads a value back or makes an ordinary
+copy to it. So whatever decides a shape or a loop (rows, visits, times, images' numbers) stays on
+the host, and is `sent` when the device needs it too. On a CPU the same code copies nothing.
+"""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor
+
+CPU = torch.device("cpu")
+
+
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """The tensor on the device. From the host, the copy is queued and not waited for."""
+    if tensor.device == device:
+        return tensor
+    if tensor.is_cpu and device.type == "cuda":
+        # Torch keeps a pinned block from being reused until the copy from it is done.
+        tensor = tensor.contiguous().pin_memory()
+    return tensor.to(device, non_blocking=tensor.is_cpu)
+
+
+def free_bytes(device: torch.device) -> int:
+    """Of a GPU's memory, counting what torch holds but does not use."""
+    held = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + held
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware multiplies in it. Elsewhere it is emulated, and slower than float32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def mixed_precision(
+    wish: str, device: torch.device, training: bool
+) -> AbstractContextManager[object]:
+    """For an image encoder, given a model's `precision`. Weights and forecasts stay float32.
+
+    Small dense layers and the ODE are left out. Their time goes into launching operations, to
+    which casts would add, and bfloat16's three digits would lose a state's small increments.
+    """
+    mixed = training and (wish == "bfloat16" or (wish == "auto" and has_bfloat16(device)))
+    return torch.autocast(device.type, torch.bfloat16) if mixed else nullcontext()
