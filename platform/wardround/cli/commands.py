@@ -183,6 +183,15 @@ def new(
     print(f"Wrote {folder}. Install it with: pip install --no-deps -e {folder.absolute()}")
 
 
+@app.command("check-gpu")
+def check_gpu() -> None:
+    """Check every model family on CUDA against the CPU, and time it. Skips without a GPU."""
+    from wardround.cli import gpu
+
+    if not gpu.check_gpu():
+        raise typer.Exit(1)
+
+
 @app.command("list")
 def list_() -> None:
     """Show the studies, strategies, models and scenarios, with their options."""

@@ -140,6 +140,11 @@ def _table(
     _console(None if wrap else 10_000).print(table)  # A figure is never cut short.
 
 
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int) -> None:
+    """With so many columns of words, and then figures."""
+    _table(header, rows, left)
+
+
 def lines(texts: Iterable[str]) -> None:
     for line in texts:
         _console().print(line, soft_wrap=True)
