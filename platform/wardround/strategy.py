@@ -133,9 +133,13 @@ class Site(Moment):
         return self.data if self.fewest else self.data[self.draw(len(self.data), most)]
 
     def draw(self, count: int, most: int) -> Tensor:
-        """Up to `most` different numbers below `count`, from the site's own random stream."""
-        drawn = self.random.choice(count, min(most, count), replace=False)
-        return self.weights[:0].long().new_tensor(drawn)
+        """Up to `most` different numbers below `count`, from the site's own random stream.
+
+        They are on the host, from where a `Batch` takes rows without waiting for a GPU.
+        """
+        import torch
+
+        return torch.from_numpy(self.random.choice(count, min(most, count), replace=False))
 
 
 @dataclass

@@ -4,11 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 
 from wardround.errors import InputError
+from wardround.site.memory import MOST_WORKERS
 from wardround.site.workspace import Holding
 from wardround.study.run_keys import Engine
 
-MOST_WORKERS = 8
-"""On a node, by default."""
 BASE_MEMORY, COPIES = 2**29, 5
 """A worker needs about this many bytes, and this many times its inputs."""
 

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pandas as pd
 
+from wardround.scenario.contract import Scenario
 from wardround.server.state import State
 
 COLUMNS = {
@@ -28,3 +29,14 @@ def incident_notes(state: State) -> list[str]:
     )
     note = f"Replies that were missing, withheld or set aside: {sites.total():,}, from {named}."
     return [f"{note} incidents.csv lists them."] * bool(sites)
+
+
+def rule_notes(scenario: Scenario, state: State) -> list[str]:
+    if not scenario.study.privacy:
+        return []
+    tested = int(state.scores[scenario.stages]["n"][-1, 1, -1].max())
+    whole = f" of {scenario.counts['test'].sum():,}" * bool(len(scenario.index))
+    return [
+        f"Under the privacy rule, a site's group of fewer than {scenario.study.fewest} patients in "
+        f"one split and stage is neither trained on nor scored. Test examples scored: {tested:,}{whole}."
+    ]

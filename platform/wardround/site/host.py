@@ -22,6 +22,7 @@ from wardround.scenario.examples import PAIRS
 from wardround.scenario.survey import Survey
 from wardround.site import comparing, curricula, evaluation, learning, pretraining, privacy
 from wardround.site.hooks import personalised
+from wardround.site.memory import memory_advice
 from wardround.site.workspace import Holding, Workspace
 
 Handler = Callable[[Workspace, Sequence[Context], Parcel], Iterator[Parcel]]
@@ -99,7 +100,8 @@ class Host:
     def _reply(self, message: Message, context: Context) -> Message:
         name, meta = self.holding.sites[context.node_id].name, message.metadata
         try:
-            answer = next(self._announced or self._answer([message], [context]))
+            with memory_advice(self.holding.study):
+                answer = next(self._announced or self._answer([message], [context]))
         except SolveError as error:
             if not self._announced:
                 raise SolveError(f"At site '{name}' in {meta.group_id}, {error}") from None
