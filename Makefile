@@ -21,7 +21,7 @@ lint: install
 
 benchmark: install
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[benchmarks]'
-	$(BIN)/python benchmarks/rounds.py
+	$(BIN)/python benchmarks/speed.py
 
 docs: install
 	$(BIN)/python docs/reference.py

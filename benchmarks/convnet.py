@@ -18,6 +18,7 @@ from torch import nn
 
 import wardround
 from wardround.learning.gallery import Gallery
+from workload import convnet
 
 EPOCHS, BATCH, RATE = 6, 64, 1e-3
 TICKS = []
@@ -53,21 +54,13 @@ def ours(study):
 
 
 def eager(study):
-    def convolution(inputs, outputs):
-        return nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU()
-
     source = study.data.provider()
     table, pixels = source.table(), Gallery(source.images())
     images = pixels.load(torch.arange(len(table))).contiguous()
     labels = torch.tensor(table["label"].factorize()[0])
     train, test = (torch.tensor(table.index[table["split"] == x]) for x in ("train", "test"))
     torch.manual_seed(study.seed)
-    model = nn.Sequential(
-        *convolution(3, 32), *convolution(32, 32), nn.MaxPool2d(2), nn.Dropout(0.25),
-        *convolution(32, 64), *convolution(64, 64), nn.MaxPool2d(2), nn.Dropout(0.25),
-        nn.Flatten(), nn.Linear(4096, 512), nn.BatchNorm1d(512), nn.ReLU(), nn.Dropout(0.5),
-        nn.Linear(512, 10),
-    )  # fmt: skip
+    model = convnet()
     optimiser, ticks = torch.optim.Adam(model.parameters(), RATE), []
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, EPOCHS)
     for _ in range(EPOCHS):

@@ -1,20 +1,17 @@
-"""Reading and staging visits, beside pandas reading the same file; and `predict`, beside its floor.
+"""Reading and staging visits, beside pandas reading the same file.
 
     python benchmarks/reading.py
 
 The tables are synthetic: five visits a patient, twenty sites, eight numbers and two categories.
 """
 
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-import wardround
+from clock import python
 
 DATA = {
     "patient": "id",
@@ -35,11 +32,6 @@ def seconds(work):
 times = [[seconds(work) for work in found.values()] for _ in range(3)]
 print(*map(min, zip(*times)), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
 """
-FLOOR = """
-import sys, pandas, torch
-rows = pandas.read_csv(sys.argv[1]).drop_duplicates("id", keep="last").filter(like="x")
-torch.nn.Linear(rows.shape[1], 1)(torch.tensor(rows.to_numpy()).float())
-"""
 
 
 def write_visits(path, patients, numbers=8, visits=5):
@@ -54,12 +46,6 @@ def write_visits(path, patients, numbers=8, visits=5):
     ).to_csv(path, index=False, float_format="%.2f")
 
 
-def python(*arguments):
-    began = time.perf_counter()
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True)
-    return time.perf_counter() - began, done.stdout
-
-
 def main(folder):
     file = folder / "visits.csv"
     for patients, numbers in (20_000, 8), (200_000, 8), (60, 120_000):
@@ -67,12 +53,6 @@ def main(folder):
         theirs, ours, peak = map(float, python("-c", f"DATA = {DATA}{CHECK}", file)[1].split())
         cost = f"{ours:.2f} s, {ours / theirs:.1f} x pandas; {peak:.2f} GB"
         print(f"{5 * patients:,} visits x {numbers:,}: {cost}", flush=True)
-    write_visits(file, 1000)
-    run = wardround.run(wardround.Study(data=DATA | {"table": file}), folder / "run").folder
-    write_visits(file, 100_000)
-    predict = "-m", "wardround", "predict", run, file, "--out", folder / "out.csv"
-    ours, floor = np.min([[python(*predict)[0], python("-c", FLOOR, file)[0]] for _ in range(3)], 0)
-    print(f"predict for 100,000 patients: {ours:.2f} s, {ours / floor:.2f} x the floor")
 
 
 if __name__ == "__main__":

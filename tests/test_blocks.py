@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from wardround.learning.blocks import dropout
+from wardround.learning.devices import has_bfloat16
 from wardround.learning.fisher import diagonal_fisher, example_gradients
 from wardround.learning.gallery import Gallery, augmented
 from wardround.learning.layout import Layout
@@ -102,6 +103,8 @@ def test_the_fisher_of_blocks_is_that_of_a_loop_over_examples(sides, encoder):
 
 @pytest.mark.parametrize("sides", [(8, 8), (8, 8, 8)])
 def test_gradients_in_bfloat16_are_near_those_in_float32(sides):
+    if len(sides) == 3 and not has_bfloat16(torch.device("cpu")):
+        pytest.skip("emulated, it is far coarser for volumes")
     found = []
     for precision in "float32", "bfloat16":
         model = Progressive(

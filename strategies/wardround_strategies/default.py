@@ -61,8 +61,8 @@ def _chosen(moment: Moment) -> Strategy:
     from wardround.learning.basis import Additive
     from wardround.learning.progression import Progression
 
-    if Evidence.suits(moment.network) and not moment.fewest:
-        return Evidence()
+    if Evidence.suits(moment.network):  # Its matrices could seldom leave under the privacy rule.
+        return Curvature() if moment.fewest else Evidence()
     if moment.network.shape.pictures and not isinstance(moment.network.module, Progression):
         return Strategy()
     return Curvature(prior=0) if isinstance(moment.network.module, Additive) else Curvature()

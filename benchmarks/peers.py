@@ -1,52 +1,20 @@
-"""Each contender trains a workload, and returns the time at each round's end and its test RMSE."""
+"""A peer trains a workload, and prints its seconds a round after the third, and its test score.
+
+python benchmarks/peers.py pfl|flower WORKLOAD
+"""
 
 import functools
 import os
-import tempfile
+import sys
 import time
-from dataclasses import dataclass
 
-import numpy as np
-import pandas as pd
 import torch
 
-import wardround
 from wardround import protocol  # noqa: F401  Switches Flower's telemetry off before it loads.
 from wardround.engines.ray_runtime import ray_runtime
-from workload import BATCH, HIDDEN, loss
+from workload import BATCH, WORKLOADS, loss
 
-ENDS = []
-
-
-@dataclass(frozen=True)
-class Stopwatch(wardround.Strategy):
-    def update(self, server, merged, reports):
-        ENDS.append(time.perf_counter())
-        return merged
-
-
-def ours(work, engine):
-    """Through the Python API, with the default validation in each round, and checkpoints."""
-    splits = ("train", "validation", "test")
-    parts = {(n, split): work.site(n, split) for n in range(work.sites) for split in splits}
-    x, y = (np.concatenate(part) for part in zip(*parts.values(), strict=True))
-    keys = [key for key, (_, own) in parts.items() for _ in own]
-    labels = pd.DataFrame(keys, columns=["site", "split"]).assign(y=y, id=range(len(y)))
-    table = pd.concat([labels, pd.DataFrame(x).rename(columns="x{:06}".format)], axis=1)
-    columns = {"site": "site", "split": "split", "patient": "id", "targets": "y", "features": "x*"}
-    study = wardround.Study(
-        data={"table": table} | columns,
-        model={"name": "mlp", "hidden": HIDDEN},
-        training={
-            "rounds": work.rounds,
-            "local_epochs": 1,
-            "batch_size": BATCH,
-            "learning_rate": work.rate,
-        },
-        strategies=["contenders:Stopwatch"],
-    )
-    with tempfile.TemporaryDirectory() as out:
-        return ENDS, wardround.run(study, out, engine=engine).summary["model"][0]
+ENDS, WARM_UP = [], 3
 
 
 def pfl(work):
@@ -70,12 +38,12 @@ def pfl(work):
     network = work.network()
     network.loss = functools.partial(loss, network)
     network.metrics = lambda x, y: {"loss": Weighted(0, len(y))}
-    data = [Dataset([*map(torch.from_numpy, work.site(n))]) for n in range(work.sites)]
+    data = [Dataset([*own]) for own in work.prepared()[1]]
     sites = FederatedDataset(
-        data.__getitem__, get_user_sampler("minimize_reuse", range(work.sites))
+        data.__getitem__, get_user_sampler("minimize_reuse", range(work.cohort.sites))
     )
     FederatedAveraging().run(
-        NNAlgorithmParams(work.rounds, work.rounds + 1, work.sites, None),
+        NNAlgorithmParams(work.rounds, work.rounds + 1, work.cohort.sites, None),
         SimulatedBackend(sites, None, postprocessors=[WeightByDatapoints()]),
         PyTorchModel(network, torch.optim.SGD, torch.optim.SGD(network.parameters(), lr=1.0)),
         NNTrainHyperParams(
@@ -85,13 +53,13 @@ def pfl(work):
         [Clock()],
         send_metrics_to_platform=False,
     )
-    return ENDS, work.test_rmse(network)
+    return ENDS, work.score(network)
 
 
 @functools.cache
-def _resident(work, site):
+def _resident(work):
     """Flower's actors keep their data and model too, as ours do."""
-    return work.network() if site is None else [*map(torch.from_numpy, work.site(site))]
+    return work.network(), work.prepared()[1]
 
 
 def flower(work):
@@ -106,10 +74,8 @@ def flower(work):
 
     @client.train()
     def train(message, context):
-        network, (x, y) = (
-            _resident(work, None),
-            _resident(work, context.node_config["partition-id"]),
-        )
+        network, sites = _resident(work)
+        x, y = sites[context.node_config["partition-id"]]
         network.load_state_dict(message.content["arrays"].to_torch_state_dict())
         optimiser = torch.optim.SGD(network.parameters(), lr=work.rate)
         for rows in torch.randperm(len(y)).split(BATCH):
@@ -123,7 +89,9 @@ def flower(work):
     @server.main()
     def main(grid, context):
         strategy = FedAvg(
-            fraction_evaluate=0, min_available_nodes=work.sites, min_train_nodes=work.sites
+            fraction_evaluate=0,
+            min_available_nodes=work.cohort.sites,
+            min_train_nodes=work.cohort.sites,
         )
         result = strategy.start(
             grid,
@@ -136,13 +104,10 @@ def flower(work):
     os.environ["PYTHONPATH"] = os.path.dirname(__file__)  # noqa: PTH120
     with ray_runtime():  # Flower joins this private Ray instead of starting an open one.
         resources = {"client_resources": {"num_cpus": 1, "num_gpus": 0}}
-        run_simulation(server, client, work.sites, backend_config=resources)
-    return ENDS, work.test_rmse(final)
+        run_simulation(server, client, work.cohort.sites, backend_config=resources)
+    return ENDS, work.score(final)
 
 
-CONTENDERS = {
-    "local": functools.partial(ours, engine="local"),
-    "pfl": pfl,
-    "ray": functools.partial(ours, engine="ray"),
-    "flower": flower,
-}
+if __name__ == "__main__":
+    ends, score = {"pfl": pfl, "flower": flower}[sys.argv[1]](WORKLOADS[sys.argv[2]])
+    print((ends[-1] - ends[WARM_UP - 1]) / (len(ends) - WARM_UP), score)
