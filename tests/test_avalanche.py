@@ -2,7 +2,6 @@
 
 import importlib
 
-import numpy as np
 import pytest
 import torch
 from sklearn.datasets import load_digits
@@ -72,12 +71,27 @@ def test_avalanches_own_strategy_learns_our_cohorts_score():
     assert (model(x) - y).square().mean() < 0.25 * y.var()
 
 
-@pytest.mark.parametrize("name", ["ewc", "si", "lwf", "replay"])
-def test_on_one_site_we_land_beside_avalanche(name, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    continual = importlib.import_module("continual")
-    ours, theirs = (
-        np.mean([side(name, seed)[0] for seed in (0, 1)])
-        for side in (continual.ours, continual.theirs)
-    )
-    assert ours == pytest.approx(theirs, abs=0.04)
+@pytest.fixture(scope="module")
+def continual():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "benchmarks")
+        yield importlib.import_module("continual")
+
+
+@pytest.fixture(scope="module")
+def forgetful(continual):
+    return continual.ours("fine-tune", 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "distance"),
+    # EWC draws labels and replay draws rows, each side its own. The others draw nothing.
+    [("ewc", 0.025), ("si", 0.005), ("si, no cap", 0.005), ("lwf", 0.005), ("replay", 0.13)],
+)
+def test_on_one_site_we_land_beside_avalanche(name, distance, continual, forgetful):
+    """From the same first weights and batches, the forecasts agree, and not only the accuracy."""
+    ours = continual.ours(name, 0)
+    theirs = continual.theirs(name, 0, rows=ours.rows, matched=True)
+    assert ours.accuracy == pytest.approx(theirs.accuracy, abs=0.02)
+    assert ours.distance(theirs) < distance < ours.distance(forgetful)
+    assert ours.accuracy > forgetful.accuracy + 0.03
