@@ -211,7 +211,7 @@ def test_a_personal_model_is_the_shared_one_after_the_sites_own_steps(run):
     )
 
 
-ADAPTIVE = {"eta": 0.02, "beta_1": 0.9, "beta_2": 0.99, "tau": 1e-3}
+ADAPTIVE = {"eta": 0.005, "beta_1": 0.9, "beta_2": 0.99, "tau": 1e-3}
 
 
 @pytest.mark.parametrize(

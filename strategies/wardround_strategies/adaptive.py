@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 class Adaptive(Strategy, ABC):
     """With d = merged - weights: m = beta1 m + (1 - beta1) d, and a step of m / (sqrt(v) + tau)."""
 
-    search: ClassVar = {"rate": (0.02, 0.005, 0.1)}
+    search: ClassVar = {"rate": (0.005, 0.02, 0.1)}
     jobs: ClassVar = ("take the server's step",)
 
-    rate: Annotated[float, Gt(0), "The server's learning rate."] = 0.02
+    rate: Annotated[float, Gt(0), "The server's learning rate."] = 0.005
     beta1: Annotated[float, Ge(0), Lt(1), "The decay of the mean step."] = 0.9
     tau: Annotated[float, Gt(0), "Added to the root of the second moment."] = 1e-3
     strength: Annotated[float, Ge(0), Le(1), "This step's share; the rest is FedAvg's."] = 1.0
