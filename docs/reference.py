@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wardround import plugins
 from wardround.catalogue import entries
-from wardround.study import data_keys, form_keys, label_keys, run_keys, schema, sections
+from wardround.study import data_keys, form_keys, label_keys, run_keys, schema, sections, site_keys
 
 SECTIONS = [
     "data",
@@ -23,6 +23,9 @@ SECTIONS = [
     "pretraining",
     "curriculum",
     "training",
+    "privacy",
+    "quorum",
+    "faults",
     "engine",
     "compare",
 ]
@@ -64,7 +67,7 @@ def key(name, field, choices):
 def page():
     parts = [HEAD]
     for name in SECTIONS:
-        section = (vars(data_keys) | vars(form_keys) | vars(label_keys) | vars(run_keys))[
+        section = (vars(data_keys) | vars(form_keys) | vars(label_keys) | vars(run_keys) | vars(site_keys))[
             "Entry" if "fields" in name else name.removesuffix("s.NAME").capitalize()
         ]
         rows = [key(k, field, sections.choices(field)) for k, field in section.model_fields.items()]
