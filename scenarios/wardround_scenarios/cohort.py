@@ -169,7 +169,8 @@ def _purged(table: Table, known: Known | None = None) -> NDArray[np.bool_]:
         return purged_among(keys, np.array(ids.keys, object)[ids.codes].tolist(), data.purged)
     # A later table may lack the sites that the hashes were made with.
     each = at_each_site(["", *(known.sites.values() if known else ())], ids.keys)
-    return np.any([purged_among(keys, ids.keys, data.purged) for keys in each], axis=0)[ids.codes]
+    found = np.any([purged_among(keys, ids.keys, data.purged) for keys in each], axis=0)
+    return np.asarray(found[ids.codes])
 
 
 def _splits(table: Table) -> Integers | int:

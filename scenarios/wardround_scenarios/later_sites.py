@@ -85,4 +85,7 @@ def _like_in_patients(key: str, table: Table, cohort: Cohort, known: Known) -> s
     else:
         values = cohort.visits["visit"].to_numpy()[there] ^ seeds.keys([key])
         counts = [np.isin(values ^ seeds.keys([x]), known.ledger["visit"]).sum() for x in sites]
+        # Different patients may have the same values, but not most of a site's.
+        sizes = np.bincount(known.ledger["site"], minlength=len(sites)).clip(max=len(values))
+        counts = [n * (2 * n > size) for n, size in zip(counts, sizes, strict=True)]
     return list(known.sites)[np.argmax(counts)] if any(counts) else None

@@ -29,7 +29,8 @@ def recognised(cohort: Cohort, study: Study, ledger: pd.DataFrame, name: str) ->
     cohort = _respelled(cohort, before)
     if study.task.forecasts:
         return cohort
-    rows = cohort.visits[~np.isnan(cohort.targets.values).all(axis=1) | bool(cohort.given)]
+    measured = ~np.isnan(cohort.targets.values).all(axis=1) | bool(cohort.given)
+    rows = cohort.visits.iloc[np.flatnonzero(measured)]
     if data.patient or data.item:
         named = data.time or data.item or before["visit"].is_unique
         return _corrected(cohort, rows, before) if named else cohort

@@ -80,7 +80,8 @@ def train_after(
         storage.save_checkpoint(
             home, state, {nodes.index(old[n - 1]) + 1: x for n, x in kept.items()}
         )
-        write_table(home / EARLIER_METRICS, read_table(before / "metrics.csv"))
+        if len(metrics := read_table(before / "metrics.csv")):
+            write_table(home / EARLIER_METRICS, metrics)
         facts = {
             "data": scenario.fingerprint,
             "study": study_text(scenario.study),
