@@ -45,6 +45,7 @@ SAVINGS = {
         arm=TABLE["arm"].where(TABLE.index % 2 == 0, TABLE["arm"].str.title())
     ),
     "missing marks": TABLE.to_csv(index=False, na_rep="n/A"),
+    "a row of totals": CLEAN + "Total,,,2800,,,3000,,\n",
     "an index column": TABLE.to_csv(),
     "whole numbers as floats": TABLE.astype({"week": float, "age": float}),
 }
@@ -81,6 +82,13 @@ def test_dates_may_be_spelled_in_the_usual_ways(read, spelling):
         read(TABLE.assign(week=DAYS.dt.strftime(spelling))).fingerprint
         == read(TABLE.assign(week=DAYS)).fingerprint
     )
+
+
+def test_a_spreadsheets_serial_numbers_are_dates_by_their_name_or_get_a_note(read):
+    serial = (DAYS - pd.Timestamp("1899-12-30")).dt.days
+    dated = read(TABLE.assign(VisitDate=serial), time="VisitDate")
+    assert dated.index["time"].equals(read(TABLE.assign(week=DAYS)).index["time"])
+    assert "spreadsheet's dates" in read(TABLE.assign(week=serial)).notes[0]
 
 
 def test_ambiguous_dates_name_the_key_that_settles_them(read):
@@ -124,6 +132,8 @@ def test_ids_keep_their_zeros_and_may_look_missing(read):
             {},
             r"row 9, column 'lab': '<0.5'.*data.categorical",
         ),
+        (TABLE.assign(week="1\xa0250"), {}, "separators of thousands"),
+        (changed("lab", 3, "4,25"), {}, "row 5, column 'lab'.*data.decimal"),
         (changed("week", 3, "soon"), {}, "row 5, column 'week': 'soon'"),
         (changed("lab", 2, "inf"), {}, "row 4, column 'lab'.*infinite"),
         (changed("id", 2, None), {}, "row 4, column 'id'.*empty"),

@@ -21,6 +21,9 @@ EPOCH = pd.Timestamp("1970-01-01")
 DAY = pd.Timedelta(days=1)
 FEW_WORDS = 20
 LARGEST = 1e30
+GROUPED = r"[-+]?[1-9]\d{0,2}([ ',.]\d{3})+([.,]\d+)?"
+SERIAL_DAYS, SERIAL_EPOCH = (20_000, 60_000), 25_569
+"""A spreadsheet's numbers for the years 1954 to 2064, and for the first day of 1970."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,8 @@ def times(table: Table, column: str) -> tuple[Floats, bool]:
     if not table.data.date_format and (cells.dtype.kind in "iuf" or not _dated(table, column)):
         values = numbers(table, [column], "A time is a number or a date.")[:, 0].astype(np.float64)
         known = values[~np.isnan(values)]
+        if like_serial_dates(known) and re.search("dat(e|um)", fold(column)):
+            return values - SERIAL_EPOCH, True
         if not (len(known) and known.min() >= 1900_01_01 and known.max() <= 2100_12_31):
             return values, False
         compact = pd.to_datetime(
@@ -121,6 +126,11 @@ def times(table: Table, column: str) -> tuple[Floats, bool]:
         )
         return (days(compact), True) if compact.count() == len(known) else (values, False)
     return _dates(table, column), True
+
+
+def like_serial_dates(times: Floats) -> bool:
+    """They may as well be ages in days."""
+    return bool(len(times) and SERIAL_DAYS[0] < times.min() and times.max() < SERIAL_DAYS[1])
 
 
 def days(dates: pd.Series) -> Floats:
@@ -162,16 +172,20 @@ def _parse(table: Table, column: str, fix: str) -> Floats:
     values, wrong = parsed(table, column)
     if wrong.any():
         cell = str(table.frame[column].iloc[row := int(wrong.argmax())]).strip()[:60]
-        problem = f"'{cell}' is not a number. Correct it, or add it to data.missing."
-        raise table.fault(row, column, f"{problem} {fix}")
+        if re.fullmatch(GROUPED, fold(cell)):
+            fix = "If it has separators of thousands, save the table without them."
+        elif re.fullmatch(r"[-+]?\d*[.,]\d+", cell):
+            fix = "Keep to one decimal mark, and name it in data.decimal."
+        else:
+            fix = f"Correct it, or add it to data.missing. {fix}"
+        raise table.fault(row, column, f"'{cell}' is not a number. {fix}")
     return values
 
 
 def _dated(table: Table, column: str) -> bool:
     codes, cells = _distinct(table.frame[column])
-    plain = [
-        fold(c) in table.marks or bool(re.fullmatch(r"[-+\u2212]?\d*[.,]?\d*", c)) for c in cells
-    ]
+    number = rf"[-+\u2212]?\d*[.,]?\d*|{GROUPED}"
+    plain = [fold(c) in table.marks or bool(re.fullmatch(number, fold(c))) for c in cells]
     return bool(np.array(plain)[codes].mean() < 0.5) or not holds_numbers(table, column)
 
 

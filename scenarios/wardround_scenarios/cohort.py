@@ -70,6 +70,11 @@ def read_cohort(
         if (untimed := np.isnan(time)).all():
             raise InputError(f"{table.name}: the column '{data.time}' (data.time) is empty.")
         notes += [f"Rows left out for want of a time: {untimed.sum():,}."] * bool(untimed.any())
+        if not dated and cells.like_serial_dates(time[~untimed]):
+            notes.append(
+                f"'{data.time}' is read as numbers. If they are a spreadsheet's dates, format "
+                "them as dates, or put 'date' in the column's name."
+            )
     purged = _purged(table, known)
     notes += [f"Rows left out, of patients who were purged: {purged.sum():,}."] * bool(purged.any())
     if not (kept := ~(np.isnan(time) | table.dropped | purged)).any():

@@ -15,6 +15,7 @@ from wardround.text import fold
 from wardround_scenarios.delimited import HEADER_LINES, MISSING, read_delimited
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+TOTAL = r"(grand )?totals?|sum|summe|gesamt|mean|average"
 MOST_ROWS, MOST_COLUMNS, MOST_CELLS, WORKBOOK_BYTES = 100_000_000, 1_000_000, 4 * 10**9, 2**30
 
 
@@ -87,7 +88,7 @@ def read_source(
     _require_size(name, *frame.shape)
     frame = frame.set_axis([str(header).strip() for header in frame.columns], axis=1)
     table = Table(_filled_rows(frame), name, data, decimal)
-    return _without_units(table) if isinstance(source, Path) else table
+    return _without_total(_without_units(table)) if isinstance(source, Path) else table
 
 
 def read_other(source: Path | pd.DataFrame, data: Data, key: str, columns: list[str]) -> Table:
@@ -193,3 +194,15 @@ def _without_units(table: Table) -> Table:
         return table
     note = f"Row {top.index[0]} of {Path(table.name).name} holds units, and is left out."
     return replace(table, frame=table.frame[1:].infer_objects(), notes=(note,))
+
+
+def _without_total(table: Table) -> Table:
+    """A last row that begins with a word such as Total, which no other row has there."""
+    frame = table.frame
+    for place in np.flatnonzero(frame.tail(1).notna())[:1]:
+        column = frame.iloc[:, place]
+        word = column.iloc[-1]
+        if re.fullmatch(f"({TOTAL}):?", fold(str(word))) and (column == word).sum() == 1:
+            note = f"Row {frame.index[-1]} of {Path(table.name).name} sums up, and is left out."
+            return replace(table, frame=frame[:-1].infer_objects(), notes=(*table.notes, note))
+    return table
