@@ -208,7 +208,7 @@ def _is_second_id(table: Table, name: str, count: int, keys: dict[str, Any]) -> 
         if table.frame[name].dtype.kind == "O"
         else table.frame[name].to_numpy(np.float64)
     )
-    if (column % 1 != 0).any() or np.ptp(column) > 1.5 * count:
+    if not np.isfinite(column).all() or (column % 1).any() or np.ptp(column) > 1.5 * count:
         return False
     if count == len(column) or "patient" not in keys:
         return count == len(column)

@@ -15,6 +15,8 @@ from wardround.text import fold
 from wardround_scenarios.delimited import HEADER_LINES, MISSING, read_delimited
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+GLANCED = 200
+"""The columns by which a row of units or totals is known, however wide the table is."""
 TOTAL = r"(grand )?totals?|sum|summe|gesamt|mean|average"
 MOST_ROWS, MOST_COLUMNS, MOST_CELLS, WORKBOOK_BYTES = 100_000_000, 1_000_000, 4 * 10**9, 2**30
 
@@ -178,7 +180,7 @@ def _filled_rows(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _without_units(table: Table) -> Table:
     """A first row that has words above the columns of numbers, and no number, is no patient's."""
-    top = table.frame.head(HEADER_LINES)
+    top = table.frame.iloc[:, :GLANCED].head(HEADER_LINES)
 
     def is_number(cell: object) -> bool:
         return bool(re.fullmatch(r"[-+]?[\d.,:/ -]*\d(e[-+]?\d+)?", fold(str(cell))))
@@ -199,7 +201,7 @@ def _without_units(table: Table) -> Table:
 def _without_total(table: Table) -> Table:
     """A last row that begins with a word such as Total, which no other row has there."""
     frame = table.frame
-    for place in np.flatnonzero(frame.tail(1).notna())[:1]:
+    for place in np.flatnonzero(frame.iloc[:, :GLANCED].tail(1).notna())[:1]:
         column = frame.iloc[:, place]
         word = column.iloc[-1]
         if re.fullmatch(f"({TOTAL}):?", fold(str(word))) and (column == word).sum() == 1:
