@@ -45,7 +45,6 @@ SAVINGS = {
         arm=TABLE["arm"].where(TABLE.index % 2 == 0, TABLE["arm"].str.title())
     ),
     "missing marks": TABLE.to_csv(index=False, na_rep="n/A"),
-    "a row of totals": CLEAN + "Total,,,2800,,,3000,,\n",
     "an index column": TABLE.to_csv(),
     "whole numbers as floats": TABLE.astype({"week": float, "age": float}),
 }
@@ -67,6 +66,12 @@ def test_a_dataframe_gives_the_files_examples(read):
             wardround.check(wardround.Study(data=COLUMNS), table=table).fingerprint
             == read(CLEAN).fingerprint
         )
+
+
+def test_a_row_of_totals_is_no_patient(read):
+    same = {"task": {"predict": "same-visit"}}
+    found = read(CLEAN + "Total,Bern,700,2800,,,3000,,\n", same)
+    assert found.fingerprint == read(CLEAN, same).fingerprint and "sums up" in found.notes[0]
 
 
 def test_declared_marks_are_missing(read):
