@@ -222,3 +222,11 @@ def test_a_store_refuses_rows_that_could_not_be_joined(request, tmp_path, kind):
     wardround.store(study, "labs", LABS)
     alone = wardround.Study(data=MAIN, forms={"labs": {"table": LABS}})
     assert wardround.check(study).fingerprint == wardround.check(alone).fingerprint
+
+
+def test_predict_for_a_table_leaves_the_store_alone(tmp_path):
+    study = wardround.Study(data=MAIN | {"store": tmp_path / "store"}, forms={"labs": {}})
+    wardround.store(study, "labs", LABS)
+    folder = wardround.run(study, tmp_path / "run", set={"training.rounds": 1}).folder
+    (tmp_path / "store/labs/000001.parquet").write_text("out of reach")
+    assert "'labs' is absent" in wardround.predict(folder, MAIN["table"]).attrs["notes"][0]

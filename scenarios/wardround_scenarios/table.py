@@ -386,10 +386,11 @@ def _notes(
     unmeasured = np.isnan(cohort.targets.values).all(axis=1).sum()
     unused = len(cohort.people) - cohort.visits["person"].iloc[pairs.outcome].nunique()
     rough = "at least as wide as before" if update else "rough, and may be too narrow"
+    now = " now" * update
     stale = ", so the latest metrics are an earlier model's" * update
     notes = {
         f"Visits without a measured target: {unmeasured:,}.": unmeasured and not graded,
-        f"Patients who give no example: {unused:,} of {len(cohort.people):,}.": unused,
+        f"Patients who give no example{now}: {unused:,} of {len(cohort.people):,}.": unused,
         "No new example is of a training patient, so the weights are unchanged.": update
         and not sizes[:, 0].any(),
         f"There are few validation examples, so the intervals are {rough}.": (

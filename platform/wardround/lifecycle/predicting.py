@@ -31,6 +31,8 @@ def predict(
     folder: Path, table: Any, out: Path | None, times: ArrayLike | None, keys: Mapping[str, Any]
 ) -> pd.DataFrame:
     study = later_study(one_run(folder), table, keys)
+    if study.data.table is not None:  # The store may be out of reach, or have moved on.
+        study = study.with_data(store=None)
     ahead: list[float] = np.ravel(() if times is None else times).astype(float).tolist()
     if ahead and not (study.task.forecasts and all(0 < x < math.inf for x in ahead)):
         raise InputError("--ahead is a time above zero, and only for a model that forecasts.")
