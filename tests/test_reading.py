@@ -68,6 +68,12 @@ def test_a_dataframe_gives_the_files_examples(read):
         )
 
 
+def test_a_row_of_totals_is_no_patient(read):
+    same = {"task": {"predict": "same-visit"}}
+    found = read(CLEAN + "Total,Bern,700,2800,,,3000,,\n", same)
+    assert found.fingerprint == read(CLEAN, same).fingerprint and "sums up" in found.notes[0]
+
+
 def test_declared_marks_are_missing(read):
     assert read(TABLE.fillna(999), missing=[999]).fingerprint == read(CLEAN).fingerprint
 
@@ -81,6 +87,13 @@ def test_dates_may_be_spelled_in_the_usual_ways(read, spelling):
         read(TABLE.assign(week=DAYS.dt.strftime(spelling))).fingerprint
         == read(TABLE.assign(week=DAYS)).fingerprint
     )
+
+
+def test_a_spreadsheets_serial_numbers_are_dates_by_their_name_or_get_a_note(read):
+    serial = (DAYS - pd.Timestamp("1899-12-30")).dt.days
+    dated = read(TABLE.assign(VisitDate=serial), time="VisitDate")
+    assert dated.index["time"].equals(read(TABLE.assign(week=DAYS)).index["time"])
+    assert "spreadsheet's dates" in read(TABLE.assign(week=serial)).notes[0]
 
 
 def test_ambiguous_dates_name_the_key_that_settles_them(read):
@@ -124,6 +137,8 @@ def test_ids_keep_their_zeros_and_may_look_missing(read):
             {},
             r"row 9, column 'lab': '<0.5'.*data.categorical",
         ),
+        (TABLE.assign(week="1\xa0250"), {}, "separators of thousands"),
+        (changed("lab", 3, "4,25"), {}, "row 5, column 'lab'.*data.decimal"),
         (changed("week", 3, "soon"), {}, "row 5, column 'week': 'soon'"),
         (changed("lab", 2, "inf"), {}, "row 4, column 'lab'.*infinite"),
         (changed("id", 2, None), {}, "row 4, column 'id'.*empty"),

@@ -72,6 +72,11 @@ def read_cohort(
         if (untimed := np.isnan(time)).all():
             raise InputError(f"{table.name}: the column '{data.time}' (data.time) is empty.")
         notes += [f"Rows left out for want of a time: {untimed.sum():,}."] * bool(untimed.any())
+        if not dated and cells.like_serial_dates(time[~untimed]):
+            notes.append(
+                f"'{data.time}' is read as numbers. If they are a spreadsheet's dates, format "
+                "them as dates, or put 'date' in the column's name."
+            )
     purged = _purged(table, known)
     notes += [f"Rows left out, of patients who were purged: {purged.sum():,}."] * bool(purged.any())
     if not (kept := ~(np.isnan(time) | table.dropped | purged)).any():
@@ -172,7 +177,8 @@ def _purged(table: Table, known: Known | None = None) -> NDArray[np.bool_]:
         return purged_among(keys, np.array(ids.keys, object)[ids.codes].tolist(), data.purged)
     # A later table may lack the sites that the hashes were made with.
     each = at_each_site(["", *(known.sites.values() if known else ())], ids.keys)
-    return np.any([purged_among(keys, ids.keys, data.purged) for keys in each], axis=0)[ids.codes]
+    found = np.any([purged_among(keys, ids.keys, data.purged) for keys in each], axis=0)
+    return np.asarray(found[ids.codes])
 
 
 def _splits(table: Table) -> Integers | int:
