@@ -24,11 +24,11 @@ HELD_BACK = [(1000, 32), (50, 500), (4, 120_000)]
 
 @dataclass(frozen=True)
 class Meter(wardround.Strategy):
-    def stop(self, server):
+    def update(self, server, merged, reports):
         state = server.model._state
         rss = psutil.Process().memory_info().rss
         TICKS.append((time.perf_counter(), rss, state.sent + state.received, len(server.weights)))
-        return False
+        return merged
 
 
 def measure(sites, inputs, rounds):

@@ -67,9 +67,9 @@ def key(name, field, choices):
 def page():
     parts = [HEAD]
     for name in SECTIONS:
-        section = (vars(data_keys) | vars(form_keys) | vars(label_keys) | vars(run_keys) | vars(site_keys))[
-            "Entry" if "fields" in name else name.removesuffix("s.NAME").capitalize()
-        ]
+        section = (
+            vars(data_keys) | vars(form_keys) | vars(label_keys) | vars(run_keys) | vars(site_keys)
+        )["Entry" if "fields" in name else name.removesuffix("s.NAME").capitalize()]
         rows = [key(k, field, sections.choices(field)) for k, field in section.model_fields.items()]
         parts.append(f"## [{name}]\n\n{inspect.getdoc(section)}\n\n{table(rows)}")
     fields = schema.Study.model_fields | data_keys.Data.model_fields

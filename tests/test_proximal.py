@@ -50,3 +50,14 @@ def test_a_wide_matrix_is_shrunk_in_blocks_to_the_same_result(monkeypatch):
     regulariser.step(point, 0.5, blocked, 5)
     assert blocked == pytest.approx(whole, abs=1e-6)
     assert 0 < (whole == 0).sum() < whole.numel()
+
+
+@given(st.integers(0, 999), st.sampled_from([1e-4, 9e-3, 0.5]), sizes)
+def test_the_short_cuts_for_one_reach_agree_with_the_general_step(seed, reach, l21):
+    torch.manual_seed(seed)
+    point, fisher = torch.randn(2, LAYOUT.size), torch.rand(LAYOUT.size)
+    regulariser = proximal.Regulariser([Pull(fisher, -fisher), Shrink(0, l21 / reach)], LAYOUT)
+    quick, general = torch.empty_like(point), torch.empty_like(point)
+    regulariser.step(point, reach, quick, 10)
+    regulariser.step(point, torch.full_like(point, reach), general, 10)
+    assert quick == pytest.approx(general, abs=proximal.EVEN**2)

@@ -7,10 +7,13 @@ the host, and is `sent` when the device needs it too. On a CPU the same code cop
 
 from contextlib import AbstractContextManager, nullcontext
 
+import numpy as np
 import torch
 from torch import Tensor
 
 CPU = torch.device("cpu")
+HUGE = 2**20
+"""NumPy asks for huge pages from this many floats on."""
 
 
 def sent(tensor: Tensor, device: torch.device) -> Tensor:
@@ -21,6 +24,16 @@ def sent(tensor: Tensor, device: torch.device) -> Tensor:
         # Torch keeps a pinned block from being reused until the copy from it is done.
         tensor = tensor.contiguous().pin_memory()
     return tensor.to(device, non_blocking=tensor.is_cpu)
+
+
+def fresh(like: Tensor) -> Tensor:
+    """`empty_like`. In huge pages, a large one is first written five times faster."""
+    if like.is_cpu and like.numel() >= HUGE and like.dtype == torch.float32:
+        size = like.numel()
+        block = np.empty(size + 16, np.float32)
+        start = -block.ctypes.data % 64 // 4  # Aligned as torch's are, or rounding might vary.
+        return torch.from_numpy(block[start : start + size]).view(like.shape)
+    return like.new_empty(like.shape)
 
 
 def free_bytes(device: torch.device) -> int:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import grad
 
 from wardround.learning.blocks import Norm
+from wardround.learning.devices import fresh
 from wardround.learning.layers import Dense
 from wardround.learning.network import FORWARD_VALUES, Network
 from wardround.learning.objectives import Batch, Squared
@@ -38,7 +39,7 @@ class _OutputNorm(Squared):
 
 def _summed(network: Network, weights: Tensor, data: Batch, size: Size) -> Tensor:
     """Over examples and roots, the `size` of each gradient; that of a product is their product."""
-    total = torch.zeros_like(weights)
+    total = fresh(weights).zero_()
     rows = max(2 * FORWARD_VALUES // max(data.inputs.shape[1], 512), 1)
     for start in range(0, len(data), rows):
         batch = data[start : start + rows]

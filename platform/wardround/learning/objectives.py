@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wardround.learning.devices import sent
+from wardround.learning.devices import HUGE, fresh, sent
 from wardround.learning.gallery import Gallery
 from wardround.learning.timeline import Timeline
 
@@ -56,7 +56,11 @@ class Batch:
         def take(part: Any) -> Any:
             if not isinstance(part, Tensor):
                 return part
-            taken = part.index_select(0, flat.cpu() if part.is_cpu else there)
+            if part.is_cpu and len(flat) * part.stride(0) >= 8 * HUGE and not part.requires_grad:
+                room = fresh(part[:1].expand(len(flat), *part.shape[1:]))
+                taken = torch.index_select(part, 0, flat.cpu(), out=room)
+            else:
+                taken = part.index_select(0, flat.cpu() if part.is_cpu else there)
             return taken.view(rows.shape + part.shape[1:])
 
         return Batch(*map(take, parts))

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from wardround.learning.devices import fresh
 from wardround.learning.proximal import Regulariser
 
 EPSILON = 1e-8
@@ -61,7 +62,7 @@ class Optimiser:
         return self._sgd(moved, gradient) if s.name == "sgd" else self._adam(moved, gradient)
 
     def _state(self, count: int, like: Tensor) -> list[Tensor]:
-        self.moments = self.moments or [torch.zeros_like(like) for _ in range(count)]
+        self.moments = self.moments or [fresh(like).zero_() for _ in range(count)]
         return [moment[: len(like)] for moment in self.moments]
 
     def _sgd(self, moved: Tensor, gradient: Tensor) -> float:

@@ -7,16 +7,19 @@ For a point z, a reach t and the terms' sum R, the step gives
 Unlike a gradient step it is stable however strong a pull is, and it gives exact zeros.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
 
+from wardround.learning.devices import fresh
 from wardround.learning.layout import Layout
 from wardround.strategy import Pull, Shrink
 
-BLOCK = 2**18
+BLOCK = 2**19
 """Weights that are shrunk at a time, so that the passes over them stay in the CPU's cache."""
+EVEN = 0.01
+"""If stiffness times reach is below this, one Newton step errs by less than its square."""
 
 
 class Regulariser:
@@ -31,55 +34,94 @@ class Regulariser:
         self.pulls, self.shrinks = bool(pulls), bool(self.l1 or self.l21)
         self._stiffness: Tensor | float = 0.0
         self._force: Tensor | float = 0.0
-        for pull in pulls:
-            self._stiffness = pull.strength + self._stiffness
-            self._force = pull.strength * pull.centre + self._force
+        if pulls:
+            self._force = fresh(pulls[0].centre.expand(layout.size)).zero_()
+            self._stiffness = fresh(self._force).zero_()
+            for pull in pulls:
+                self._stiffness += pull.strength
+                _add_product(self._force, pull.centre, pull.strength)
+        self._stiffest = float(torch.as_tensor(self._stiffness).max()) if self.l21 else 0.0
+        self._scratch = torch.empty(0)
+        self._line: tuple[float, Tensor, Tensor] | None = None
 
     def step(self, point: Tensor, reach: Tensor | float, out: Tensor, newton: int) -> None:
         """Writes the step from `point`, `[..., size]`, into `out`, which may be `point` itself."""
-        torch.div(point, reach, out=out)
-        if self.pulls:
-            out.add_(self._force)
-        total = self._stiffness + 1 / reach
-        # Filling takes a number as an argument, where `as_tensor` would wait for a copy to a GPU.
-        stiffness = total.to(out) if isinstance(total, Tensor) else out.new_full((), total)
-        if not self.shrinks:
-            out.div_(stiffness)
+        if not self.shrinks and isinstance(reach, float) and self.pulls:
+            slope, offset = self._straight(reach)
+            torch.addcmul(offset, point, slope, out=out)
             return
-        stiffnesses = self.layout.split(stiffness.expand_as(out))
-        for name, force in self.layout.split(out).items():
-            shape = self.layout.shapes[name]
-            if len(shape) < 2 or not force.numel():
-                force.div_(stiffnesses[name])
+        if isinstance(reach, float) and self._stiffest * reach < EVEN:
+            newton = 1
+        parts = [self._split(x, out) for x in (out, point, 1 / reach, self._force, self._stiffness)]
+        for name, shape in self.layout.shapes.items():
+            if not parts[0][name].numel():
                 continue
+            shrunk = self.shrinks and len(shape) > 1
             inputs = 1 - len(shape)
-            whole = not force.is_cpu or force.numel() <= BLOCK
-            width = shape[1] if whole else max(BLOCK * shape[1] // force.numel(), 16)
             group = [axis for axis in range(-len(shape), 0) if axis != inputs]
-            blocks = force.split(width, inputs), stiffnesses[name].split(width, inputs)
-            for u, a in zip(*blocks, strict=True):
-                self._shrink(u, a, group, newton if stiffness.dim() else 1)
+            for own, z, firmness, force, stiffness in _blocks(
+                [x[name] for x in parts], inputs, len(shape) > 1
+            ):
+                u, a, *spare = self._room(own)
+                torch.addcmul(force, z, firmness, out=u)
+                torch.add(stiffness, firmness, out=a)
+                if shrunk:
+                    self._shrink(u, a, spare, group, newton)
+                torch.div(u, a, out=own)
 
-    def _shrink(self, force: Tensor, stiffness: Tensor, group: list[int], newton: int) -> None:
-        """Minimises `sum(a w^2 / 2 - u w) + l1 |w|_1 + l21 |w|_2` over each group, in place.
+    def _room(self, like: Tensor) -> Sequence[Tensor]:
+        """Four tensors to work in. New ones for each block would double the time."""
+        if len(self._scratch) < 4 * like.numel():
+            self._scratch = like.new_empty(4 * like.numel())
+        return self._scratch[: 4 * like.numel()].view(4, *like.shape).unbind()
+
+    def _straight(self, reach: float) -> tuple[Tensor, Tensor]:
+        """Pulls alone make the step a straight line, which serves all steps of one reach."""
+        if not self._line or self._line[0] != reach:
+            assert isinstance(self._force, Tensor)
+            slope = fresh(self._force).fill_(1 / reach).add_(self._stiffness).reciprocal_()
+            offset = torch.mul(self._force, slope, out=fresh(slope))
+            self._line = reach, slope.div_(reach), offset
+        return self._line[1:]
+
+    def _split(self, value: Tensor | float, like: Tensor) -> dict[str, Tensor]:
+        tensor = value if isinstance(value, Tensor) else like.new_full((), value)
+        return self.layout.split(tensor.expand_as(like))
+
+    def _shrink(
+        self, force: Tensor, stiffness: Tensor, spare: list[Tensor], group: list[int], newton: int
+    ) -> None:
+        """Changes u and a so that u / a minimises `sum(a w^2 / 2 - u w) + l1 |w|_1 + l21 |w|_2`.
 
         With u soft-thresholded by l1, w = u r / (a r + l21), where the group's norm r is zero or
         solves |u / (a r + l21)| = 1. The reciprocal of that norm is concave in r, so Newton's
         method rises to the root from zero, and lands on it at once when a is uniform.
         """
         if self.l1:
-            force.sub_(force.clamp(-self.l1, self.l1))
+            torch.ops.aten.softshrink.out(force, self.l1, out=force)
         if not self.l21:
-            force.div_(stiffness)
             return
         tiny = torch.finfo(force.dtype).tiny
-        squares = force.square()
+        squares, scale = torch.mul(force, force, out=spare[0]), spare[1]
         total = squares.sum(group, keepdim=True)
         slope = squares.mul_(stiffness).sum(group, keepdim=True).clamp_(min=tiny)
         norm = (total.sqrt() - self.l21).clamp_(min=0).mul_(total / slope)
         for _ in range(newton - 1):
-            scale = (stiffness * norm).add_(self.l21)
-            total = torch.div(force, scale, out=squares).square_().sum(group, keepdim=True)
+            torch.addcmul(torch.full_like(norm, self.l21), stiffness, norm, out=scale)
+            total = torch.div(force, scale, out=squares).mul_(squares).sum(group, keepdim=True)
             slope = squares.mul_(stiffness).div_(scale).sum(group, keepdim=True).clamp_(min=tiny)
             norm.addcmul_((total.sqrt() - 1).clamp_(min=0), total / slope)
-        force.div_(torch.add(stiffness, self.l21 / norm, out=squares))
+        stiffness.add_(self.l21 / norm)
+
+
+def _add_product(total: Tensor, tensor: Tensor, factor: Tensor | float) -> None:
+    total.addcmul_(tensor, factor) if isinstance(factor, Tensor) else total.add_(
+        tensor, alpha=factor
+    )
+
+
+def _blocks(parts: list[Tensor], axis: int, split: bool) -> Iterable[Sequence[Tensor]]:
+    if not split or parts[0].is_cuda or parts[0].numel() <= BLOCK:
+        return [parts]
+    width = max(BLOCK * parts[0].shape[axis] // parts[0].numel(), 16)
+    return zip(*(part.split(width, axis) for part in parts), strict=True)

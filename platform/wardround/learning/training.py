@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from wardround.learning.batches import Timetable
+from wardround.learning.devices import fresh
 from wardround.learning.gradients import ExtraLoss, Gradients
 from wardround.learning.network import Network
 from wardround.learning.objectives import Batch
@@ -55,9 +56,9 @@ def train(
     network.module.train()
     settings, free = optimiser.settings, None if held is None else (~held).to(start.dtype)
     sites, averaging = len(timetable.steps), regulariser.shrinks and settings.rate > 0
-    weights = start.expand(sites, -1).clone()
-    dual = weights.clone() if averaging else weights
-    flat = None if settings.plain and not correct else torch.empty_like(weights)
+    weights = fresh(start.expand(sites, -1)).copy_(start)
+    dual = fresh(weights).copy_(start) if averaging else weights
+    flat = None if settings.plain and not correct else fresh(weights)
     reach = start.new_zeros(sites, 1 if settings.name == "sgd" or not averaging else len(start))
     losses = start.new_zeros(len(timetable.rows), sites)
     gone, active = 0.0, 0

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from wardround.learning.devices import fresh
 from wardround.parcels import Parcel, within
 from wardround.strategy import Store
 
@@ -15,7 +16,7 @@ def add(total: Store, part: Mapping[str, Tensor], weight: float = 1) -> None:
         if name in total:
             total[name].add_(tensor, alpha=weight)
         else:
-            total[name] = tensor * weight
+            total[name] = torch.mul(tensor, weight, out=fresh(tensor))
 
 
 class Merge:
@@ -50,7 +51,9 @@ class Merge:
             add(self._sums, {"weights": weights}, share)
         else:
             precision = share / reach
-            self._sums.setdefault("weights", torch.zeros_like(weights)).addcmul_(weights, precision)
+            if "weights" not in self._sums:
+                self._sums["weights"] = fresh(weights).zero_()
+            self._sums["weights"].addcmul_(weights, precision)
             add(self._sums, {"precision": precision})
         add(self.reports, within("reports", reply.tensors))
         for name, buffer in within("buffers", reply.tensors).items():

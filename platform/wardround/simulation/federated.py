@@ -13,6 +13,8 @@ from wardround.server.state import State
 from wardround.simulation.course import Course
 from wardround.site import outbox
 
+SECONDS = 5.0
+
 
 def train_federated(course: Course) -> None:
     scenario, study = course.scenario, course.scenario.study
@@ -20,23 +22,26 @@ def train_federated(course: Course) -> None:
     with start_engine(holding, course.kept) as engine:
         grid = _LoggedGrid(engine, holding.sites, course.sent) if study.privacy else engine
         grid = FaultyGrid(grid, holding.sites, study.faults, study.seed) if study.faults else grid
-        saved = time.monotonic()
+        fixed = study.engine.checkpoint_seconds
+        due = time.monotonic() + (SECONDS if fixed is None else fixed)
 
         def watch(state: State) -> None:
-            nonlocal saved
+            nonlocal due
             course.progress(
                 state.stage,
                 state.phase.done if state.phase.part < 0 else study.training.rounds,
                 state.curve[-1]["loss"] if state.curve else None,
             )
-            if state.round and time.monotonic() - saved < study.engine.checkpoint_seconds:
+            if state.round and time.monotonic() < due:
                 return
             course.kept = engine.site_states()
             exact = scenario.columns.kind != "score" and not study.privacy
             if not state.round and state.layout and exact:
                 course.score_exactly(state.stage - 1)
+            began = time.monotonic()
             course.save()
-            saved = time.monotonic()
+            now = time.monotonic()
+            due = now + (max(SECONDS, 20 * (now - began)) if fixed is None else fixed)
 
         serve(plan, course.state, grid, watch)
 

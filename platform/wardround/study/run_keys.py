@@ -122,8 +122,9 @@ class Engine(Section):
     """Start no more workers than are expected to fit in this, in all."""
     gpu_share: float | None = Field(default=None, gt=0, le=1)
     """The share of a GPU per Ray actor. Default: the GPUs, divided evenly."""
-    checkpoint_seconds: float = Field(default=5.0, ge=0)
-    """Work between checkpoints, besides the one at each stage's end."""
+    checkpoint_seconds: float | None = Field(default=None, ge=0)
+    """Work between checkpoints, besides the one at each stage's end. Default: 5, or twenty times
+    as long as a checkpoint takes."""
 
     @model_validator(mode="before")
     @classmethod
