@@ -58,13 +58,13 @@ def predict(repeats):
 
 
 def overhead(_):
-    """Runs of about a minute: a large table with few rounds, and images."""
+    """Runs of about a minute: a large table, and images."""
     with tempfile.TemporaryDirectory() as folder:
         write_visits(file := Path(folder, "visits.csv"), 100_000)
-        table = wardround.Study(data=DATA | {"table": file}, training={"rounds": 20})
+        table = wardround.Study(data=DATA | {"table": file}, training={"rounds": 50})
         for name, study, keys in (
             ("500,000 visits", table, {}),
-            ("synthetic-fundus", "synthetic-fundus", {"training.rounds": 60}),
+            ("synthetic-fundus", "synthetic-fundus", {"training.rounds": 300}),
         ):
             spent = Counter()
             with contextlib.ExitStack() as stack:

@@ -163,7 +163,7 @@ def test_each_site_is_an_avalanche_benchmark():
     assert isinstance(benchmark, CLScenario)
     expected = scenario.counts.query("site == 'Bern'")["train"].tolist()
     assert [len(stage.dataset) for stage in benchmark.train_stream] == expected
-    stage = benchmark.test_stream[1]
+    stage = benchmark.train_stream[1]
     assert isinstance(stage.dataset, AvalancheDataset)
     scaled = [y.item() for _, y, _ in stage.dataset]
     assert np.corrcoef(scaled, stage.examples.targets[:, 0])[0, 1] == pytest.approx(1)

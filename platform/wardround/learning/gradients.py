@@ -65,17 +65,19 @@ class Gradients:
         tapes: list[list[tuple[Tensor, Tensor]]] = [[] for _ in self._taped]
         try:
             for (layer, _), tape in zip(self._taped, tapes, strict=True):
-                layer.tape = tape
+                vars(layer)["tape"] = tape  # A module's own `setattr` is slow.
             losses = self.losses(data, timetable, step)
         finally:
             for layer, _ in self._taped:
-                layer.tape = None
+                vars(layer)["tape"] = None
         calls = [
             (i, *call) for (_, i), tape in zip(self._taped, tapes, strict=True) for call in tape
         ]
         ends = [self.leaves[i] for i in self._others] + [output for _, _, output in calls]
         try:
-            found = torch.autograd.grad(losses.sum(), ends, materialize_grads=True)
+            found = torch.autograd.grad(
+                losses.sum() if losses.dim() else losses, ends, materialize_grads=True
+            )
         except AssertionError as error:  # The adjoint solves an ODE of its own.
             raise (ode.failure(error) if data.timeline else error) from None
         for i, gradient in zip(self._others, found, strict=False):

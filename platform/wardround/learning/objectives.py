@@ -44,26 +44,24 @@ class Batch:
     """With comparisons, in `summarise`: its class labels, and its severity's precision."""
 
     def __len__(self) -> int:
-        return len(self.inputs)
+        return self.inputs.shape[0]
 
     def __getitem__(self, rows: Tensor | slice) -> "Batch":
         parts: Iterable[Any] = vars(self).values()
         if isinstance(rows, slice):
             return Batch(*(_sliced(part, rows) for part in parts))
-        flat = rows.flatten()
-        there = sent(flat, self.inputs.device)
+        flat, plain = rows.flatten(), rows.dim() == 1
+        here, there, count = flat.cpu(), sent(flat, self.inputs.device), flat.numel()
 
-        def take(part: Any) -> Any:
-            if not isinstance(part, Tensor):
-                return part
-            if part.is_cpu and len(flat) * part.stride(0) >= 8 * HUGE and not part.requires_grad:
-                room = fresh(part[:1].expand(len(flat), *part.shape[1:]))
-                taken = torch.index_select(part, 0, flat.cpu(), out=room)
+        def take(part: Tensor) -> Tensor:
+            if part.is_cpu and count * part.stride(0) >= 8 * HUGE and not part.requires_grad:
+                room = fresh(part[:1].expand(count, *part.shape[1:]))
+                taken = torch.index_select(part, 0, here, out=room)
             else:
-                taken = part.index_select(0, flat.cpu() if part.is_cpu else there)
-            return taken.view(rows.shape + part.shape[1:])
+                taken = part.index_select(0, here if part.is_cpu else there)
+            return taken if plain else taken.view(rows.shape + part.shape[1:])
 
-        return Batch(*map(take, parts))
+        return Batch(*[take(part) if isinstance(part, Tensor) else part for part in parts])
 
     def followed_by(self, other: "Batch") -> "Batch":
         """Both as one batch, less any part that only one has."""
@@ -157,13 +155,15 @@ class Softmax(Objective):
 
     def _log_probabilities(self, outputs: Tensor, batch: Batch) -> list[Tensor]:
         logits = batch.start + outputs @ self.spread.to(outputs.dtype)
-        return [part.log_softmax(-1) for part in logits.split_with_sizes(self.labels, -1)]
+        parts = logits.split_with_sizes(self.labels, -1) if self.labels[1:] else [logits]
+        return [part.log_softmax(-1) for part in parts]
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
-        log_p = torch.cat(self._log_probabilities(outputs, batch), -1)
+        parts = self._log_probabilities(outputs, batch)
+        log_p = torch.cat(parts, -1) if parts[1:] else parts[0]
         if batch.votes is not None:
             return -(log_p * batch.votes * batch.measured).sum(-1)
-        return -(log_p.gather(-1, batch.truth) * batch.measured).sum(-1)
+        return (log_p.gather(-1, batch.truth) * -batch.measured).sum(-1)
 
     def departure(self, outputs: Tensor, earlier: Tensor, batch: Batch, heat: float) -> Tensor:
         """The divergence over the labels known then, at the temperature `heat`."""

@@ -1,5 +1,6 @@
 """Calls the strategies' hooks at a site."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -57,10 +58,12 @@ class Hooks:
         """One pass serves all, and so BatchNorm sees old and new examples together."""
         guests = {part: x for part, x in self.each("join").items() if x is not None}
         whole = reduce(Batch.followed_by, guests.values(), batch)
-        outputs, *others = self.space.network(whole).split([len(batch), *map(len, guests.values())])
+        outputs, others = self.space.network(whole), list[Tensor]()
+        if guests:
+            outputs, *others = outputs.split_with_sizes([len(batch), *map(len, guests.values())])
         for (part, guest), own in zip(guests.items(), others, strict=True):
             self.views[part].joined = guest, own
-        return outputs, sum(self.each("loss", batch, outputs).values())
+        return outputs, reduce(operator.add, self.each("loss", batch, outputs).values())
 
     def correct(self, weights: Tensor, gradient: Tensor) -> None:
         for strategy, view in zip(self.space.method, self.views, strict=True):

@@ -97,6 +97,7 @@ class Workspace:
         self._model = study.architecture()
         self._build(briefing.facts["blueprint"])
         self._packs: dict[str, Pack] = {}
+        self._having: dict[str, list[tuple[int, Strategy]]] = {}
         self._widest: dict[tuple[int, str], int] = {}
         self.judged = functools.cache(functools.partial(holding.judged, stage=self.stage))
         self.update(briefing)
@@ -179,7 +180,9 @@ class Workspace:
 
     def having(self, hook: str) -> list[tuple[int, Strategy]]:
         """The strategies with their own version of a hook, and their places."""
-        return [(part, s) for part, s in enumerate(self.method) if overrides(s, hook)]
+        if hook not in self._having:
+            self._having[hook] = [(i, s) for i, s in enumerate(self.method) if overrides(s, hook)]
+        return self._having[hook]
 
     def count(self, node: int) -> float:
         """What the site weighs in this stage."""
