@@ -170,8 +170,8 @@ def convnet():
     return nn.Sequential(
         *convolution(3, 32), *convolution(32, 32), nn.MaxPool2d(2), nn.Dropout(0.25),
         *convolution(32, 64), *convolution(64, 64), nn.MaxPool2d(2), nn.Dropout(0.25),
-        nn.Flatten(), nn.Linear(4096, 512, bias=False), nn.BatchNorm1d(512), nn.ReLU(), nn.Dropout(0.5),
-        nn.Linear(512, 10),
+        nn.Flatten(), nn.Linear(4096, 512, bias=False), nn.BatchNorm1d(512), nn.ReLU(),
+        nn.Dropout(0.5), nn.Linear(512, 10),
     )  # fmt: skip
 
 

@@ -158,3 +158,19 @@ def test_retraining_leaves_out_the_labels_of_the_patients_items(tmp_path):
     gone = items.query("split == 'train'")["item"].iloc[0]
     assert wardround.purge(folder, gone, retrain=True).retrained
     assert gone not in ids(folder / "rankings.csv", "item")
+
+
+def test_a_form_that_is_joined_by_item_loses_the_patients_rows_too(tmp_path):
+    table = visits().assign(scan=lambda rows: "s" + rows.index.astype(str))
+    (tmp_path / "store").mkdir()
+    table[["scan", "lab"]].to_csv(form := tmp_path / "store" / "labs.csv", index=False)
+    data = {"item": "scan", "store": "store", "features": ["age"]}
+    study = write_study(
+        tmp_path,
+        table.drop(columns="lab"),
+        data,
+        forms={"labs": {"columns": ["lab"]}},
+        training={"rounds": 1},
+    )
+    wardround.purge(wardround.run(study, tmp_path / "run").folder, "p004")
+    assert list(pd.read_csv(form)["scan"]) == list(table.query("id != 'p004'")["scan"])

@@ -18,10 +18,17 @@ from wardround_scenarios.cells import Words
 from wardround_scenarios.images import Images, read_images
 from wardround_scenarios.label_files import Given, read_given
 from wardround_scenarios.reading import Table
+from wardround_scenarios.row_keys import (
+    digest,
+    name_by_content,
+    outcome_digest,
+    row_keys,
+    row_visits,
+    visit_keys,
+)
 from wardround_scenarios.subgroups import read_subgroups
 from wardround_scenarios.variables import Features, Targets, read_features, read_targets
 
-Keys = NDArray[np.uint64]
 MOST_SITES = 100_000
 SPLIT_WORDS = {"train": 0, "training": 0, "test": 2, "testing": 2}
 SPLIT_WORDS |= dict.fromkeys(("validation", "valid", "validate", "val", "dev"), 1)
@@ -126,10 +133,10 @@ def read_cohort(
     targets = replace(targets, values=targets.values[order])
     zeros = people["zeros"].to_numpy()[visits["person"]]
     if study.task.forecasts:
-        visits["visit"] = visits["key"] = _visit_keys(rows, series, None) ^ zeros
+        visits["visit"] = visits["key"] = visit_keys(rows, series, None) ^ zeros
     else:
-        visit = _row_visits(table, rows, sites, series, features, ungraded)
-        key = _row_keys(visit, zeros, rows, features, targets)
+        visit = row_visits(table, rows, sites, series, features, ungraded)
+        key = row_keys(visit, zeros, rows, features, targets)
         visits["visit"], visits["key"] = visit ^ zeros, key
     of_row = np.full(len(kept), -1)
     of_row[np.flatnonzero(kept)[order]] = np.arange(len(order))
@@ -205,14 +212,14 @@ def _identify(
         rows["key"], rows["id"] = person_keys(site_keys, site, ids.keys, ids.codes), ids.codes
     order = _plain_order(rows) if ids else None
     if order is None and (not ids or rows.duplicated(["key", "series", "time"]).any()):
-        rows["inputs"] = _digest(features.numbers, features.categories, features.levels)
+        rows["inputs"] = digest(features.numbers, features.categories, features.levels)
         if rows["shot"].any():
             rows["inputs"] = seeds.mix(rows["inputs"].to_numpy(), rows["shot"].to_numpy(np.uint64))
-        rows["outcomes"] = _outcome_digest(targets)
+        rows["outcomes"] = outcome_digest(targets)
         if data.has_labels and (items := _names(table, data.item, "data.item", exact=True)):
             rows["outcomes"] = items.codes  # Rows that are otherwise alike have their own labels.
     if not ids:
-        rows = _name_by_content(rows)
+        rows = name_by_content(rows)
     keys = ["key", "site", "id", "series", "time", "inputs", "outcomes", "batch"]
     rows = rows.sort_values(keys) if order is None else rows.take(order)
     new = rows["site"].diff().ne(0) | rows["id"].ne(rows["id"].shift(fill_value=0))
@@ -237,85 +244,6 @@ def _plain_order(rows: pd.DataFrame) -> Integers | None:
     same = np.diff(key[order]) == 0
     mixed = [np.diff(rows[name].to_numpy()[order]) != 0 for name in ("id", "series")]
     return None if (same & (mixed[0] | mixed[1] | (np.diff(time[order]) == 0))).any() else order
-
-
-def _visit_keys(rows: pd.DataFrame, series: Words | None, features: Features | None) -> Keys:
-    """A hash of patient, series and time; and of the features, where those may be shared."""
-    times = (rows["time"].to_numpy().round(6) + 0.0).view(np.uint64)
-    keys = seeds.mix(rows["key"].to_numpy(), times)
-    if series:
-        keys = seeds.mix(keys, seeds.keys(series.keys)[rows["series"]])
-    if features:
-        keys = seeds.mix(keys, _digest(features.numbers, features.categories, features.levels))
-        keys = seeds.mix(keys, rows["shot"].to_numpy(np.uint64))
-    return keys
-
-
-def _row_visits(
-    table: Table,
-    rows: pd.DataFrame,
-    sites: Words | None,
-    series: Words | None,
-    features: Features,
-    ungraded: bool,
-) -> Keys:
-    """Where each row is an example: a hash of what names it or, without an id, of its features."""
-    data = table.data
-    if not (data.patient or data.item):
-        site = seeds.keys(sites.keys if sites else [""])[rows["site"]]
-        return _visit_keys(rows.assign(key=np.uint64(0)), series, features) ^ site
-    keys = _visit_keys(rows, series, None)
-    if data.patient and data.item and not ungraded:
-        items = cells.words(table, table.column(data.item, "data.item"), name=True, exact=True)
-        names = seeds.keys([key.lstrip("0") for key in items.keys])
-        return seeds.mix(keys, names[items.codes[rows.index]])
-    return keys
-
-
-def _row_keys(
-    visit: Keys, zeros: Keys, rows: pd.DataFrame, features: Features, targets: Targets
-) -> Keys:
-    """Rows of one visit are told apart by their values and, failing that, are numbered."""
-    keys = seeds.mix(visit, _digest(features.numbers, features.categories, features.levels))
-    keys = seeds.mix(seeds.mix(keys, rows["shot"].to_numpy(np.uint64)), _outcome_digest(targets))
-    keys ^= zeros
-    if not pd.Index(keys).is_unique:
-        keys ^= pd.Series(keys).groupby(keys).cumcount().to_numpy(np.uint64) << np.uint64(16)
-    return keys
-
-
-def _name_by_content(rows: pd.DataFrame) -> pd.DataFrame:
-    """Rows without an id are known by their inputs, since their position must not matter."""
-    when = rows["time"].to_numpy(np.float32).view(np.uint32)
-    content = seeds.mix(rows["inputs"].to_numpy(), np.asarray(when, np.uint64))
-    content = seeds.mix(content, (rows["split"] + 1).to_numpy(np.uint64))
-    rows = rows.assign(key=seeds.mix(rows["key"].to_numpy(), content))
-    twin = rows.sort_values(["outcomes", "batch"]).groupby("key").cumcount().sort_index()
-    keys = seeds.mix(rows["key"].to_numpy(), np.asarray(twin, np.uint64))
-    return rows.assign(key=keys, id=keys)
-
-
-def _outcome_digest(targets: Targets) -> Keys:
-    values = targets.values
-    if not targets.labels:
-        return _digest(values.astype(np.float32), values[:, :0].astype(np.int32), [])
-    codes = np.nan_to_num(values, nan=-1).astype(np.int32)
-    return _digest(values[:, :0].astype(np.float32), codes, [[*targets.labels, ""]] * len(codes.T))
-
-
-def _digest(
-    numbers: NDArray[np.float32], codes: NDArray[np.int32], levels: list[list[str]]
-) -> Keys:
-    """A hash of each row's values. Codes go in as their words, which no other row can move."""
-    factors = seeds.mix(np.arange(numbers.shape[1], dtype=np.uint64), np.uint64(1)) | np.uint64(1)
-    digest = np.zeros(len(numbers), np.uint64)
-    rows = max(2**20 // max(numbers.shape[1], 1), 1)
-    for start in range(0, len(numbers), rows):
-        values = np.nan_to_num(numbers[start : start + rows], nan=np.inf, posinf=np.inf) + 0
-        digest[start : start + rows] = (values.view(np.uint32) * factors).sum(1)
-    for column, words in zip(codes.T, levels, strict=True):
-        digest = seeds.mix(digest, np.array([*map(seeds.key, words)], np.uint64)[column])
-    return digest
 
 
 def _merge_repeats(cohort: Cohort) -> Cohort:

@@ -16,10 +16,10 @@ from wardround.study import Study
 from wardround.study.data_keys import Data
 from wardround.text import natural
 from wardround_scenarios import cells, hindsight
+from wardround_scenarios.arranging import settle_task
 from wardround_scenarios.cohort import SPLIT_WORDS, read_cohort
 from wardround_scenarios.reading import Table, matching
 from wardround_scenarios.records import read_sources
-from wardround_scenarios.table import settle_task
 from wardround_scenarios.volumes import is_nifti
 from wardround_scenarios.wide import lengthened
 

@@ -9,10 +9,10 @@ from wardround.scenario.examples import SPLITS
 from wardround.scenario.known import Known
 from wardround.study import Study
 from wardround_scenarios import partitions
+from wardround_scenarios.arranging import settle_split, settle_task
 from wardround_scenarios.cohort import read_cohort
 from wardround_scenarios.histories import Pairs, make_examples, make_visits
 from wardround_scenarios.records import read_table
-from wardround_scenarios.table import settle_split, settle_task
 
 
 def build(study: Study, known: Known | None) -> Items:

@@ -12,7 +12,7 @@ from wardround.scenario.known import Subject
 from wardround.study import Study
 from wardround.text import live
 from wardround_scenarios import cells, forms
-from wardround_scenarios.reading import Table
+from wardround_scenarios.reading import Table, matching
 from wardround_scenarios.records import in_common_terms, read_sources
 from wardround_scenarios.stores import file_parts, open_store
 
@@ -50,16 +50,21 @@ def remove_patient(study: Study, subject: Subject, files: Sequence[Path]) -> tup
     Returns how many rows went, and whether another patient's id differs in its zeros alone.
     """
     with open_store(study.data.store) as store:
-        parts = chain(store.parts(study.data) if store else (), file_parts(files, study.data))
-        found = {
-            x.table.name: (x, rows) for x in parts if len(rows := _namesakes(x.table, subject))
-        }
+        found, by_item = {}, []
+        for part in chain(store.parts(study.data) if store else (), file_parts(files, study.data)):
+            if len(rows := _namesakes(part.table, subject)):
+                found[part.table.name] = part, rows
+            elif study.data.patient and not part.table.has(study.data.patient):
+                by_item.append(part)
         elsewhere = subject.elsewhere or any(
             (~rows["there"] & ~rows["unsited"]).any() for _, rows in found.values()
         )
         theirs = [(x, rows[rows["there"] | rows["unsited"]]) for x, rows in found.values()]
         exact = _told_apart(subject, [rows for _, rows in theirs])
         theirs = [(x, rows[rows["exact"] | (not exact)]) for x, rows in theirs]
+        if by_item and study.data.item:
+            items = _items(study, subject, exact, [(x.table, rows) for x, rows in theirs])
+            theirs += [(x, _rows_of(x.table, items)) for x in by_item]
         theirs = [(x, rows) for x, rows in theirs if len(rows)]
         for part, rows in theirs:
             if elsewhere and rows["unsited"].any():
@@ -94,6 +99,28 @@ def _namesakes(table: Table, subject: Subject) -> pd.DataFrame:
         "unsited": [bool(subject.site) and not site for site in places],
     }
     return pd.DataFrame(columns, rows)
+
+
+def _items(
+    study: Study, subject: Subject, exact: bool, found: list[tuple[Table, pd.DataFrame]]
+) -> set[str]:
+    """The patient's, by which a form without the patient's column is joined."""
+    if isinstance(path := study.data.table, Path):
+        table = read_sources(matching(path) or [path], study.data, "", [], not path.exists())
+        if len(rows := _namesakes(table, subject)):
+            found.append((table, rows[rows["there"] & (rows["exact"] | (not exact))]))
+    return {
+        items.keys[code]
+        for table, rows in found
+        if (items := _words(table, [study.data.item], exact=True))
+        for code in items.codes[rows.index]
+    }
+
+
+def _rows_of(table: Table, items: set[str]) -> pd.DataFrame:
+    own = _words(table, [table.data.item], exact=True)
+    rows = np.flatnonzero(np.isin(own.keys, list(items))[own.codes]) if own else []
+    return pd.DataFrame({"unsited": False}, pd.Index(rows))
 
 
 def _words(table: Table, names: Sequence[str | None], exact: bool) -> cells.Words | None:

@@ -10,11 +10,12 @@ from wardround.scenario.contract import Scenario
 from wardround.study import Study
 from wardround.text import word_key
 from wardround_scenarios import cells, later, partitions
+from wardround_scenarios.arranging import Placing, example_pairs
 from wardround_scenarios.cohort import read_cohort
 from wardround_scenarios.reading import Table
 from wardround_scenarios.records import read_table
 from wardround_scenarios.streams import assign_stages
-from wardround_scenarios.table import Placing, assemble, example_pairs
+from wardround_scenarios.table import assemble
 
 
 def build(study: Study, charter: Charter, name: str) -> Scenario:

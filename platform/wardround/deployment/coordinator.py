@@ -13,11 +13,11 @@ from wardround.errors import InputError
 from wardround.protocol import Context, Grid, ServerApp, log
 from wardround.results import folder as folders
 from wardround.results import storage
+from wardround.results.outcome import Outcome
 from wardround.scenario.contract import Scenario
 from wardround.scenario.examples import SPLITS, Codebook
 from wardround.server.app import Plan, serve
 from wardround.server.state import State
-from wardround.simulation.outcome import Outcome
 from wardround.study import Study, study_text
 
 

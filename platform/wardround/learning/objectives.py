@@ -61,7 +61,8 @@ class Batch:
                 taken = part.index_select(0, here if part.is_cpu else there)
             return taken if plain else taken.view(rows.shape + part.shape[1:])
 
-        return Batch(*[take(part) if isinstance(part, Tensor) else part for part in parts])
+        taken: list[Any] = [take(part) if isinstance(part, Tensor) else part for part in parts]
+        return Batch(*taken)
 
     def followed_by(self, other: "Batch") -> "Batch":
         """Both as one batch, less any part that only one has."""

@@ -38,5 +38,6 @@ def rule_notes(scenario: Scenario, state: State) -> list[str]:
     whole = f" of {scenario.counts['test'].sum():,}" * bool(len(scenario.index))
     return [
         f"Under the privacy rule, a site's group of fewer than {scenario.study.fewest} patients in "
-        f"one split and stage is neither trained on nor scored. Test examples scored: {tested:,}{whole}."
+        "one split and stage is neither trained on nor scored. "
+        f"Test examples scored: {tested:,}{whole}."
     ]

@@ -35,7 +35,8 @@ class Charter:
 
     @classmethod
     def restore(cls, facts: dict[str, Any]) -> "Charter":
-        return cls(**facts | {"columns": Columns.restore(facts["columns"])})
+        rest = {name: x for name, x in facts.items() if name != "columns"}
+        return cls(Columns.restore(facts["columns"]), **rest)
 
     def known(self) -> Known:
         ledger = pd.DataFrame({name: pd.Series(dtype=kind) for name, kind in LEDGER.items()})

@@ -142,7 +142,7 @@ class Federation:
         marks = state.stage, id(state.blueprint), state.trial, touched
         if marks != self._marks:
             self._marks, self._version, self._briefed = marks, self._version + 1, set()
-            facts = {"stage": state.stage, "examples": sum(state.counts)}
+            facts: dict[str, Any] = {"stage": state.stage, "examples": sum(state.counts)}
             facts |= {"blueprint": state.blueprint, "trial": state.trial, "undone": state.undone}
             briefing = Parcel(facts | {"version": self._version}, shared)
             self._briefing = briefing.including("encoding", Parcel.of(vars(state.encoding)))

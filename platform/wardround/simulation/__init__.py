@@ -4,12 +4,12 @@ from pathlib import Path
 
 from wardround.progress import OnProgress
 from wardround.results.forecasts import Forecasts
+from wardround.results.outcome import Outcome
 from wardround.results.tables import read_table
 from wardround.scenario.contract import Scenario
 from wardround.simulation.course import Course
 from wardround.simulation.federated import train_federated
 from wardround.simulation.offline import train_baseline, train_in_isolation
-from wardround.simulation.outcome import Outcome
 
 __all__ = ["EARLIER_METRICS", "Outcome", "simulate"]
 
