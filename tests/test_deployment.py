@@ -16,10 +16,11 @@ import pandas as pd
 import psutil
 import pytest
 from flwr.supercore.task_identity import TaskIdentity
+from PIL import Image
 
 import wardround
 from helpers import assert_agree, graded_items, judgments, visits, write_study
-from wardround import InputError
+from wardround import InputError, protocol
 from wardround.deployment import node_grid
 from wardround.deployment.coordinator import server_app
 from wardround.deployment.node import client_app
@@ -155,6 +156,60 @@ def test_a_lost_reply_a_restart_and_a_resumed_server_change_nothing(tmp_path):
         wardround.resume(tmp_path / "run")
 
 
+@pytest.mark.parametrize("torn", [False, True])
+def test_sites_go_back_with_a_server_that_resumes_at_a_stages_end(tmp_path, torn):
+    app, local, configs = exported(
+        tmp_path, visits(150), **SHORT, model="linear", strategies=["si", "replay", "scaffold"]
+    )
+    link, out = Link(app, configs), tmp_path / "run"
+    link.loses = lambda _, message: message.metadata.message_type == "evaluate" and 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        serve(app, link, out)
+    if torn:
+        (out / "checkpoint.safetensors").write_bytes(b"torn")
+    serve(app, Link(app, configs), out)
+    assert_as_simulated(out, local, configs)
+    assert len(list(tmp_path.glob("site-0/*/0*.safetensors"))) < 8
+
+
+def test_sites_whose_tables_differ_agree_with_the_local_engine(tmp_path, monkeypatch):
+    """One has no example; one has only digits for a category, and its file comes late."""
+    table = pd.concat([visits(150), visits(20).query("week == 0").assign(clinic="Dull")])
+    table["arm"] = np.where(
+        table["age"] % 9 == 0, "01", np.where(table["clinic"] == "Cork", "02", "other")
+    )
+    app, local, configs = exported(tmp_path, table, **SHORT)
+    link, late = Link(app, configs), Path(configs[1]["table"])
+    late.rename(away := late.with_suffix(".away"))
+    link.loses = lambda node, _: node == 71 and away.exists() and not away.rename(late)
+    monkeypatch.setattr(node_grid, "RETRY", 0)
+    serve(app, link, tmp_path / "run")
+    assert_agree(wardround.Result(tmp_path / "run", local.study, ()), local)
+
+
+def test_a_rare_label_that_the_export_lacks_stays_at_its_site(tmp_path):
+    app, _, configs = exported(
+        tmp_path, visits(150), {"targets": ["state"], "kind": "class"}, **SHORT
+    )
+    own = Path(configs[1]["table"])
+    own.write_text(own.read_text().replace(",ill", ",secret", 3))
+    serve(app, link := Link(app, configs), tmp_path / "run")
+    assert "secret" not in str([protocol.get(x.content, protocol.BODY).facts for x in link.traffic])
+
+
+def test_a_site_may_have_no_images(tmp_path):
+    table = visits(90).assign(scan=lambda rows: rows["grade"].astype(str) + ".png")
+    for grade in range(4):
+        Image.new("RGB", (8, 8), (60 * grade, 0, 0)).save(tmp_path / f"{grade}.png")
+    table.loc[table["clinic"] == "Cork", "scan"] = None
+    data = {"images": "scan", "image_size": 8}
+    app, local, configs = exported(
+        tmp_path, table, data, training={"rounds": 1}, stream={"stages": 1}
+    )
+    serve(app, Link(app, configs), tmp_path / "run")
+    assert_as_simulated(tmp_path / "run", local, configs, 1e-3)
+
+
 def test_a_sites_error_stays_there_and_the_others_go_on(tmp_path):
     app, _, configs = exported(tmp_path, visits(150), **SHORT, quorum={"seconds": 2})
     Path(configs[2]["table"]).write_text(visits().assign(score="Jane's", clinic="Åbo").to_csv())
@@ -256,6 +311,7 @@ def test_a_real_superlink_with_tls_and_keys(tmp_path, flower, data, sections):
         flower.do("register", flower.make_key(config))
     flower.make_key(stranger := configs[0] | {"out": str(tmp_path / "stranger")})
     assert flower.node(stranger, "stranger.log").wait(120) != 0
+    flower.wait_for("Failed to activate SuperNode", "stranger.log")
     keyless = [
         "flower-supernode",
         "--superlink",

@@ -17,6 +17,7 @@ PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob
 SLOW = ("claims.md", "continuous-time.md", "progressive.md")
 ELSEWHERE = {
     "make ": "the Makefile's own targets",
+    "wardround check-gpu": "test_gpu",
     "pip ": "test_cli and test_plugins install",
     "python benchmarks/": "a benchmark",
     "./flower.sh ": "test_deployment",

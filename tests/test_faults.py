@@ -151,3 +151,25 @@ def test_fifty_kills_at_random_moments_change_no_byte(tmp_path):
     assert storage.recover_checkpoint(out, [])[0].curve
     assert cli("resume", out).returncode == 0
     assert contents(out) == contents(whole.folder)
+
+
+def test_every_method_of_a_comparison_loses_the_same_site(tmp_path):
+    found = []
+    for shift in 0, 50:
+        table = visits()
+        table.loc[(table["clinic"] == "Bern") & (table.groupby("id").cumcount() > 1), "score"] += (
+            shift
+        )
+        study = write_study(
+            tmp_path,
+            table,
+            faults={"leaves": {"Bern": 2}},
+            training={"rounds": 1},
+            engine={"workers": 1},
+        )
+        found.append(
+            wardround.compare(study, "fedavg,pooled,site-only,ridge", 1, tmp_path / str(shift))
+        )
+    errors = [x.summary.query("metric == 'rmse'") for x in found]
+    assert errors[0].equals(errors[1])
+    assert found[0].tables["seeds"].query("metric == 'rmse'")["n"].nunique() == 1

@@ -70,15 +70,30 @@ def test_the_log_lists_every_byte_that_the_server_received(run, replies):
     assert set(log["site"]) == {"Åbo", "Bern", "Cork"}
 
 
-def test_a_curvature_matrix_leaves_only_a_site_with_more_patients_than_its_side(run):
-    table = flat((8, 60, 60))
-    table.loc[table["clinic"] == "c2", "x7"] = (table["id"] == 0) * 1.0  # It singles one out.
-    log = sent(run(table, FLAT, model="linear", **RULE)).query("message == 'summarise'")
-    assert dict(zip(log["site"], log["shape"], strict=True)) == {
-        "c0": "9",
-        "c1": "9 x 9",
-        "c2": "9",
-    }
+def test_a_curvature_matrix_leaves_only_where_no_direction_singles_anyone_out(run):
+    table = flat((8, 200, 200, 200), 3).assign(sex=lambda rows: np.where(rows["id"] % 2, "f", "m"))
+    table.loc[table["clinic"] == "c2", "x2"] = (table["id"] == 0) * 1.0
+    table.loc[(table["clinic"] == "c3") & (table["id"] == 0), "sex"] = "other"
+    data = FLAT | {"features": ["x*", "sex"]}
+    for model, expected in ("linear", {"c1"}), ("mlp", set()), ("basis", set()):
+        log = sent(run(table, data, model=model, **RULE)).query("message == 'summarise'")
+        assert set(log.loc[log["shape"].str.contains("x"), "site"]) == expected
+        assert "withheld" not in set(log["name"])
+
+
+def test_a_history_does_not_carry_a_rare_measurement_either(run, replies):
+    seen = []
+    for value in 4, 9:
+        table = visits()
+        table.loc[table["clinic"] == "Cork", "lab"] = np.where(
+            table["id"] == "p002", value, np.nan
+        )[table["clinic"] == "Cork"]
+        assert "p002" not in set(
+            run(table, model="node", training={"rounds": 1}, **RULE).predictions["patient"]
+        )
+        seen.append(list(replies))
+        replies.clear()
+    assert seen[0] == seen[1]
 
 
 @pytest.mark.parametrize(

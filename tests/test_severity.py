@@ -153,6 +153,7 @@ def test_each_informative_pair_is_the_one_that_most_raises_the_determinant():
 
     so_far = pairs[:4].tolist()
     for pair in chosen.tolist():
-        others = (x for x in pairs.tolist() if x not in so_far)
-        assert pair == max(others, key=lambda x: determinant([*so_far, x]))
+        others = [x for x in pairs.tolist() if x not in so_far]
+        uses = np.bincount(np.ravel(so_far), minlength=9)
+        assert pair == max(others, key=lambda x: (-uses[x].sum(), determinant([*so_far, x])))
         so_far.append(pair)

@@ -72,7 +72,9 @@ def read_cohort(
     """With `ungraded`, the targets and the label files may be yet to come."""
     data = study.data
     notes = ["The cohort is synthetic."] * bool(data.synthetic) + list(table.notes)
-    images = {name: read_images(table, name, form) for name, form in study.pictures().items()}
+    images = {
+        name: read_images(table, name, form, bool(known)) for name, form in study.pictures().items()
+    }
     time, dated = np.zeros(len(table.frame)), False
     if data.time:
         time, dated = cells.times(table, table.column(data.time, "data.time"))

@@ -45,8 +45,14 @@ class Images:
     field: int | None = None
 
 
-def read_images(table: Table, name: str, form: Form) -> Images:
+def read_images(table: Table, name: str, form: Form, optional: bool = False) -> Images:
     """Call it before any row is dropped: an array's images may be in the table's order."""
+    if optional and form.image_size and _has_none(table, form):
+        shape, rows = _shape(form.image_size, form), np.full(len(table.frame), -1)
+        blank = np.zeros((1, *shape[1:], shape[0]), np.uint8)
+        return Images(
+            blank, shape, rows, np.zeros(len(rows), np.uint64), "", blank.__getitem__, form.field
+        )
     read = _from_array if table.data.provider() or form.image_file else _from_files
     images = read(table, form, "data" if name == "image" else f"forms.{name}")
     if not form.preprocess:
@@ -59,6 +65,11 @@ def read_images(table: Table, name: str, form: Form) -> Images:
     process, digest = preprocessor(form.preprocess, raw)
     file = _cached([images.fingerprint, digest], images.shape, len(raw), process, workers=1)
     return replace(images, pixels=file, fingerprint=_digest(file))
+
+
+def _has_none(table: Table, form: Form) -> bool:
+    column = form.images and table.has(form.images) and table.column(form.images, "")
+    return bool(column and cells.words(table, column, exact=True).missing.all())
 
 
 def _from_files(table: Table, form: Form, key: str) -> Images:

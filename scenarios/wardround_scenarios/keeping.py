@@ -119,7 +119,7 @@ def _items(
 
 def _rows_of(table: Table, items: set[str]) -> pd.DataFrame:
     own = _words(table, [table.data.item], exact=True)
-    rows = np.flatnonzero(np.isin(own.keys, list(items))[own.codes]) if own else []
+    rows = np.flatnonzero(np.isin(own.keys, list(items))[own.codes] if own else [])
     return pd.DataFrame({"unsited": False}, pd.Index(rows))
 
 

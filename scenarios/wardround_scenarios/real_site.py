@@ -7,11 +7,12 @@ import numpy as np
 from wardround.errors import InputError
 from wardround.scenario.charter import Charter
 from wardround.scenario.contract import Scenario
+from wardround.scenario.examples import looked_up
 from wardround.study import Study
 from wardround.text import word_key
 from wardround_scenarios import cells, later, partitions
 from wardround_scenarios.arranging import Placing, example_pairs
-from wardround_scenarios.cohort import read_cohort
+from wardround_scenarios.cohort import Cohort, read_cohort
 from wardround_scenarios.reading import Table
 from wardround_scenarios.records import read_table
 from wardround_scenarios.streams import assign_stages
@@ -21,8 +22,10 @@ from wardround_scenarios.table import assemble
 def build(study: Study, charter: Charter, name: str) -> Scenario:
     """Its examples are those that a simulation on all sites' rows would give this site."""
     known, key, count = charter.known(), charter.sites[name], len(charter.stages)
-    table, read = read_table(study.with_data(subgroups=[]), known)
+    words = [*study.data.categorical, *charter.columns.categories]
+    table, read = read_table(study.with_data(subgroups=[], categorical=words), known)
     cohort = read_cohort(_own_rows(table, name, key), read, known=known)
+    cohort = _without_rare_labels(cohort, charter, study.fewest)
     split, pairs = partitions.draw_splits(cohort, study), example_pairs(cohort, study)
     if study.split.hold_out is not None and word_key(str(study.split.hold_out)) == key:
         split[:] = 2
@@ -36,6 +39,25 @@ def build(study: Study, charter: Charter, name: str) -> Scenario:
     scenario = assemble(cohort, ending, pairs, placing)
     later.require_same(scenario.columns, known, table.name)
     return replace(scenario, study=study, columns=charter.columns)
+
+
+def _without_rare_labels(cohort: Cohort, charter: Charter, fewest: int) -> Cohort:
+    """Their names would leave with the scores. Those in the charter are no secret."""
+    targets, person = cohort.targets, cohort.visits["person"]
+    labels = [
+        label
+        for code, label in enumerate(targets.labels)
+        if label in charter.spelling or person[(targets.values == code).any(1)].nunique() >= fewest
+    ]
+    if labels == targets.labels:
+        return cohort
+    if cohort.given:
+        rare = next(targets.spelling[x] for x in targets.labels if x not in labels)
+        raise InputError(f"The study has no label '{rare}'. Correct it, or export the study anew.")
+    codes = (labels.index(x) if x in labels else np.nan for x in targets.labels)
+    return replace(
+        cohort, targets=replace(targets, values=looked_up(codes, targets.values), labels=labels)
+    )
 
 
 def _own_rows(table: Table, name: str, key: str) -> Table:

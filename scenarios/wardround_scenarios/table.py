@@ -60,7 +60,7 @@ def assemble(
     )
     pairs = Pairs(labelled.visits, labelled.visits) if labelled else pairs
     due = labelled.stages if labelled else due
-    stages = int(due.max()) + 1
+    stages = int(due.max(initial=0)) + 1
     first, stages = placing.span or (
         due[where[1][pairs.outcome] == 0].min(initial=stages - 1),
         stages,

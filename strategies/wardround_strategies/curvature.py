@@ -54,7 +54,7 @@ class Curvature(Strategy):
     def summarise(self, site: Site) -> Store:
         from wardround_strategies.bowls import curvature_sums
 
-        return curvature_sums(site, min(WIDEST, site.widest - 1))
+        return curvature_sums(site, min(WIDEST, site.widest))
 
     def consolidate(self, server: Server, summaries: Store) -> None:
         from wardround_strategies.bowls import accumulate

@@ -48,8 +48,12 @@ def coordinate(bundle: Bundle, grid: Grid, out: Path) -> None:
     found = storage.recover_checkpoint(out, notes)
     state = found[0] if found else State.blank(charter.columns, len(study.method()))
 
+    sites = NodeGrid(grid, list(charter.sites), record["token"])
+    sites.run_facts["saved"] = state.stage, state.round
+
     def watch(state: State) -> None:
         storage.save_checkpoint(out, state, {}, True)
+        sites.run_facts["saved"] = state.stage, state.round
         if state.round:
             log(
                 INFO,
@@ -60,7 +64,7 @@ def coordinate(bundle: Bundle, grid: Grid, out: Path) -> None:
             )
 
     plan = Plan(study, charter.columns, list(charter.sites), len(charter.stages))
-    serve(plan, state, NodeGrid(grid, plan.sites, record["token"]), watch)
+    serve(plan, state, sites, watch)
     scenario = _description(bundle, study)
     outcome = Outcome.of(scenario, state, None, [], notes)
     outcome.write(out, bundle.name, scenario, state)

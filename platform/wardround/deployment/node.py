@@ -11,11 +11,13 @@ from filelock import FileLock
 
 from wardround import plugins, protocol
 from wardround.deployment.bundle import HELLO, RUN, Bundle
+from wardround.deployment.journal import Journal
 from wardround.engines.grid import SERVER_NODE, address
 from wardround.errors import InputError, suggest
-from wardround.parcels import Parcel, SiteState
+from wardround.parcels import Parcel
 from wardround.protocol import BODY, BRIEFING, Ask, ClientApp, Context, Message, RecordDict
 from wardround.results import storage
+from wardround.results.folder import write_text
 from wardround.results.forecasts import Forecasts, write_predictions
 from wardround.scenario.contract import Scenario, build_scenario
 from wardround.scenario.encoding import Encoding
@@ -27,7 +29,8 @@ from wardround.study import Study
 from wardround.study.files import FILE_KEYS
 from wardround.text import word_key
 
-ERRORS, STATE = "errors.log", "state.safetensors"
+ERRORS = "errors.log"
+READING = ("data.sheet", "data.decimal", "data.date_format", "engine.device")
 LABEL_FILES = {"grades": ["item", "grader", "grade"], "comparisons": ["first", "second", "winner"]}
 
 
@@ -82,6 +85,10 @@ class Node:
     def answer(self) -> Parcel:
         message, kind = self._message, self._message.metadata.message_type
         self._home.mkdir(exist_ok=True)
+        if not (known := self._home / "fingerprint").exists():
+            write_text(known, self._scenario.fingerprint)
+        if known.read_text(encoding="utf-8") != self._scenario.fingerprint:
+            raise InputError("The site's table has changed since the run began. Restore it.")
         answer = Parcel({"site": self._name}) if kind == HELLO else self._work(Ask(kind))
         asked = protocol.get(message.content, BODY)
         outbox.append(self._home / outbox.FILE, outbox.entries(self._name, kind, asked, answer))
@@ -96,7 +103,9 @@ class Node:
         )
         facts = protocol.get(content, BODY).facts
         request = [ask, *(facts.get(key) for key in ("stage", "round", "part"))]
-        before = self._recall(request)
+        run = protocol.get(content, RUN).facts
+        journal = Journal(self._home, run["life"], run["saved"], request)
+        before = journal.recall()
         site = arranged(scenario.sites, scenario.study.arrangement())[node - 1]
         given = scenario.study, scenario.columns, scenario.codebook, {node: site}
         host = Host(Holding(*given, scenario.galleries), {node: before | {BRIEFING: briefing}})
@@ -104,32 +113,13 @@ class Node:
         (reply,) = host.deliver(
             [address(content, ask, SERVER_NODE, node, self._message.metadata.group_id)]
         )
-        if host.changes() or not (self._home / STATE).exists():
-            self._keep(request, before, host.states().get(node, {}))
+        if host.changes():
+            journal.keep(host.states()[node])
         if ask == Ask.SCORE:
             encoding = Encoding.restore(briefing["encoding"].parts())
             table = Forecasts.gather(scenario, encoding, host.states()).table()
             write_predictions(self._home, table)
         return protocol.get(reply.content, BODY)
-
-    def _recall(self, request: list[Any]) -> SiteState:
-        """A request that comes again, since its reply was lost, starts from where it did."""
-        if not (self._home / STATE).exists():
-            return {}
-        kept = storage.load(self._home / STATE)
-        if kept.facts["data"] != self._scenario.fingerprint:
-            raise InputError("The site's table has changed since the run began. Restore it.")
-        own = kept["before" if kept.facts["request"] == request else "after"]
-        return {name: own[name] for name in own.facts}
-
-    def _keep(self, request: list[Any], before: SiteState, after: SiteState) -> None:
-        whole = Parcel({"request": request, "data": self._scenario.fingerprint})
-        for when, state in ("before", before), ("after", after):
-            inner = Parcel()
-            for name, parcel in state.items():
-                inner = inner.including(name, parcel)
-            whole = whole.including(when, inner)
-        storage.save(self._home / STATE, whole)
 
     def _site_name(self) -> str:
         sites, settings = self._bundle.charter.sites, self._settings
@@ -164,7 +154,7 @@ class Node:
             if getattr(study.data, key) is not None:
                 keys[f"data.{key}"] = pd.DataFrame(columns=columns)
         for key in settings.keys() - {"site", "table", "out", "number", "min-patients"}:
-            if key not in (*keys, *FILE_KEYS, "engine.device"):
+            if key not in (*keys, *FILE_KEYS, *READING):
                 hint = suggest(key, ["site", "table", "out", "min-patients", *keys])
                 raise InputError(f"--node-config: unknown key '{key}'. {hint}")
             keys[key] = settings[key]

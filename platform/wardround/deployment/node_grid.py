@@ -1,8 +1,11 @@
 """Flower's own grid, with sites in place of nodes, and with patience for those that restart."""
 
+import math
+import secrets
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from logging import INFO, WARNING
+from typing import Any
 
 from wardround import protocol
 from wardround.deployment.bundle import HELLO, RUN
@@ -10,7 +13,7 @@ from wardround.engines.grid import SERVER_NODE, SiteGrid, address
 from wardround.parcels import Parcel
 from wardround.protocol import BODY, ErrorCode, Grid, Message, RecordDict, log
 
-POLL = 0.2
+POLL, RETRY = 0.2, 20.0
 Life = tuple[int, str]
 """A node's id, and when it last came up."""
 
@@ -25,10 +28,12 @@ class NodeGrid(SiteGrid):
     def __init__(self, grid: Grid, sites: Sequence[str], token: str) -> None:
         super().__init__(range(1, len(sites) + 1))
         self._grid, self._names = grid, list(sites)
-        self._header = protocol.put(RecordDict(), RUN, Parcel({"token": token}))
+        self.run_facts: dict[str, Any] = {"token": token, "life": secrets.token_hex(4)}
+        """They go with each message."""
         self._lives: dict[int, Life] = {}
         """Of the sites that are up."""
-        self._greeted: set[Life] = set()
+        self._again: dict[Life, float] = {}
+        """When to ask a node its site once more."""
         self._hellos: dict[str, Life] = {}
         self._known: dict[int, int] = {}
         """The site of each of Flower's nodes that has named one."""
@@ -73,12 +78,15 @@ class NodeGrid(SiteGrid):
         up = {
             node.node_id: (node.node_id, node.last_activated_at) for node in self._grid.get_nodes()
         }
-        for life in {x for node, x in up.items() if node not in self._known} - self._greeted:
+        for node, life in up.items():
+            if node in self._known or time.monotonic() < self._again.get(life, -math.inf):
+                continue
             request = protocol.put(RecordDict(), BODY, Parcel({"stage": 0, "round": 0}))
             self._hellos[self._push(address(request, HELLO, SERVER_NODE, 0, ""), life[0])] = life
-            self._greeted.add(life)
+            self._again[life] = math.inf
         for reply in self._pull(self._hellos):
-            node, _ = self._hellos.pop(reply.metadata.reply_to_message_id)
+            node, _ = life = self._hellos.pop(reply.metadata.reply_to_message_id)
+            self._again[life] = time.monotonic() + RETRY
             name = (
                 None if reply.has_error() else protocol.get(reply.content, BODY).facts.get("site")
             )
@@ -98,7 +106,8 @@ class NodeGrid(SiteGrid):
         self._lives = {site: up[node] for node, site in self._known.items() if node in up}
 
     def _push(self, message: Message, node: int) -> str:
-        meta, content = message.metadata, RecordDict({**message.content, **self._header})
+        meta, content = message.metadata, RecordDict({**message.content})
+        protocol.put(content, RUN, Parcel(self.run_facts))
         own = Message(content, node, str(meta.message_type), group_id=meta.group_id)
         return next(iter(self._grid.push_messages([own])), None) or own.metadata.message_id
 

@@ -6,12 +6,10 @@ import torch
 
 from wardround import protocol, seeds
 from wardround.engines.grid import SERVER_NODE, SiteGrid, address
-from wardround.errors import InputError, suggest
 from wardround.parcels import Parcel
 from wardround.protocol import BODY, Ask, Message, RecordDict
 from wardround.scenario.examples import SiteData
 from wardround.study.site_keys import Faults
-from wardround.text import word_key
 
 
 class FaultyGrid(SiteGrid):
@@ -23,14 +21,6 @@ class FaultyGrid(SiteGrid):
         super().__init__(sites)
         self._inner, self._faults, self._seed = inner, faults, seed
         self._keys = {node: site.key for node, site in sites.items()}
-        for name in (*faults.joins, *faults.leaves):
-            if word_key(name) not in self._keys.values():
-                hint = suggest(name, (site.name for site in sites.values()))
-                raise InputError(f"faults: there is no site '{name}'. {hint}")
-        self._joins, self._leaves = (
-            {word_key(name): stage for name, stage in x.items()}
-            for x in (faults.joins, faults.leaves)
-        )
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
@@ -48,8 +38,7 @@ class FaultyGrid(SiteGrid):
         yield from replies
 
     def _reaches(self, message: Message, facts: Mapping[str, int]) -> bool:
-        key, stage = self._keys[message.metadata.dst_node_id], facts["stage"]
-        present = self._joins.get(key, 1) <= stage < self._leaves.get(key, stage + 1)
+        present = self._faults.present(self._keys[message.metadata.dst_node_id], facts["stage"])
         return present and not self._strikes("drop_out", message, facts)
 
     def _spoiled(

@@ -41,7 +41,8 @@ def most_informative(
 
     A pair is worth p (1 - p) x' S x, where x is the difference of its features and S the
     posterior covariance after the `known` pairs and those chosen so far. So it is close in
-    severity, and unlike the pairs before it.
+    severity, and unlike the pairs before it. Only pairs of the least compared items compete: an
+    encoder learns from variety, and the design alone keeps coming back to a few outliers.
     """
 
     def rows(pairs: Integers) -> Tensor:
@@ -52,8 +53,14 @@ def most_informative(
     seen, open_ = rows(known), rows(candidates)
     covariance = torch.linalg.inv(seen.T @ seen + torch.eye(features.shape[1]))
     gains, chosen = ((open_ @ covariance) * open_).sum(1), []
+    ends, uses = (
+        torch.tensor(candidates),
+        torch.tensor(np.bincount(known.ravel(), minlength=len(features))).float(),
+    )
     for _ in range(min(count, len(candidates))):
-        chosen.append(best := int(gains.argmax()))
+        used = (uses[ends[:, 0]] + uses[ends[:, 1]]).where(gains.isfinite(), torch.inf)
+        chosen.append(best := int(gains.where(used == used.min(), -torch.inf).argmax()))
+        uses[ends[best]] += 1
         step = covariance @ open_[best] / (1 + gains[best]).sqrt()
         covariance -= torch.outer(step, step)
         gains -= (open_ @ step).square()

@@ -15,6 +15,7 @@ from wardround.scenario.encoding import Encoding
 from wardround.scenario.examples import SCORED, Examples, Floats, Integers
 from wardround.scoring.metrics import Scores, measure
 from wardround.scoring.tallies import Scorer
+from wardround.study.site_keys import Faults
 from wardround.text import natural
 
 NAMES = ["site", "patient", "series", "from_time", "time", "horizon"]
@@ -37,12 +38,19 @@ class Forecasts:
 
     @classmethod
     def gather(
-        cls, scenario: Scenario, encoding: Encoding, sites: Mapping[int, SiteState]
+        cls,
+        scenario: Scenario,
+        encoding: Encoding,
+        sites: Mapping[int, SiteState],
+        stage: int | None = None,
     ) -> "Forecasts":
-        """Of the sites that took part in the latest scoring."""
-        kept = {node: own[FORECASTS] for node, own in sites.items() if FORECASTS in own}
-        latest = max(x.facts.get("stage", 0) for x in kept.values())
-        kept = {node: x for node, x in kept.items() if x.facts.get("stage", 0) == latest}
+        """Of the sites that take part in a stage, by default the last."""
+        faults, keys = scenario.study.faults or Faults(), list(scenario.site_keys.values())
+        kept = {
+            node: own[FORECASTS]
+            for node, own in sites.items()
+            if faults.present(keys[node - 1], stage or scenario.stages)
+        }
         parts = [
             examples.outcomes()[: None if node in kept else 0]
             for node, site in enumerate(scenario.sites, 1)

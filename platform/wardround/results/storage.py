@@ -4,6 +4,7 @@ import json
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -44,6 +45,12 @@ def load(path: Path) -> Parcel:
     if facts.pop("crc32", found) != found:
         raise DamagedError(f"{path} is damaged (its checksum is wrong). Restore it, or run anew.")
     return Parcel(facts, tensors)
+
+
+def note_of(path: Path) -> dict[str, Any]:
+    """The facts alone."""
+    with safetensors.safe_open(path, "pt") as file:
+        return dict(json.loads(file.metadata()[NOTE]))
 
 
 def _checksum(arrays: Mapping[str, np.ndarray]) -> int:

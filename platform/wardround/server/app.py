@@ -128,7 +128,7 @@ class Loop:
         elif state.stage == self.plan.stages and not self.study.arrangement().isolates:
             raise InputError(
                 "No site that took part had enough training patients in any stage. Lower "
-                "privacy.min_patients, or use fewer stages or sites."
+                "privacy.min_patients, use fewer stages or sites, or change [faults]."
             )
         state.stage, state.round = state.stage + 1, 0
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from wardround.errors import InputError, suggest
 from wardround.parcels import SiteState
 from wardround.progress import OnProgress
 from wardround.references import Arrangement
@@ -12,12 +13,14 @@ from wardround.results.folder import room_for
 from wardround.results.forecasts import Forecasts
 from wardround.scenario.comparisons import Comparisons
 from wardround.scenario.contract import Scenario
-from wardround.scenario.examples import PAIRS, Examples, SiteData
+from wardround.scenario.examples import PAIRS, SCORED, Examples, SiteData
 from wardround.scenario.visits import Visits
 from wardround.server.app import Plan
 from wardround.server.state import State
 from wardround.site import outbox
 from wardround.site.workspace import Holding
+from wardround.study.site_keys import Faults
+from wardround.text import word_key
 
 
 class Course:
@@ -37,7 +40,14 @@ class Course:
 
     def sites(self) -> dict[int, SiteData]:
         """By node id."""
-        return dict(enumerate(arranged(self.scenario.sites, self.scenario.study.arrangement()), 1))
+        study, sites = self.scenario.study, self.scenario.sites
+        if faults := study.faults:
+            for name in (*faults.joins, *faults.leaves):
+                if word_key(name) not in self.scenario.site_keys.values():
+                    hint = suggest(name, self.scenario.site_keys)
+                    raise InputError(f"faults: there is no site '{name}'. {hint}")
+            sites = [_while_present(site, faults) for site in sites]
+        return dict(enumerate(arranged(sites, study.arrangement()), 1))
 
     def parties(self, sites: Mapping[int, SiteData], stages: int) -> tuple[Holding, Plan]:
         """What these sites and their server each know, for a run up to the given stage."""
@@ -47,7 +57,7 @@ class Course:
 
     def score_exactly(self, stage: int) -> None:
         """From the forecasts that the sites keep."""
-        forecasts = Forecasts.gather(self.scenario, self.state.encoding, self.kept)
+        forecasts = Forecasts.gather(self.scenario, self.state.encoding, self.kept, stage)
         self.state.scores[stage] = forecasts.scores()
 
     def save(self) -> None:
@@ -56,6 +66,16 @@ class Course:
                 self.state.log_size = outbox.append(path, self.sent, self.state.log_size)
             self.sent.clear()
         storage.save_checkpoint(self.folder, self.state, self.kept, True)
+
+
+def _while_present(site: SiteData, faults: Faults) -> SiteData:
+    """No method, a pooled one included, trains on a site's rows from when it was away."""
+    streams = {
+        name: [x[: None if faults.present(site.key, n) else 0] for n, x in enumerate(stages, 1)]
+        for name, stages in site.streams.items()
+        if name not in SCORED
+    }
+    return replace(site, streams={**site.streams, **streams})
 
 
 def arranged(sites: Sequence[SiteData], arrangement: Arrangement) -> list[SiteData]:

@@ -21,7 +21,12 @@ def train_federated(course: Course) -> None:
     holding, plan = course.parties(course.sites(), scenario.stages)
     with start_engine(holding, course.kept) as engine:
         grid = _LoggedGrid(engine, holding.sites, course.sent) if study.privacy else engine
-        grid = FaultyGrid(grid, holding.sites, study.faults, study.seed) if study.faults else grid
+        pooled = study.arrangement().pools
+        if study.faults and not pooled:
+            grid = FaultyGrid(grid, holding.sites, study.faults, study.seed)
+        exact = (
+            scenario.columns.kind != "score" or (pooled and study.faults)
+        ) and not study.privacy
         fixed = study.engine.checkpoint_seconds
         due = time.monotonic() + (SECONDS if fixed is None else fixed)
 
@@ -35,7 +40,6 @@ def train_federated(course: Course) -> None:
             if state.round and time.monotonic() < due:
                 return
             course.kept = engine.site_states()
-            exact = scenario.columns.kind != "score" and not study.privacy
             if not state.round and state.layout and exact:
                 course.score_exactly(state.stage - 1)
             began = time.monotonic()

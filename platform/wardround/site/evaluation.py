@@ -103,9 +103,7 @@ def score(
     order = np.argsort(cell, kind="stable")
     by_site = np.split(values[order], np.searchsorted(cell[order], first_cells[1:]))
     for context, tally, own in zip(contexts, tallies, by_site, strict=True):
-        protocol.put(
-            context.state, protocol.FORECASTS, Parcel.of({"values": own, "stage": space.stage})
-        )
+        protocol.put(context.state, protocol.FORECASTS, Parcel.of({"values": own}))
         yield Parcel.of(tally | {"labels": labels})
 
 

@@ -123,12 +123,11 @@ class Host:
         """Why the privacy rule stops a reply, if it does."""
         tensors = within("reports", answer.tensors) if ask == Ask.TRAIN else answer.tensors
         space, node = self._space, context.node_id
-        if WITHHELD in answer.facts or ask not in (Ask.TRAIN, Ask.SUMMARISE, Ask.INSPECT):
+        if WITHHELD in answer.facts or ask not in (Ask.TRAIN, Ask.SUMMARISE):
             return answer.facts.get(WITHHELD)
         assert space
-        split = PAIRS if ask == Ask.INSPECT else "train"
-        examples, weights = len(space.pack(split).rows[node]), space.network.layout.size
-        return privacy.objection(tensors, examples, weights, space.widest(node, split))
+        examples, weights = len(space.pack("train").rows[node]), space.network.layout.size
+        return privacy.objection(tensors, examples, weights, space.widest(node))
 
     def _answer(self, messages: Sequence[Message], contexts: Sequence[Context]) -> Iterator[Parcel]:
         for message, context in zip(messages, contexts, strict=True):

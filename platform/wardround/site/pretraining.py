@@ -44,6 +44,9 @@ def inspect(space: Workspace, contexts: Contexts, request: Parcel) -> Iterator[P
     """Sums from which the server sees whether the states have collapsed."""
     weights, pack = space.load(request), space.pack(PAIRS)
     for context in contexts:
+        if space.holding.study.fewest:  # Its matrix is of hidden units.
+            yield Parcel()
+            continue
         own = pack.part([context.node_id]).data[:SAMPLE]
         yield Parcel({}, {"states": latim.state_sums(_states(space.network, weights, own, 0))})
 

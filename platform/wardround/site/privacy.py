@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from wardround.scenario.examples import SCORED, Columns, Examples, SiteData
+from wardround.scenario.examples import PAIRS, SCORED, Columns, Examples, SiteData
 
 FEW_PATIENTS = "an update from too few patients"
 UNCUT = "every {}"
@@ -36,24 +36,45 @@ def patients(people: NDArray[np.uint64]) -> int:
     return len(np.unique(people))
 
 
-def widest(inputs: Tensor, people: NDArray[np.uint64], fewest: int) -> int:
-    """The side of the largest matrix of sums of products that may leave.
+def screened_visits(site: SiteData, stage: int, columns: Columns, fewest: int) -> SiteData:
+    """Likewise, for the histories that a longitudinal model reads as it trains in this stage."""
+    if not (site.visits and fewest):
+        return site
+    every = site.visits.examples
+    used = [site.streams[name][stage - 1] for name in ("train", PAIRS) if name in site.streams]
+    people, last = np.unique(every.people), np.full(len(every), -1)
+    for later, own in enumerate(used):  # A pair is read at its later visit too.
+        np.maximum.at(last, np.searchsorted(people, own.people), own.origin + later)
+    read = every.origin <= last[np.searchsorted(people, every.people)]
+    blanked = _blanked(every[read], columns, fewest, True)
+    parts = {name: getattr(every, name).copy() for name in ("numbers", "categories", "pictures")}
+    for name, part in parts.items():
+        part[read] = getattr(blanked, name)
+    return replace(site, visits=replace(site.visits, examples=replace(every, **parts)))
 
-    With no more patients than its side, the matrix shows the very space that their rows span. If
-    an input sets a few patients apart, its row of the matrix is the sum of just their rows.
+
+def widest(inputs: Tensor, people: NDArray[np.uint64], fewest: int) -> int:
+    """The side of the largest matrix of sums of products of a one and the inputs that may leave.
+
+    If only a few patients' rows reach into some direction, the matrix times that direction is a
+    sum of just their rows. Their leverages then add up to one, so none may reach `1 / fewest`.
     """
-    if not len(people):
+    side = inputs.shape[1] + 1
+    if patients(people) <= side:
         return 0
-    values = inputs.cpu()
-    apart = _patients_with((values != values.median(0).values).numpy(), people)
-    return 0 if ((apart > 0) & (apart < fewest)).any() else patients(people) - 1
+    rows = np.column_stack([np.ones(len(people)), inputs.cpu().double().numpy()])
+    basis, sizes, _ = np.linalg.svd(rows, full_matrices=False)
+    leverage = (basis[:, sizes > 1e-6 * sizes[0]] ** 2).sum(1)
+    return side * bool(
+        np.bincount(np.unique(people, return_inverse=True)[1], leverage).max() < 1 / fewest
+    )
 
 
 def objection(tensors: Mapping[str, Tensor], examples: int, weights: int, side: int) -> str | None:
     """Why a strategy's tensors must stay, if they must."""
     for name, tensor in tensors.items():
         if tensor.dim() > 1 and min(tensor.shape[-2:]) > max(side, 1):
-            return f"'{name}', a matrix from too few patients"
+            return f"'{name}', a matrix that may give rows away"
         if examples in tensor.shape and examples not in (1, weights):
             return f"'{name}', which has an entry for each example"
     return None

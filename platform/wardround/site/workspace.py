@@ -91,14 +91,16 @@ class Workspace:
         study = holding.study
         self.holding, self.stage, self.method = holding, briefing.facts["stage"], study.method()
         encoding = Encoding.restore(briefing["encoding"].parts())
+        rule = self.stage, holding.columns, study.fewest
+        sites = [privacy.screened_visits(site, *rule) for site in holding.sites.values()]
         self.encoder = Encoder(
             encoding, holding.columns, holding.codebook, study.task.from_last_value, device
-        ).over(holding.sites.values(), holding.galleries, own_share(study.engine))
+        ).over(sites, holding.galleries, own_share(study.engine))
         self._model = study.architecture()
         self._build(briefing.facts["blueprint"])
         self._packs: dict[str, Pack] = {}
         self._having: dict[str, list[tuple[int, Strategy]]] = {}
-        self._widest: dict[tuple[int, str], int] = {}
+        self._widest: dict[int, int] = {}
         self.judged = functools.cache(functools.partial(holding.judged, stage=self.stage))
         self.update(briefing)
 
@@ -169,14 +171,16 @@ class Workspace:
         known = self.stage, study.stream.stages or 1, round_, self._examples, self.network, weights
         return [Moment(*known, shared, fewest=study.fewest) for shared in self._shared]
 
-    def widest(self, node: int, split: str = "train") -> int:
+    def widest(self, node: int) -> int:
         """The side of the largest curvature matrix that the site may send in this stage."""
         if not (fewest := self.holding.study.fewest):
             return sys.maxsize
-        if (node, split) not in self._widest:
-            own = self.pack(split).part([node])
-            self._widest[node, split] = privacy.widest(own.data.inputs, own.people, fewest)
-        return self._widest[node, split]
+        if self.network.layout.size != len(self.encoder.encoding.inputs) + 1:
+            return 0  # A hidden unit, or a step of a curve, may be active for one patient alone.
+        if node not in self._widest:
+            own = self.pack("train").part([node])
+            self._widest[node] = privacy.widest(own.data.inputs, own.people, fewest)
+        return self._widest[node]
 
     def having(self, hook: str) -> list[tuple[int, Strategy]]:
         """The strategies with their own version of a hook, and their places."""

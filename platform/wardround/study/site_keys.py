@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from wardround.study.sections import Count, Section
+from wardround.text import word_key
 
 Chance = Annotated[float, Field(ge=0, lt=1)]
 
@@ -43,3 +44,10 @@ class Faults(Section):
     """`site = stage`: the first stage in which it takes part."""
     leaves: dict[str, Count] = {}
     """`site = stage`: the first stage without it."""
+
+    def present(self, key: str, stage: int) -> bool:
+        """Whether the site with this key takes part in a stage."""
+        early = any(word_key(name) == key and stage < at for name, at in self.joins.items())
+        return not early and not any(
+            word_key(x) == key and stage >= at for x, at in self.leaves.items()
+        )
