@@ -18,7 +18,7 @@ def python(*arguments, status=0):
     began = time.perf_counter()
     done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
     if done.returncode != status:
-        sys.exit(done.stderr)
+        sys.exit(done.stderr[-4000:])
     return time.perf_counter() - began, done.stdout
 
 

@@ -56,12 +56,6 @@ def pfl(work):
     return ENDS, work.score(network)
 
 
-@functools.cache
-def _resident(work):
-    """Flower's actors keep their data and model too, as ours do."""
-    return work.network(), work.prepared()[1]
-
-
 def flower(work):
     """Flower's simulation with its stock FedAvg: an actor per core, and no evaluation."""
     from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
@@ -74,7 +68,7 @@ def flower(work):
 
     @client.train()
     def train(message, context):
-        network, sites = _resident(work)
+        network, sites = work.resident()
         x, y = sites[context.node_config["partition-id"]]
         network.load_state_dict(message.content["arrays"].to_torch_state_dict())
         optimiser = torch.optim.SGD(network.parameters(), lr=work.rate)

@@ -134,6 +134,11 @@ class Workload:
         nn.utils.vector_to_parameters(ours.first_weights.clone(), network.parameters())
         return network
 
+    @functools.cache  # noqa: B019
+    def resident(self):
+        """Flower's actors keep their data and model too, as ours do."""
+        return self.network(), self.prepared()[1]
+
     def score(self, network):
         """On test examples: the RMSE in the table's units, or the accuracy."""
         _, _, (x, y), unit = self.prepared()
@@ -186,7 +191,7 @@ def loss(network, x, y):
 
 
 WORKLOADS = {
-    "10x32": Workload(Cohort(10), 40, 1500),
+    "10x32": Workload(Cohort(10), 40, 1000),
     "100x32": Workload(Cohort(100), 12, 250),
     "unequal": Workload(Cohort(100, unequal=True), 12, 250),
     "wide": Workload(Cohort(4, 120_000), 8, 30),
