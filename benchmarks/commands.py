@@ -30,7 +30,7 @@ OUTSIDE = {
         "simulation.course.Course.score_exactly",
     ],
     "checkpoints": ["simulation.course.Course.save"],
-    "tables and report": ["results.outcome.Outcome.of", "simulation.outcome.Outcome.write"],
+    "tables and report": ["results.outcome.Outcome.of", "results.outcome.Outcome.write"],
 }
 
 

@@ -3,7 +3,8 @@
     python benchmarks/siamese.py RETINAMNIST.npz
 
 Both train the same small CNN at 64 pixels with Adam. The plain loop encodes both images of every
-pair, in batches of 32 pairs and in batches as large as our steps. Ours is timed through
+pair, in batches of 32 pairs and in batches with as many pairs as our steps of 32 images have.
+ Ours is timed through
 `wardround.run`, from one round's end to the last's.
 """
 
@@ -63,15 +64,19 @@ def main():
         training={"rounds": EPOCHS, "local_epochs": 1, "optimizer": "adam", "learning_rate": RATE},
         strategies=["__main__:Clock"],
     )
-    with tempfile.TemporaryDirectory() as out:
-        metrics = wardround.run(study, out).metrics
-    ours = (TICKS[-1] - TICKS[0]) / (EPOCHS - 1)
-    auc = metrics.query("split == 'test' and metric == 'auc_ge_1'")["value"].iloc[-1]
-    print(f"ours: {ours:.3f} s an epoch, test AUC {auc:.3f}")
+    ours = []
+    for size in 32, 64:
+        TICKS.clear()
+        with tempfile.TemporaryDirectory() as out:
+            metrics = wardround.run(study, out, set={"training.batch_size": size}).metrics
+        ours.append((TICKS[-1] - TICKS[0]) / (EPOCHS - 1))
+        auc = metrics.query("split == 'test' and metric == 'auc_ge_1'")["value"].iloc[-1]
+        print(f"ours, {size} images a step: {ours[-1]:.3f} s an epoch, test AUC {auc:.3f}")
     images = Gallery(wardround.check(study).pixels[0]).load(torch.arange(len(grades)))
     for size in 32, 200:
         seconds, auc = plain(images, grades, torch.tensor(pairs), torch.tensor(wins).float(), size)
-        print(f"plain, {size} pairs a step: {seconds:.3f} s, AUC {auc:.3f}; {seconds / ours:.1f} x")
+        ratios = " and ".join(f"{seconds / own:.1f} x" for own in ours)
+        print(f"plain, {size} pairs a step: {seconds:.3f} s, AUC {auc:.3f}; {ratios}")
 
 
 if __name__ == "__main__":

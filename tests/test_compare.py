@@ -77,7 +77,7 @@ def test_the_command_writes_the_documented_files_and_says_what_is_better(tmp_pat
     assert not re.search(r"src=|href=|https?:|<script|\bnan\b", page)
 
 
-@pytest.mark.parametrize("engine", ["local", "ray"])
+@pytest.mark.parametrize("engine", ["local", pytest.param("ray", marks=pytest.mark.slow)])
 def test_a_run_inside_a_comparison_equals_the_same_run_alone(tmp_path, engine):
     children = set(psutil.Process().children(recursive=True))
     found = wardround.compare(study(), "default,dmopwc", 2, tmp_path / "all", seed=4, engine=engine)

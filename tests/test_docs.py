@@ -14,7 +14,8 @@ from helpers import ROOT, SHARED, graded_items, judgments, visits, write_study
 from wardround.cli import main
 
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
-SLOW = ("claims.md", "continuous-time.md", "progressive.md")
+LARGE = ("claims.md", "continuous-time.md", "progressive.md")
+SLOW = (*LARGE, "README.md")
 ELSEWHERE = {
     "make ": "the Makefile's own targets",
     "wardround check-gpu": "test_gpu",
@@ -88,7 +89,7 @@ def test_a_pages_commands_run(page, tmp_path, monkeypatch):
     for program, step, *words in commands(page):
         assert program == "wardround"
         words = [*map(public, words), *SHORTER.get(step, ())]
-        if page in SLOW and step == "compare":  # Their full size is what the page reports.
+        if page in LARGE and step == "compare":  # Their full size is what the page reports.
             words += [
                 "--seeds",
                 "1",
@@ -97,6 +98,17 @@ def test_a_pages_commands_run(page, tmp_path, monkeypatch):
                 "--set",
                 "compare.budget=1",
             ]
+            if words[0] == "cifar10-small":
+                words += [
+                    "--set",
+                    "data.source.train=64",
+                    "--set",
+                    "data.source.test=20",
+                    "--set",
+                    "data.source.validation=40",
+                ]
+            if "retinamnist" in words[0]:
+                words += ["--set", "stream.stages=2"]
         with (
             mock.patch.object(sys, "argv", [program, step, *words]),
             pytest.raises(SystemExit) as end,

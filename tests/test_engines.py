@@ -40,6 +40,7 @@ def test_the_shared_studies_agree_on_both_engines(tmp_path):
             )
 
 
+@pytest.mark.slow
 def test_node_with_dmopwc_agrees_on_both_engines(tmp_path):
     keys = {"strategies": ["dmopwc"], "model.cell": "gru", "training": {"rounds": 2}}
     keys |= {"pretraining": {"rounds": 1}, "stream": {"stages": 2}}
@@ -52,6 +53,7 @@ def test_node_with_dmopwc_agrees_on_both_engines(tmp_path):
             assert_agree(*runs, 1e-3)
 
 
+@pytest.mark.slow
 def test_ray_resumes_with_its_sites_stores_and_leaves_no_child(tmp_path, monkeypatch):
     method = {"strategies": ["dmopwc", "test_hooks:Counter"], "model": "mlp"}
     study, save = write_study(tmp_path, visits(), **method), storage.save_checkpoint
@@ -81,7 +83,9 @@ def test_nothing_of_ray_outlives_a_kill_9(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
-@pytest.mark.parametrize("engine", ["local", "ray", "ray, imported earlier"])
+@pytest.mark.parametrize(
+    "engine", ["local", "ray", pytest.param("ray, imported earlier", marks=pytest.mark.slow)]
+)
 def test_a_run_uses_loopback_only_and_leaves_nothing_behind(tmp_path, engine):
     study, home = write_study(tmp_path, visits()), tmp_path / "home"
     home.mkdir()

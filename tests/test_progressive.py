@@ -337,7 +337,8 @@ def test_volumes_from_files_are_learned(run, scans, tmp_path):
 
 def test_cumulative_keeps_all_its_curricula_and_static_only_its_last(run):
     keys = {"model": "linear", "curriculum": {"size": 25}, "training": {"rounds": 10}}
-    table = flat(sizes=(250, 250), inputs=60)
+    table = flat(sizes=(550, 550), inputs=60)
+    table.loc[table["id"].between(250, 549), "split"] = "test"
     kept, lost = (run(table, FLAT, strategies=[x], **keys) for x in ("cumulative", "static"))
     assert final(kept, "rmse") < 0.8 * final(lost, "rmse")
 

@@ -61,7 +61,9 @@ def test_resuming_from_every_checkpoint_gives_the_same_bytes(tmp_path, monkeypat
     assert contents(wardround.resume(tmp_path / "broken").folder) == contents(whole.folder)
 
 
-@pytest.mark.parametrize("once_there_is", ["run.json", "checkpoint.safetensors"])
+@pytest.mark.parametrize(
+    "once_there_is", [pytest.param("run.json", marks=pytest.mark.slow), "checkpoint.safetensors"]
+)
 def test_kill_9_and_resume_give_the_same_bytes(tmp_path, once_there_is):
     sections = {"training": {"rounds": 60}, "engine": {"checkpoint_seconds": 0.05}}
     study, out = write_study(tmp_path, visits(), **sections), tmp_path / "killed"

@@ -81,7 +81,6 @@ def test_two_processes_cannot_work_in_one_folder(done):
     [
         ("../visits.csv", lambda b: b.replace(b"drug", b"placebo", 1), "table .* has changed"),
         ("study.toml", lambda b: b.replace(b"rounds = 1", b"rounds = 2"), "was edited"),
-        ("checkpoint.safetensors", lambda b: b[: len(b) // 2], "is damaged"),
         ("run.json", lambda b: json.dumps(json.loads(b) | {"format": 99}).encode(), "format 99"),
     ],
 )

@@ -68,7 +68,7 @@ class Model(ABC):
     """Whether it is made of blocks, with a branch for each form. With images it takes a `Batch`."""
     sees: ClassVar = False
     """Whether it reads one form of images. With images it then takes a `Batch`."""
-    values_per_pixel: ClassVar = 1
+    values_per_pixel: ClassVar = 4
     """In its widest layer, roughly. It says whether images are worth several threads."""
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """The commands and their exit statuses. Imports are late, so that help and mistakes are quick."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -223,6 +224,7 @@ def _keys(settings: list[str] | None) -> dict[str, Any]:
 
 def main() -> None:
     """Exits with 0 when done, 2 for bad input and 1 for anything else."""
+    gc.set_threshold(100_000)  # At 700, importing torch alone sets off hundreds of collections.
     try:
         app(prog_name="wardround")
     except (InputError, StoppedError) as error:

@@ -32,5 +32,6 @@ class Vetting:
             # In tallies, NaN stands for what is not defined.
             if not self._scores and not math.isfinite(tensor.sum()):
                 return NOT_FINITE
-        self._shapes |= {name: x.shape for name, x in tensors.items() if name not in self._shapes}
+        for name, tensor in tensors.items():
+            self._shapes.setdefault(name, tensor.shape)
         return None
