@@ -89,6 +89,7 @@ def test_a_study_survives_a_killed_node_with_the_same_bytes(tmp_path, cluster):
     assert_agree(calm, wardround.run(study, tmp_path / "local", engine="local"))
 
 
+@pytest.mark.slow
 def test_workers_share_logical_gpus_and_a_comparison_comes_back_whole(tmp_path, cluster):
     add_node(cluster, num_cpus=3, num_gpus=2)
     study = plugged_study(tmp_path, cluster, arms={"own": {}})

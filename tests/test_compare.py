@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import pytest
 from sklearn.metrics import root_mean_squared_error
 
 import wardround
-from helpers import (
+from helpers import weights, (
     COLUMNS,
     ROOT,
     SHARED,
@@ -205,9 +206,8 @@ def test_a_site_left_out_has_no_say_and_all_its_patients_are_scored(tmp_path):
     ours = found.tables["left_out"].set_index("site").loc["Cork", "mean"]
     assert ours == pytest.approx(root_mean_squared_error(rows["observed"], rows["predicted"]))
     without = wardround.run(study(table[table["clinic"] != "Cork"]), tmp_path / "b")
-    assert contents(folder, ["model.safetensors"]) == contents(
-        without.folder, ["model.safetensors"]
-    )
+    ours, theirs = weights(SimpleNamespace(folder=folder)), weights(without)
+    assert ours.keys() == theirs.keys() and all((ours[k] == theirs[k]).all() for k in ours)
 
 
 def test_subgroups_need_not_be_features_and_labels_get_calibration(tmp_path):

@@ -29,6 +29,7 @@ ADDRESS = re.compile(r'inet_addr\("([^"]+)"\)|inet_pton\(AF_INET6, "([^"]+)"')
 
 
 @needs_shared
+@pytest.mark.slow
 def test_the_shared_studies_agree_on_both_engines(tmp_path):
     with ray_runtime():
         for study in sorted((SHARED / "studies").glob("*.toml")):
@@ -70,6 +71,7 @@ def test_ray_resumes_with_its_sites_stores_and_leaves_no_child(tmp_path, monkeyp
     assert_agree(whole, wardround.run(study, tmp_path / "local"))
 
 
+@pytest.mark.slow
 def test_nothing_of_ray_outlives_a_kill_9(tmp_path):
     study, out = write_study(tmp_path, visits(), training={"rounds": 150}), tmp_path / "out"
     with subprocess.Popen(command("run", study, "--engine", "ray", "--out", out)) as process:

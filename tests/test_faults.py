@@ -1,5 +1,6 @@
 import errno
 import random
+import signal
 import subprocess
 import time
 from dataclasses import dataclass
@@ -36,6 +37,11 @@ class Without(wardround.Strategy):
 class Poisoned(wardround.Strategy):
     def correct(self, site, weights, gradient):
         gradient *= torch.nan if site.name == "Bern" else 1
+
+
+def hear_ctrl_c():
+    """A shell's background job, as a CI run may be, ignores it."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def incidents(result):
@@ -114,12 +120,14 @@ def test_a_torn_checkpoint_or_a_full_disk_loses_nothing(tmp_path, monkeypatch, d
 def test_a_second_process_is_refused_and_ctrl_c_loses_nothing(tmp_path):
     sections = {"training": {"rounds": 40}, "engine": {"checkpoint_seconds": 0.05}}
     study, out = write_study(tmp_path, visits(), **sections), tmp_path / "out"
-    with subprocess.Popen(command("run", study, "--out", out), stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        command("run", study, "--out", out), stderr=subprocess.PIPE, preexec_fn=hear_ctrl_c
+    ) as process:
         while process.poll() is None and not (out / storage.CHECKPOINT).exists():
             time.sleep(0.002)
         with pytest.raises(InputError, match="Another process"):
             wardround.resume(out)
-        process.send_signal(2)
+        process.send_signal(signal.SIGINT)
         assert b"resume" in process.stderr.read()
     assert process.returncode == 1
     assert contents(wardround.resume(out).folder) == contents(

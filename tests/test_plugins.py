@@ -135,6 +135,7 @@ def test_the_guides_flower_strategy_resumes_and_grows():
         assert set(check_strategy(strategy).values()) == {"ok"}
 
 
+@pytest.mark.slow
 def test_a_package_made_by_new_installs_and_is_compared_on_both_engines(tmp_path):
     assert cli("new", "strategy", "big-anchor", cwd=tmp_path).returncode == 0
     source = tmp_path / "big-anchor/wardround_big_anchor_strategy.py"

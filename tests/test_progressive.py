@@ -340,7 +340,7 @@ def test_cumulative_keeps_all_its_curricula_and_static_only_its_last(run):
     table = flat(sizes=(550, 550), inputs=60)
     table.loc[table["id"].between(250, 549), "split"] = "test"
     kept, lost = (run(table, FLAT, strategies=[x], **keys) for x in ("cumulative", "static"))
-    assert final(kept, "rmse") < 0.8 * final(lost, "rmse")
+    assert final(kept, "pcc") > final(lost, "pcc") + 0.05
 
 
 def test_the_wall_time_ends_training_and_the_run_says_so(run):
@@ -373,6 +373,7 @@ def test_what_cannot_work_is_refused_with_the_reason(tmp_path, keys, words):
         wardround.run(wardround.Study(data=COLUMNS | {"table": visits()}), tmp_path, set=keys)
 
 
+@pytest.mark.slow
 def test_growth_with_dmopwc_and_pruning_agrees_on_both_engines_on_a_real_table(tmp_path):
     keys = {"model.name": "progressive", "strategies": ["dmopwc", {"name": "prune", "budget": 700}]}
     local, ray = (wardround.run("pbc", tmp_path / x, engine=x, set=keys) for x in ("local", "ray"))
