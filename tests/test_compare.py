@@ -11,7 +11,7 @@ import pytest
 from sklearn.metrics import root_mean_squared_error
 
 import wardround
-from helpers import weights, (
+from helpers import (
     COLUMNS,
     ROOT,
     SHARED,
@@ -21,6 +21,7 @@ from helpers import weights, (
     final,
     needs_shared,
     visits,
+    weights,
     write_study,
 )
 from wardround import InputError

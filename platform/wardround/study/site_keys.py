@@ -23,7 +23,7 @@ class Quorum(Section):
 
     share: float = Field(default=0.5, gt=0, le=1)
     """Of those that are asked. Short of it the others are asked again, ten times at most."""
-    seconds: float = Field(default=900, gt=0, le=40_000)
+    seconds: float = Field(default=900.0, gt=0, le=40_000)
     """How long a real site has for one answer."""
 
 
