@@ -4,6 +4,7 @@ from collections import Counter
 
 import pandas as pd
 
+from wardround.results.cycles import timing_notes
 from wardround.scenario.contract import Scenario
 from wardround.server.state import State
 
@@ -22,7 +23,12 @@ def state_tables(state: State) -> dict[str, pd.DataFrame]:
     }
 
 
-def incident_notes(state: State) -> list[str]:
+def run_notes(scenario: Scenario, state: State) -> list[str]:
+    """For the terminal and the report alike."""
+    return [*timing_notes(state), *_incident_notes(state), *_rule_notes(scenario, state)]
+
+
+def _incident_notes(state: State) -> list[str]:
     sites = Counter(site for *_, site, _ in state.incidents)
     named = ", ".join(f"'{site}'" for site, _ in sites.most_common(3)) + " and others" * (
         len(sites) > 3
@@ -31,7 +37,7 @@ def incident_notes(state: State) -> list[str]:
     return [f"{note} incidents.csv lists them."] * bool(sites)
 
 
-def rule_notes(scenario: Scenario, state: State) -> list[str]:
+def _rule_notes(scenario: Scenario, state: State) -> list[str]:
     if not scenario.study.privacy:
         return []
     tested = int(state.scores[scenario.stages]["n"][-1, 1, -1].max())

@@ -8,9 +8,9 @@ import pandas as pd
 
 from wardround.grading.tables import grading_tables, pair_rows
 from wardround.results import storage
-from wardround.results.cycles import best_rows, cycles_table, timing_notes
+from wardround.results.cycles import best_rows, cycles_table
 from wardround.results.forecasts import Forecasts, write_predictions
-from wardround.results.incidents import incident_notes, rule_notes, state_tables
+from wardround.results.incidents import run_notes, state_tables
 from wardround.results.model_file import save_ledger, save_model
 from wardround.results.relevance import rank_inputs
 from wardround.results.report import write_report
@@ -56,7 +56,7 @@ class Outcome:
             rank_inputs(scenario, state) if forecasts else pd.DataFrame(),
             state.sent + state.received,
             len(state.weights),
-            [*notes, *timing_notes(state), *incident_notes(state), *rule_notes(scenario, state)],
+            [*notes, *run_notes(scenario, state)],
         )
 
     def write(self, folder: Path, title: str, scenario: Scenario, state: State) -> None:

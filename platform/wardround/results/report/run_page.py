@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wardround.results.cycles import timing_notes
-from wardround.results.incidents import incident_notes, rule_notes
+from wardround.results.incidents import run_notes
 from wardround.results.report.charts import Chart, Series
 from wardround.results.report.growth import growth_section
 from wardround.results.report.pages import write_page
@@ -42,12 +41,7 @@ def write_report(
         name=name,
         scenario=scenario,
         study=study,
-        notes=[
-            *scenario.notes,
-            *timing_notes(state),
-            *incident_notes(state),
-            *rule_notes(scenario, state),
-        ],
+        notes=[*scenario.notes, *run_notes(scenario, state)],
         incidents=_incidents(extras["incidents"]) if "incidents" in extras else [],
         reference=title(scenario.columns.reference),
         patients=scenario.index["person"].nunique() if len(scenario.index) else 0,
