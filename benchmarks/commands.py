@@ -23,14 +23,14 @@ torch.nn.Linear(rows.shape[1], 1)(torch.tensor(rows.to_numpy()).float())
 """
 OUTSIDE = {
     "evaluation": [
-        "server.scoring.score_stage",
-        "server.scoring.error_sums",
-        "server.scoring.validate",
-        "site.learning.validation_sums",
-        "simulation.course.Course.score_exactly",
+        "federation.server.evaluation.score_stage",
+        "federation.server.evaluation.error_sums",
+        "federation.server.evaluation.validate",
+        "federation.site.handlers.training.validation_sums",
+        "runs.simulation.run.Run.score_exactly",
     ],
-    "checkpoints": ["simulation.course.Course.save"],
-    "tables and report": ["results.outcome.Outcome.of", "results.outcome.Outcome.write"],
+    "checkpoints": ["runs.simulation.run.Run.save"],
+    "tables and report": ["runs.results.writing.Outcome.of", "runs.results.writing.Outcome.write"],
 }
 
 

@@ -38,8 +38,8 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
 
 import wardround
-from wardround.learning import batches
 from wardround.learning.network import seeded
+from wardround.learning.training import batches
 from wardround.models import MLP, Shape
 
 EPOCHS, TIMED_EPOCHS, RATE, BATCH = 10, 30, 0.1, 32

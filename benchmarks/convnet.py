@@ -17,7 +17,7 @@ import torch
 from torch import nn
 
 import wardround
-from wardround.learning.gallery import Gallery
+from wardround.learning.inputs.gallery import Gallery
 from workload import convnet
 
 EPOCHS, BATCH, RATE = 6, 64, 1e-3

@@ -13,8 +13,8 @@ import pandas as pd
 from scipy.special import expit
 from scipy.stats import ttest_rel
 
-from wardround.comparison.inference import Sample, infer
-from wardround.comparison.influence import estimates
+from wardround.analysis.comparison.inference import Sample, infer
+from wardround.analysis.comparison.influence import estimates
 
 SETTINGS = [
     # patients, splits, a given split, metric

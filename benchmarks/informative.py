@@ -16,7 +16,7 @@ from scipy.stats import ttest_rel
 
 import wardround
 from wardround.study.label_keys import Graders
-from wardround_scenarios.graders import Panel
+from wardround_scenarios.graders.simulated import Panel
 
 
 def trial(data, grades, seed, folder):

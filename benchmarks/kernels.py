@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 import clock
-from wardround.learning import batches, training
-from wardround.learning.fisher import diagonal_fisher
+from wardround.learning.curvature.fisher import diagonal_fisher
+from wardround.learning.losses.objective import Batch, Squared
 from wardround.learning.network import Network
-from wardround.learning.objectives import Batch, Squared
-from wardround.learning.optimisers import Optimiser, Settings
-from wardround.learning.proximal import Regulariser
+from wardround.learning.training import batches, loop
+from wardround.learning.training.optimisers import Optimiser, Settings
+from wardround.learning.training.proximal import Regulariser
 from wardround.models import MLP, Shape
 from wardround.strategy import Pull, Shrink
 
@@ -39,7 +39,7 @@ def step(repeats):
     def ours(terms):
         regulariser = Regulariser(terms, network.layout)
         optimiser = Optimiser(Settings("sgd", RATE), regulariser)
-        ends[len(terms)] = training.train(
+        ends[len(terms)] = loop.train(
             network, start, data, timetable, optimiser, regulariser
         ).losses[-1, 0]
 

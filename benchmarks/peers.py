@@ -10,8 +10,8 @@ import time
 
 import torch
 
-from wardround import protocol  # noqa: F401  Switches Flower's telemetry off before it loads.
-from wardround.engines.ray_runtime import ray_runtime
+from wardround.federation import records  # noqa: F401  Switches Flower's telemetry off before it loads.
+from wardround.federation.engines.ray_runtime import ray_runtime
 from workload import BATCH, WORKLOADS, loss
 
 ENDS, WARM_UP = [], 3

@@ -20,8 +20,8 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import wardround
-from wardround.learning.gallery import Gallery
-from wardround.learning.vision import Vision
+from wardround.learning.inputs.gallery import Gallery
+from wardround.models.image_encoders import ImageEncoder
 
 EPOCHS, SIZE, RATE = 4, 64, 1e-3
 TICKS = []
@@ -36,7 +36,7 @@ class Clock(wardround.Strategy):
 
 def plain(images, grades, pairs, wins, size):
     torch.manual_seed(0)
-    vision = Vision("cnn", False, False, SIZE)
+    vision = ImageEncoder("cnn", False, False, SIZE)
     model = nn.Sequential(vision.backbone, nn.Linear(vision.width, 1), nn.Flatten(0))
     optimiser, began = torch.optim.Adam(model.parameters(), RATE), time.perf_counter()
     for _ in range(EPOCHS):

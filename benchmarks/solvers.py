@@ -16,10 +16,10 @@ import torchdiffeq
 import torchode
 
 import wardround
-from wardround.learning.ode import Solver
-from wardround.results.predictor import Predictor
-from wardround.results.storage import load_checkpoint
-from wardround.scenario.examples import Examples
+from wardround.examples.arrays import Examples
+from wardround.examples.predictor import Predictor
+from wardround.models.node.ode import Solver
+from wardround.runs.folder.storage import load_checkpoint
 
 TOLERANCES, ROWS, REPEATS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5), 128, 40
 

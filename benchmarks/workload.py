@@ -10,10 +10,10 @@ import torch
 from torch import nn
 
 import wardround
-from wardround.scenario.encoder import Encoder, build_network
-from wardround.scenario.encoding import Encoding
-from wardround.scenario.examples import Examples
-from wardround.scenario.survey import Survey
+from wardround.examples.arrays import Examples
+from wardround.examples.encoder import Encoder, build_network
+from wardround.examples.encoding import Encoding
+from wardround.examples.survey import Survey
 
 ROWS, HELD_OUT, BATCH, HIDDEN = 160, 20, 32, [100, 100]
 SPLITS = ("train", "validation", "test")

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from wardround import plugins
-from wardround.catalogue import entries
+from wardround.plugins.catalogue import entries
 from wardround.study import data_keys, form_keys, label_keys, run_keys, schema, sections, site_keys
 
 SECTIONS = [

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import wardround
-import wardround.protocol  # Switches Flower's telemetry off before any test imports Flower.
+import wardround.federation.records  # Switches Flower's telemetry off before it loads.
 from helpers import COLUMNS
 
 settings.register_profile(

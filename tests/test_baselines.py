@@ -20,7 +20,7 @@ from helpers import (
 )
 from wardround import InputError
 from wardround.references import Rows
-from wardround.results import storage
+from wardround.runs.folder import storage
 from wardround_strategies.baselines.mixed_effects import _own_part
 from wardround_strategies.baselines.multi_task import Problem
 

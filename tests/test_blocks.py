@@ -10,15 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from wardround.learning.blocks import dropout
+from wardround.federation.site.handlers.curricula import deal, difficulty
+from wardround.learning.curvature.fisher import diagonal_fisher, example_gradients
 from wardround.learning.devices import has_bfloat16
-from wardround.learning.fisher import diagonal_fisher, example_gradients
-from wardround.learning.gallery import Gallery, augmented
+from wardround.learning.inputs.gallery import Gallery, augmented
 from wardround.learning.layout import Layout
+from wardround.learning.losses.objective import Batch, Softmax
 from wardround.learning.network import Network
-from wardround.learning.objectives import Batch, Softmax
 from wardround.models import Progressive, Shape
-from wardround.site.curricula import deal, difficulty
+from wardround.models.progressive.blocks import dropout
 from wardround.strategy import along
 
 

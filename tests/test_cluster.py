@@ -12,8 +12,8 @@ import pytest
 import wardround
 from helpers import OUTPUTS, assert_agree, command, contents, visits, write_study
 from wardround import InputError
-from wardround.engines import ray_runtime
-from wardround.engines.placement import pool_shape, workers_within
+from wardround.federation.engines import ray_runtime
+from wardround.federation.engines.placement import pool_shape, workers_within
 from wardround.study.run_keys import Engine
 
 PLUG_IN = """

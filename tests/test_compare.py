@@ -25,8 +25,8 @@ from helpers import (
     write_study,
 )
 from wardround import InputError
-from wardround.comparison.plan import plan_methods
-from wardround.results.result import Result
+from wardround.analysis.comparison.plan import plan_methods
+from wardround.runs.result import Result
 
 QUICK = {"training": {"rounds": 2}, "stream": {"stages": 2}}
 

@@ -13,11 +13,11 @@ from sklearn.metrics import root_mean_squared_error
 import helpers
 from helpers import FLAT, SEEN, final, flat, spy, standardised, visits, weights
 from wardround import InputError
-from wardround.learning import gauss_newton
+from wardround.learning.curvature import gauss_newton
+from wardround.learning.losses.objective import Batch, Softmax, Squared
 from wardround.learning.network import Network
-from wardround.learning.objectives import Batch, Softmax, Squared
 from wardround.models import MLP, Basis, Shape
-from wardround_strategies import curvature, evidence, posterior
+from wardround_strategies.default import curvature, evidence, posterior
 
 PLAIN = {"name": "evidence", "weighted": False, "outlier": 1e9}
 ROLES = ("ahead", "visits", "last", "summary", "number", "level", "absence", "last label")

@@ -20,11 +20,12 @@ from PIL import Image
 
 import wardround
 from helpers import assert_agree, graded_items, judgments, visits, write_study
-from wardround import InputError, protocol
+from wardround import InputError
 from wardround.deployment import node_grid
 from wardround.deployment.coordinator import server_app
 from wardround.deployment.node import client_app
-from wardround.protocol import Context, RecordDict
+from wardround.federation import records
+from wardround.federation.records import Context, RecordDict
 
 SHORT = {"training": {"rounds": 2}, "stream": {"stages": 2}}
 NODE = SHORT | {"model": {"name": "node", "cell": "gru"}, "strategies": ["dmopwc"]}
@@ -194,7 +195,7 @@ def test_a_rare_label_that_the_export_lacks_stays_at_its_site(tmp_path):
     own = Path(configs[1]["table"])
     own.write_text(own.read_text().replace(",ill", ",secret", 3))
     serve(app, link := Link(app, configs), tmp_path / "run")
-    assert "secret" not in str([protocol.get(x.content, protocol.BODY).facts for x in link.traffic])
+    assert "secret" not in str([records.get(x.content, records.BODY).facts for x in link.traffic])
 
 
 def test_a_site_may_have_no_images(tmp_path):

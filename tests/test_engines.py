@@ -20,9 +20,9 @@ from helpers import (
     write_study,
 )
 from wardround import InputError
-from wardround.engines.placement import pool_shape
-from wardround.engines.ray_runtime import ray_runtime
-from wardround.results import storage
+from wardround.federation.engines.placement import pool_shape
+from wardround.federation.engines.ray_runtime import ray_runtime
+from wardround.runs.folder import storage
 from wardround.study.run_keys import Engine
 
 ADDRESS = re.compile(r'inet_addr\("([^"]+)"\)|inet_pton\(AF_INET6, "([^"]+)"')

@@ -14,8 +14,8 @@ import wardround
 from helpers import FLAT, cli, command, contents, flat, visits, weights, write_study
 from wardround import InputError
 from wardround.errors import StoppedError
-from wardround.results import folder as folders
-from wardround.results import storage
+from wardround.runs import folder as folders
+from wardround.runs.folder import storage
 
 STORMY = dict.fromkeys(("drop_out", "late", "non_finite", "wrong_shape", "repeated"), 0.15)
 PLAIN = {"model": "linear", "strategies": [], "training": {"rounds": 6, "learning_rate": 0.05}}

@@ -5,8 +5,8 @@ import torch
 from torch import nn
 
 import helpers
-from wardround.learning import fisher
-from wardround.learning.objectives import Batch, Softmax, Squared
+from wardround.learning.curvature import fisher
+from wardround.learning.losses.objective import Batch, Softmax, Squared
 from wardround.models import MLP, Model
 
 GRADES = torch.tensor([[-1.0, 0, 1], [1, 0, 0], [0, 1, 0], [0, 0, 1]])

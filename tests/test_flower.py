@@ -10,10 +10,10 @@ from flwr.serverapp.strategy import FedAvg
 from flwr.supercore.task_identity import TaskIdentity
 
 from helpers import FLAT, ROOT, flat, standardised, visits, weights
-from wardround import protocol
-from wardround.engines.grid import SiteGrid
-from wardround.engines.local import LocalGrid
-from wardround.parcels import Parcel
+from wardround.federation import records
+from wardround.federation.engines.grid import SiteGrid
+from wardround.federation.engines.local import LocalGrid
+from wardround.payloads import Payload
 
 
 def test_fedavg_equals_flowers_own_on_plain_torch_clients(run, monkeypatch):
@@ -86,10 +86,10 @@ def test_each_client_app_alone_with_replies_in_reverse_gives_the_stacked_result(
 
 
 def test_our_arrays_are_ordinary_flower_arrays():
-    records = protocol.put(RecordDict(), "x", Parcel({"a": 1}, {"w": torch.arange(6.0).view(2, 3)}))
-    assert records["x.tensors"].to_torch_state_dict()["w"].tolist() == [[0, 1, 2], [3, 4, 5]]
+    content = records.put(RecordDict(), "x", Payload({"a": 1}, {"w": torch.arange(6.0).view(2, 3)}))
+    assert content["x.tensors"].to_torch_state_dict()["w"].tolist() == [[0, 1, 2], [3, 4, 5]]
     assert (
-        records["x.tensors"].object_id == ArrayRecord({"w": torch.arange(6.0).view(2, 3)}).object_id
+        content["x.tensors"].object_id == ArrayRecord({"w": torch.arange(6.0).view(2, 3)}).object_id
     )
 
 

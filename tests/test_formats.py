@@ -11,8 +11,7 @@ import pytest
 
 import wardround
 from helpers import weights
-from wardround.results import storage
-from wardround.results.folder import FORMAT
+from wardround.runs.folder import FORMAT, storage
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))

@@ -10,20 +10,23 @@ from typer.testing import CliRunner
 
 import pretend_gpu
 from pretend_gpu import CPU, DEVICE, Waited
-from wardround import InputError, Study, gpu_check
+from wardround import InputError, Study
 from wardround.cli import gpu
 from wardround.cli.commands import app
-from wardround.gpu_check.studies import families
-from wardround.learning import devices, gallery
-from wardround.learning.gallery import Gallery
-from wardround.learning.objectives import Batch
-from wardround.learning.ode import Field, Solver
-from wardround.learning.scrutiny import Scrutiny
-from wardround.learning.vision import Vision
-from wardround.site import host, learning
-from wardround.site.curricula import difficulty
-from wardround.site.memory import memory_advice, own_share
+from wardround.federation.site import host
+from wardround.federation.site.handlers import training
+from wardround.federation.site.handlers.curricula import difficulty
+from wardround.federation.site.memory import memory_advice, own_share
+from wardround.learning import devices
+from wardround.learning.inputs import gallery
+from wardround.learning.inputs.gallery import Gallery
+from wardround.learning.losses.objective import Batch
+from wardround.learning.training.instruments import Instruments
+from wardround.models.image_encoders import ImageEncoder
+from wardround.models.node.ode import Field, Solver
 from wardround.study.run_keys import Engine
+from wardround.testing import gpu as gpu_check
+from wardround.testing.gpu_studies import families
 
 PIXELS = np.random.default_rng(0).integers(256, size=(10, 16, 16, 3), dtype=np.uint8)
 
@@ -46,7 +49,7 @@ def pretend(monkeypatch):
 
     monkeypatch.setattr(host.Host, "deliver", delivered)
     monkeypatch.setattr(host, "choose_device", {"cuda": DEVICE, "cpu": CPU}.get)
-    monkeypatch.setitem(learning.STACK_VALUES, DEVICE.type, learning.STACK_VALUES["cuda"])
+    monkeypatch.setitem(training.STACK_VALUES, DEVICE.type, training.STACK_VALUES["cuda"])
     monkeypatch.setattr(devices, "free_bytes", lambda device: 2**30)
 
 
@@ -58,7 +61,7 @@ def short(keys, stages=1, training=None, model=None, **sections):
 
 def on_pretend_gpu(keys, dropout=True):
     before = pretend_gpu.STATE["rounds"]
-    outcome = gpu_check.learn(keys, "cuda", Scrutiny(pretend_gpu.steps, dropout))
+    outcome = gpu_check.learn(keys, "cuda", Instruments(pretend_gpu.steps, dropout))
     assert pretend_gpu.STATE["rounds"] > before
     return outcome
 
@@ -118,7 +121,7 @@ def test_no_step_waits_for_the_device(pretend, studies, family, changes):
 def test_a_device_without_room_for_images_learns_what_the_cpu_does(pretend, monkeypatch, studies):
     monkeypatch.setattr(devices, "free_bytes", lambda device: 0)
     keys = short(studies["progressive, convnet"], model={"precision": "float32"})
-    expected = gpu_check.learn(keys, "cpu", Scrutiny(dropout=False))
+    expected = gpu_check.learn(keys, "cpu", Instruments(dropout=False))
     assert gpu_check.difference(on_pretend_gpu(keys, dropout=False), expected) < 1e-5
 
 
@@ -176,7 +179,7 @@ def test_rays_actors_divide_the_room_for_images():
 def test_an_encoder_on_a_cpu_trains_in_bfloat16_if_told_and_safe(
     precision, size, training, expected
 ):
-    vision, seen = Vision("cnn", False, False, size, precision).train(training), []
+    vision, seen = ImageEncoder("cnn", False, False, size, precision).train(training), []
     vision.backbone[0].register_forward_hook(lambda _, inputs, output: seen.append(output.dtype))
     features = vision(Gallery(PIXELS[:, :size, :size]), torch.tensor([3, -1, 5]))
     features.sum().backward()

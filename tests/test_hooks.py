@@ -8,7 +8,7 @@ import torch
 
 import wardround
 from helpers import FLAT, contents, flat, visits, weights
-from wardround.results.storage import load_checkpoint
+from wardround.runs.folder.storage import load_checkpoint
 from wardround.strategy import Pull
 
 STEP = {"rounds": 4, "local_steps": 3, "batch_size": 1000, "learning_rate": 0.05}

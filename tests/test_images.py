@@ -9,10 +9,10 @@ from safetensors.torch import save_file
 import wardround
 from helpers import SHARED, contents, final, needs_shared, weights
 from wardround import InputError
-from wardround.learning.gallery import Gallery
-from wardround.results.storage import load_checkpoint
-from wardround_scenarios import images
-from wardround_scenarios.synthetic_fundus import SyntheticFundus
+from wardround.learning.inputs.gallery import Gallery
+from wardround.runs.folder.storage import load_checkpoint
+from wardround_scenarios.images import decoding
+from wardround_scenarios.sources.synthetic_fundus import SyntheticFundus
 
 COHORT = SyntheticFundus(patients=20, size=16)
 TABLE, PIXELS = COHORT.table(), COHORT.images()
@@ -69,7 +69,7 @@ def test_images_are_decoded_once_until_one_changes(files, monkeypatch):
     assert np.array_equal(first.galleries[0].pixels, PIXELS)
     assert isinstance(first.galleries[0].pixels, np.memmap)
     with monkeypatch.context() as patch:
-        patch.setattr(images, "_decode", lambda *_: 1 / 0)
+        patch.setattr(decoding, "_decode", lambda *_: 1 / 0)
         assert check(files, images="image", image_size=16).fingerprint == first.fingerprint
     (files.parent / "scans/001.png").touch()
     assert check(files, images="image", image_size=16).fingerprint == first.fingerprint

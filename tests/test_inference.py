@@ -12,8 +12,8 @@ from sklearn import metrics as sk
 from statsmodels.stats.multitest import multipletests
 
 from helpers import ROOT
-from wardround.comparison.inference import Sample, holm, infer
-from wardround.comparison.influence import estimates
+from wardround.analysis.comparison.inference import Sample, holm, infer
+from wardround.analysis.comparison.influence import estimates
 
 sys.path.append(str(ROOT / "benchmarks"))
 import false_alarms

@@ -7,7 +7,7 @@ import pytest
 import wardround
 from helpers import visits
 from wardround import InputError
-from wardround.results.model_file import load_ledger
+from wardround.runs.folder.model_file import load_ledger
 
 TABLE = visits()
 SAME = {"task": {"predict": "same-visit"}}

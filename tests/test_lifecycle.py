@@ -9,8 +9,8 @@ import pytest
 import wardround
 from helpers import COLUMNS, cli, contents, graded_items, judgments, visits, weights, write_study
 from wardround import InputError
-from wardround.results import storage
-from wardround.scenario.known import person_key
+from wardround.examples.ledger import person_key
+from wardround.runs.folder import storage
 
 TABLE = visits(150)
 EDGES = {"by": "time", "edges": [4, 7, 10, 13]}
@@ -83,7 +83,7 @@ def test_an_update_that_is_cut_short_keeps_the_old_model_and_resumes(run, tmp_pa
     LATE.to_csv(tmp_path / "late.csv", index=False)
     before = contents(first.folder)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("wardround.results.outcome.save_model", lambda *_: 1 / 0)
+        patch.setattr("wardround.runs.results.writing.save_model", lambda *_: 1 / 0)
         wardround.update(first.folder, tmp_path / "late.csv")
     assert contents(first.folder) == before
     assert_same_model(wardround.resume(first.folder), whole)

@@ -9,8 +9,8 @@ from sklearn import metrics as sk
 
 import wardround
 from helpers import final, visits
-from wardround.results.forecasts import Forecasts
-from wardround.results.storage import load_checkpoint
+from wardround.runs.folder.storage import load_checkpoint
+from wardround.runs.results.forecasts import Forecasts
 from wardround.scoring import intervals
 from wardround.scoring.continual import continual
 

@@ -26,12 +26,12 @@ from helpers import (
     write_study,
 )
 from wardround import InputError
-from wardround.learning import latim
-from wardround.learning.fisher import diagonal_fisher
+from wardround.federation.server.schedule import rate_share
+from wardround.learning.curvature.fisher import diagonal_fisher
+from wardround.learning.losses import latim
 from wardround.learning.network import Network
 from wardround.models import Node
-from wardround.results import storage
-from wardround.server.pace import rate_share
+from wardround.runs.folder import storage
 from wardround.study.run_keys import Training
 
 GRU = {"name": "node", "cell": "gru"}

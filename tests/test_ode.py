@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wardround.errors import SolveError
-from wardround.learning.ode import Field, Solver, adaptive
-from wardround.learning.progression import Cell
+from wardround.models.node.module import Cell
+from wardround.models.node.ode import Field, Solver, adaptive
 
 SOLVERS = [Solver(step=0.1), Solver("dopri5", tolerance=1e-6)]
 LENGTHS = torch.tensor([0.0, 0.3, 1.0, 4.7, -2.0, 1e-4], dtype=torch.float64)

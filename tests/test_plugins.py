@@ -128,7 +128,7 @@ def test_two_files_of_one_name_are_not_mixed_up(tmp_path):
 def test_the_guides_flower_strategy_resumes_and_grows():
     import tomllib
 
-    from wardround.bridges.flower import Flower
+    from wardround_strategies.federated.flower import Flower
 
     (keys,) = tomllib.loads(GUIDE[3][1])["strategies"]
     for strategy in Flower(keys["strategy"], keys["options"]), Flower("FedAdam", {"eta": 0.01}):

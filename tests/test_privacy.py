@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 import wardround
 from helpers import FLAT, contents, final, flat, visits, weights
-from wardround import InputError, protocol
+from wardround import InputError
+from wardround.federation import records
+from wardround.federation.site.host import Host
 from wardround.scoring.tallies import _grouped
-from wardround.site.host import Host
 
 RULE = {"privacy": {"min_patients": 5}}
 
@@ -35,7 +36,7 @@ def replies(monkeypatch):
 
     def noting(host, messages):
         for reply in deliver(host, messages):
-            body = protocol.get(reply.content, protocol.BODY)
+            body = records.get(reply.content, records.BODY)
             seen.append((body.facts, {k: x.numpy().tobytes() for k, x in body.tensors.items()}))
             yield reply
 

@@ -11,8 +11,8 @@ import torch
 import wardround
 from helpers import COLUMNS, FLAT, SHARED, contents, final, flat, needs_shared, visits, weights
 from wardround.learning.units import Units
-from wardround.results import storage
-from wardround.simulation.course import Course
+from wardround.runs.folder import storage
+from wardround.runs.simulation.run import Run
 from wardround.strategy import More
 
 SMALL = {"name": "progressive", "channels": [4, 6], "flat": 8, "depths": [1, 2], "growth_rate": 2}
@@ -207,15 +207,13 @@ def test_layer_by_layer_pruning_takes_a_rising_share_of_each_layer(run):
 
 def test_a_run_resumes_exactly_from_every_round_of_pruning(run, scans, tmp_path, monkeypatch):
     table, data, image, _ = scans
-    saved, save = [], Course.save
+    saved, save = [], Run.save
 
-    def keep(course):
-        save(course)
-        saved.append(
-            (copy.copy(course.state.phase), (course.folder / storage.CHECKPOINT).read_bytes())
-        )
+    def keep(run):
+        save(run)
+        saved.append((copy.copy(run.state.phase), (run.folder / storage.CHECKPOINT).read_bytes()))
 
-    monkeypatch.setattr(Course, "save", keep)
+    monkeypatch.setattr(Run, "save", keep)
     whole = run(
         table,
         data | image,

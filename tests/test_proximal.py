@@ -3,8 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wardround.learning import proximal
 from wardround.learning.layout import Layout
+from wardround.learning.training import proximal
 from wardround.strategy import Pull, Shrink
 
 LAYOUT = Layout({"dense": (5, 40), "bias": (5,), "conv": (3, 4, 2)})

@@ -9,8 +9,8 @@ import pytest
 import wardround
 from helpers import COLUMNS, contents, graded_items, judgments, visits, weights, write_study
 from wardround import InputError
-from wardround.results.model_file import load_ledger
-from wardround.scenario.known import person_key
+from wardround.examples.ledger import person_key
+from wardround.runs.folder.model_file import load_ledger
 
 TABLE = visits().assign(id=lambda t: t["id"].str[1:])
 

@@ -14,8 +14,8 @@ import pytest
 import wardround
 from helpers import COLUMNS, SHARED, contents, final, needs_shared, visits
 from wardround import InputError
-from wardround_scenarios import volumes
-from wardround_scenarios.bids import read_bids
+from wardround_scenarios.images import volumes
+from wardround_scenarios.tables.bids import read_bids
 
 TABLE = visits()
 PEOPLE = TABLE[["id", "clinic", "age", "arm"]].drop_duplicates()

@@ -8,7 +8,7 @@ import torch
 
 import wardround
 from helpers import FLAT, cli, command, contents, flat, visits, write_study
-from wardround.results import storage
+from wardround.runs.folder import storage
 
 
 @pytest.mark.parametrize(

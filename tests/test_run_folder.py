@@ -7,7 +7,7 @@ import pytest
 import wardround
 from helpers import contents, visits, write_study
 from wardround import InputError
-from wardround.results import folder as folders
+from wardround.runs import folder as folders
 
 HOSTILE = ['=HYPERLINK("x")', "<script>alert(1)</script>", "[bold]{{ 7 * 7 }}"]
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import wardround
 from helpers import COLUMNS, SEEN, final, spy, visits
-from wardround.scenario.examples import Examples
+from wardround.examples.arrays import Examples
 
 
 def check(table, data=None, **sections):

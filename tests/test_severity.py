@@ -10,18 +10,18 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import helpers
-from wardround.grading import rankings
-from wardround.grading.agreement import agreement
-from wardround.grading.informative import most_informative
-from wardround.grading.tasks import some_pairs
-from wardround.learning.gradients import Gradients
-from wardround.learning.objectives import Batch, Squared
-from wardround.learning.severity import Graded, information, win_loss
-from wardround.learning.tiles import Judged, draw_tiles, tiled_timetable
+from wardround.analysis.grading.informative import most_informative
+from wardround.analysis.grading.tasks import some_pairs
+from wardround.learning.losses.objective import Batch, Squared
+from wardround.learning.losses.pairwise import Graded, information, win_loss
+from wardround.learning.training.gradients import Gradients
+from wardround.learning.training.pair_batches import SiteLabels, draw_pair_batches, pair_timetable
 from wardround.models import MLP
+from wardround.scoring import rankings
+from wardround.scoring.agreement import agreement
 from wardround.scoring.thresholds import fit_thresholds
 from wardround.study.label_keys import Graders
-from wardround_scenarios.graders import Panel
+from wardround_scenarios.graders.simulated import Panel
 
 LINKS = {"bradley-terry": stats.logistic, "thurstone": stats.norm}
 
@@ -56,10 +56,10 @@ def test_an_epoch_of_tiles_has_the_loss_of_a_plain_siamese_loop(items, pairs, si
     network = helpers.network(MLP((3,), "tanh"), 2, Graded(Squared(1), "thurstone", alpha, False))
     weights, x, y = (torch.randn(n) for n in (network.layout.size, (items, 2), (items, 1)))
     data = Batch(x, y, torch.tensor(votes > 0).float()[:, None], torch.zeros(items, 0))
-    steps = draw_tiles(Judged(votes, places, wins), size, random, 1, None)
+    steps = draw_pair_batches(SiteLabels(votes, places, wins), size, random, 1, None)
     assert all(len(set(rows)) == len(rows) <= size for rows, *_ in steps)
     timetable, gradients = (
-        tiled_timetable([steps], [0], x.device),
+        pair_timetable([steps], [0], x.device),
         Gradients(network, weights[None]),
     )
     ours = np.mean([gradients.losses(data, timetable, i).item() for i in range(len(steps))])
@@ -76,7 +76,9 @@ def test_all_pairs_of_a_hundred_items_take_700_encodings():
     random = np.random.default_rng(0)
     places = some_pairs(100, 10**6, random)
     assert len(np.unique(places, axis=0)) == 4950 and (places[:, 0] < places[:, 1]).all()
-    steps = draw_tiles(Judged(np.zeros(100), places, np.ones((4950, 2))), 32, random, 1, None)
+    steps = draw_pair_batches(
+        SiteLabels(np.zeros(100), places, np.ones((4950, 2))), 32, random, 1, None
+    )
     assert sum(len(rows) for rows, *_ in steps) <= 700
 
 

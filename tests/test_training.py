@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import helpers
-from wardround.learning import batches, training
-from wardround.learning.objectives import Batch, Squared
-from wardround.learning.optimisers import Optimiser, Settings
-from wardround.learning.proximal import Regulariser
+from wardround.learning.losses.objective import Batch, Squared
+from wardround.learning.training import batches, loop
+from wardround.learning.training.optimisers import Optimiser, Settings
+from wardround.learning.training.proximal import Regulariser
 from wardround.models import MLP, Linear
 
 CPU = torch.device("cpu")
@@ -49,9 +49,7 @@ def test_stacked_sites_of_unequal_size_train_as_torch_trains_each_alone(settings
     start = torch.randn(network.layout.size) / 2
     drawn = [batches.draw(rows, 5, np.random.default_rng(0), 2, None) for rows in SITES]
     timetable, none = batches.Timetable.of(drawn, CPU), Regulariser([], network.layout)
-    stacked = training.train(
-        network, start, data, timetable, Optimiser(settings, none), none
-    ).weights
+    stacked = loop.train(network, start, data, timetable, Optimiser(settings, none), none).weights
 
     for own, ours in zip(drawn, stacked, strict=True):
         parts = [part.clone().requires_grad_() for part in network.layout.split(start).values()]
@@ -86,9 +84,7 @@ def test_sharpness_of_a_linear_model_is_the_top_eigenvalue_of_its_inputs():
     )
     network = helpers.network(Linear(), 4, Squared(1))
     drawn = [batches.draw(rows, 99, np.random.default_rng(0), None, 1) for rows in SITES]
-    found = training.sharpness(
-        network, network.first_weights, data, batches.Timetable.of(drawn, CPU)
-    )
+    found = loop.sharpness(network, network.first_weights, data, batches.Timetable.of(drawn, CPU))
     for rows, value in zip(SITES, found, strict=True):
         x = np.column_stack([data.inputs[rows], np.ones(len(rows))])
         assert value == pytest.approx(np.linalg.eigvalsh(x.T @ x / len(x))[-1], rel=0.01)

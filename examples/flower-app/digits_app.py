@@ -13,10 +13,10 @@ from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
 from sklearn.datasets import load_digits
 
-from wardround.learning.fisher import diagonal_fisher
+from wardround.learning.curvature.fisher import diagonal_fisher
+from wardround.learning.losses.objective import Batch, Softmax
 from wardround.learning.network import Network
-from wardround.learning.objectives import Batch, Softmax
-from wardround.learning.proximal import Regulariser
+from wardround.learning.training.proximal import Regulariser
 from wardround.models import Model, Shape
 from wardround.strategy import Pull
 

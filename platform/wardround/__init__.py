@@ -18,10 +18,10 @@ if TYPE_CHECKING:
         store,
         update,
     )
-    from wardround.catalogue import catalogue as list  # noqa: F401
     from wardround.errors import InputError
     from wardround.models import Model
-    from wardround.results.result import Result
+    from wardround.plugins.catalogue import catalogue as list  # noqa: F401
+    from wardround.runs.result import Result
     from wardround.strategy import Strategy
     from wardround.study import Study, load_study
 
@@ -49,10 +49,10 @@ __all__ = [
 _HOMES = {
     "InputError": "errors:InputError",
     "Model": "models:Model",
-    "Result": "results.result:Result",
+    "Result": "runs.result:Result",
     "Strategy": "strategy:Strategy",
     "Study": "study:Study",
-    "list": "catalogue:catalogue",  # Not in __all__, where it would hide the built-in.
+    "list": "plugins.catalogue:catalogue",  # Not in __all__, where it would hide the built-in.
     "load_study": "study:load_study",
 }
 """Of the names that are not in `api`."""

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 from wardround import plugins, runs
 from wardround.errors import InputError
-from wardround.results import folder as folders
+from wardround.runs import folder as folders
 from wardround.study import Study
 from wardround.study.files import StudyLike, load_study, study_name
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from wardround.comparison.result import Comparison
-    from wardround.grading.page import Page
-    from wardround.lifecycle.purging import Purged
-    from wardround.results.result import Result
-    from wardround.scenario.contract import Scenario
+    from wardround.analysis.comparison.result import Comparison
+    from wardround.analysis.grading.page import Page
+    from wardround.examples.scenario import Scenario
+    from wardround.runs.purge import Purged
+    from wardround.runs.result import Result
 
 PathLike = str | os.PathLike[str]
 
@@ -73,7 +73,7 @@ def compare(
     given = {"data.table": table, "seed": seed, "engine.name": engine, "compare.seeds": seeds}
     names = methods.split(",") if isinstance(methods, str) else methods
     chosen = _load(study, set, given | {"compare.methods": names})
-    from wardround.comparison import run_comparison
+    from wardround.analysis.comparison import run_comparison
 
     return run_comparison(chosen, study_name(study), None if out is None else Path(out), progress)
 
@@ -103,7 +103,7 @@ def resume(
     ):
         raise InputError(f"{path} began from a DataFrame. In Python, resume it with table=...")
     if record.get("comparison"):
-        from wardround.comparison import run_comparison
+        from wardround.analysis.comparison import run_comparison
 
         return run_comparison(study, record["name"], path, progress)
     with folders.locked(path):
@@ -151,11 +151,11 @@ def update(
     The earlier model stays under `versions/`. `set` may change how files are read.
     """
     folders.read_record(path := Path(folder))
-    from wardround.lifecycle import updating
-    from wardround.results.result import Result
+    from wardround.runs import update
+    from wardround.runs.result import Result
 
     with folders.locked(path):
-        study, notes = updating.update(path, table, set or {}, progress)
+        study, notes = update.update(path, table, set or {}, progress)
     return Result(path.absolute(), study, tuple(notes))
 
 
@@ -172,9 +172,9 @@ def predict(
     `ahead` is in the table's unit, or in days; the default is the typical gap. If `table` is the
     study's store, they are also added to its form `predictions`.
     """
-    from wardround.lifecycle import predicting
+    from wardround.runs import predict
 
-    return predicting.predict(Path(folder), table, Path(out) if out else None, ahead, set or {})
+    return predict.predict(Path(folder), table, Path(out) if out else None, ahead, set or {})
 
 
 def purge(
@@ -190,10 +190,10 @@ def purge(
     The result lists the models that learned from them. `retrain` makes those anew without them.
     """
     folders.read_record(path := Path(folder))
-    from wardround.lifecycle import purging
+    from wardround.runs import purge
 
     with folders.locked(path):
-        return purging.purge(path, str(patient), site, retrain, progress)
+        return purge.purge(path, str(patient), site, retrain, progress)
 
 
 def store(
@@ -226,7 +226,7 @@ def grade(
     which its model would learn most.
     """
     chosen = _load(study, set, {"data.table": table, "seed": seed})
-    from wardround.grading.page import write_grading_page
+    from wardround.analysis.grading.page import write_grading_page
 
     return write_grading_page(chosen, Path(out), classes, count, site, Path(run) if run else None)
 
@@ -258,24 +258,24 @@ def new(kind: str, name: str, out: PathLike | None = None) -> Path:
     """Writes a package for a `strategy` of this name, with a test, in a new folder."""
     if kind != "strategy":
         raise InputError(f"There is no template for '{kind}'. Write: wardround new strategy NAME")
-    from wardround.scaffold import new_strategy
+    from wardround.plugins.scaffold import new_strategy
 
     return new_strategy(name, Path(name if out is None else out))
 
 
 def _resume_later(path: Path, table: pd.DataFrame | PathLike | None, progress: bool) -> Result:
     """After an update or a purge. Only an update that was cut short is left to do."""
-    from wardround.lifecycle import updating
-    from wardround.results.result import Result
+    from wardround.runs import update
+    from wardround.runs.result import Result
 
     with folders.locked(path):
-        *earlier, last = updating.versions(path) or [path]
+        *earlier, last = update.versions(path) or [path]
         study, notes = runs.recorded_study(folders.read_record(last)), list[str]()
         if not (last / "report.html").exists():
-            study, notes = updating.train_after(
+            study, notes = update.train_after(
                 earlier[-1], _load(study, None, {"data.table": table}), progress
             )
-        updating.publish(last, path)
+        update.publish(last, path)
     return Result(path.absolute(), study, tuple(notes))
 
 
@@ -284,12 +284,12 @@ def _load(study: StudyLike, keys: Mapping[str, Any] | None, given: Mapping[str, 
 
 
 def _scenario(study: Study) -> Scenario:
-    from wardround.scenario.contract import build_scenario
+    from wardround.examples.scenario import build_scenario
 
     return build_scenario(study)
 
 
 def _result(scenario: Scenario, folder: Path, notes: Sequence[str]) -> Result:
-    from wardround.results.result import Result
+    from wardround.runs.result import Result
 
     return Result(folder.absolute(), scenario.study, (*scenario.notes, *notes))

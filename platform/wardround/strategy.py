@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from numpy.random import Generator
     from torch import Tensor
 
+    from wardround.federation.server.editing import Editor
     from wardround.learning.layout import Layout
+    from wardround.learning.losses.objective import Batch
     from wardround.learning.network import Network
-    from wardround.learning.objectives import Batch
-    from wardround.learning.spread import Spread
     from wardround.models import Model
-    from wardround.server.editing import Editor
+    from wardround.scoring.spread import Spread
 
 Store: TypeAlias = dict[str, "Tensor"]
 

@@ -15,13 +15,14 @@ from wardround.errors import InputError
 from wardround.study import Study
 from wardround.study.data_keys import Data
 from wardround.text import natural
-from wardround_scenarios import cells, hindsight
-from wardround_scenarios.arranging import settle_task
-from wardround_scenarios.cohort import SPLIT_WORDS, read_cohort
-from wardround_scenarios.reading import Table, matching
-from wardround_scenarios.records import read_sources
-from wardround_scenarios.volumes import is_nifti
-from wardround_scenarios.wide import lengthened
+from wardround_scenarios.cohorts import leak_checks
+from wardround_scenarios.cohorts.cohort import SPLIT_WORDS, read_cohort
+from wardround_scenarios.images.volumes import is_nifti
+from wardround_scenarios.streams.arranging import settle_task
+from wardround_scenarios.tables import cells
+from wardround_scenarios.tables.reading import Table, matching
+from wardround_scenarios.tables.records import read_sources
+from wardround_scenarios.tables.wide import lengthened
 
 ROLES = {
     "patient": r"(patient|subject|participant|person|pt|case|record)\W?_?(id|no|num|number|#)?$"
@@ -235,7 +236,7 @@ def _target(table: Table, names: list[str], numeric: set[Any], keys: dict[str, A
 def _suspects(table: Table, keys: dict[str, Any]) -> dict[str, str]:
     try:
         study = settle_task(Study(data=Data(**keys)))
-        found = hindsight.suspects(read_cohort(replace(table, data=study.data), study), study)
+        found = leak_checks.suspects(read_cohort(replace(table, data=study.data), study), study)
     except ValueError:  # `check` will say what is wrong.
         return {}
     return {name: f"they may tell the future: {why}" for name, why in found.items()}

@@ -12,20 +12,20 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from wardround.catalogue import entries
+from wardround.plugins.catalogue import entries
 from wardround.text import figure, title
 
 if TYPE_CHECKING:
-    from wardround.comparison.result import Comparison
-    from wardround.lifecycle.purging import Purged
-    from wardround.results.result import Result
-    from wardround.scenario.contract import Scenario
+    from wardround.analysis.comparison.result import Comparison
+    from wardround.examples.scenario import Scenario
+    from wardround.runs.purge import Purged
+    from wardround.runs.result import Result
 
 MOST_SITES = 40
 
 
 def result(run: Result | Comparison) -> None:
-    from wardround.results.result import Result
+    from wardround.runs.result import Result
 
     if isinstance(run, Result):
         _run(run)
@@ -35,7 +35,7 @@ def result(run: Result | Comparison) -> None:
 
 
 def _comparison(found: Comparison) -> None:
-    from wardround.comparison.verdicts import ranked
+    from wardround.report.verdicts import ranked
     from wardround.scoring.metrics import HEADLINE
 
     metric, rows = HEADLINE[found.study.data.kind], []

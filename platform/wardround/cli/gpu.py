@@ -18,7 +18,7 @@ def check_gpu() -> bool:
 
 def report(device: str, *only: str) -> bool:
     """Prints a row for each family, and then its problems; returns whether there were none."""
-    from wardround.gpu_check import TOLERANCE, check_families
+    from wardround.testing.gpu import TOLERANCE, check_families
 
     rows, problems = [], []
     for found in check_families(device, only):

@@ -10,14 +10,14 @@ import pandas as pd
 from wardround.deployment.bundle import Bundle
 from wardround.deployment.node_grid import NodeGrid
 from wardround.errors import InputError
-from wardround.protocol import Context, Grid, ServerApp, log
-from wardround.results import folder as folders
-from wardround.results import storage
-from wardround.results.outcome import Outcome
-from wardround.scenario.contract import Scenario
-from wardround.scenario.examples import SPLITS, Codebook
-from wardround.server.app import Plan, serve
-from wardround.server.state import State
+from wardround.examples.arrays import SPLITS, Codebook
+from wardround.examples.scenario import Scenario
+from wardround.federation.records import Context, Grid, ServerApp, log
+from wardround.federation.server.app import Plan, serve
+from wardround.federation.server.state import State
+from wardround.runs import folder as folders
+from wardround.runs.folder import storage
+from wardround.runs.results.writing import Outcome
 from wardround.study import Study, study_text
 
 
@@ -34,7 +34,7 @@ def server_app(folder: Path) -> ServerApp:
 
 
 def coordinate(bundle: Bundle, grid: Grid, out: Path) -> None:
-    study, charter, notes = bundle.study().without_tables(), bundle.charter, list[str]()
+    study, manifest, notes = bundle.study().without_tables(), bundle.manifest, list[str]()
     if not folders.holds_run(out):
         folders.require_free(out)
         facts = {"data": bundle.digest, "study": study_text(study), "token": secrets.token_hex(4)}
@@ -46,9 +46,9 @@ def coordinate(bundle: Bundle, grid: Grid, out: Path) -> None:
         )
     folders.write_text(out / "study.toml", record["study"])
     found = storage.recover_checkpoint(out, notes)
-    state = found[0] if found else State.blank(charter.columns, len(study.method()))
+    state = found[0] if found else State.blank(manifest.columns, len(study.method()))
 
-    sites = NodeGrid(grid, list(charter.sites), record["token"])
+    sites = NodeGrid(grid, list(manifest.sites), record["token"])
     sites.run_facts["saved"] = state.stage, state.round
 
     def watch(state: State) -> None:
@@ -63,7 +63,7 @@ def coordinate(bundle: Bundle, grid: Grid, out: Path) -> None:
                 state.curve[-1]["loss"],
             )
 
-    plan = Plan(study, charter.columns, list(charter.sites), len(charter.stages))
+    plan = Plan(study, manifest.columns, list(manifest.sites), len(manifest.stages))
     serve(plan, state, sites, watch)
     scenario = _description(bundle, study)
     outcome = Outcome.of(scenario, state, None, [], notes)
@@ -73,18 +73,18 @@ def coordinate(bundle: Bundle, grid: Grid, out: Path) -> None:
 
 def _description(bundle: Bundle, study: Study) -> Scenario:
     """A scenario without a single example."""
-    charter = bundle.charter
+    manifest = bundle.manifest
     return Scenario(
         study,
-        charter.columns,
+        manifest.columns,
         Codebook((), ()),
-        charter.sites,
-        tuple(charter.stages),
+        manifest.sites,
+        tuple(manifest.stages),
         dict[str, Any]().__getitem__,
         pd.DataFrame(),
-        charter.spelling,
+        manifest.spelling,
         pd.DataFrame(columns=["site", "stage", *SPLITS]),
         ("This was run at real sites. Each keeps its own patients' predictions.",),
         bundle.digest,
-        ledger=charter.known().ledger,
+        ledger=manifest.known().ledger,
     )

@@ -11,13 +11,13 @@ from pathlib import Path
 import tomli_w
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from wardround.deployment.bundle import CHARTER, STUDY
+from wardround.deployment.bundle import MANIFEST, STUDY
 from wardround.errors import InputError
-from wardround.luggage import Luggage
-from wardround.results.folder import FORMAT
-from wardround.scenario.charter import Charter
-from wardround.scenario.contract import Scenario
+from wardround.examples.manifest import Manifest
+from wardround.examples.scenario import Scenario
+from wardround.runs.folder import FORMAT
 from wardround.study import Study, study_text
+from wardround.study.plugin_files import PluginFiles
 from wardround.study.site_keys import Privacy
 from wardround.text import natural, word_key
 
@@ -40,28 +40,30 @@ def require_exportable(study: Study) -> None:
 
 def write_app(scenario: Scenario, name: str, sites: Sequence[str], folder: Path) -> None:
     """`sites` replaces those of the table. No row is written."""
-    study, charter = scenario.study, _charter(scenario, sites)
+    study, manifest = scenario.study, _manifest(scenario, sites)
     study = study.model_copy(update={"privacy": study.privacy or Privacy()})
-    luggage = Luggage.of([study])
-    luggage = replace(luggage, files={k: x for k, x in luggage.files.items() if k.endswith(".py")})
+    plugin_files = PluginFiles.of([study])
+    plugin_files = replace(
+        plugin_files, files={k: x for k, x in plugin_files.files.items() if k.endswith(".py")}
+    )
     keys = tomllib.loads(study_text(study))
     keys["engine"] = {"device": study.engine.device}
     keys["plugins"] = [path.name for path in study.plugins]
-    facts = {"format": FORMAT, "name": name, "entry_points": luggage.entries}
+    facts = {"format": FORMAT, "name": name, "entry_points": plugin_files.entries}
     values = {
         "name": re.sub("[^a-z0-9]+", "-", f"study-{name}".lower())[:32].strip("-"),
         "version": version("wardround"),
-        "sites": len(charter.sites),
+        "sites": len(manifest.sites),
         "fewest": study.fewest,
     }
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot create {folder}: {error.strerror}.") from None
-    luggage.write(folder)
+    plugin_files.write(folder)
     (folder / STUDY).write_text(tomli_w.dumps(keys), encoding="utf-8")
-    text = json.dumps(facts | {"charter": charter.facts()}, indent=1)
-    (folder / CHARTER).write_text(text + "\n", encoding="utf-8")
+    text = json.dumps(facts | {"charter": manifest.facts()}, indent=1)
+    (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
     templates = Environment(
         loader=PackageLoader("wardround.deployment"),
         keep_trailing_newline=True,
@@ -73,16 +75,16 @@ def write_app(scenario: Scenario, name: str, sites: Sequence[str], folder: Path)
     (folder / "flower.sh").chmod(0o755)
 
 
-def _charter(scenario: Scenario, sites: Sequence[str]) -> Charter:
-    charter, stream = Charter.of(scenario), scenario.study.stream
+def _manifest(scenario: Scenario, sites: Sequence[str]) -> Manifest:
+    manifest, stream = Manifest.of(scenario), scenario.study.stream
     if not sites:
-        return charter
+        return manifest
     keys = {name.strip(): word_key(name.strip()) for name in sites}
     if len({*keys.values()} - {"", "all"}) < len(sites):
         raise InputError("--sites needs different names, and none that is empty or 'all'.")
-    stages = list(charter.stages)
-    if not {*keys.values()} <= {*charter.sites.values()} and not stream.batch:
+    stages = list(manifest.stages)
+    if not {*keys.values()} <= {*manifest.sites.values()} and not stream.batch:
         # Tables that we have not seen may reach any stage that the study allows.
         stages += [f"stage {n + 1}" for n in range(len(stages), stream.stages or 1)]
     in_order = {name: keys[name] for name in sorted(keys, key=lambda x: natural(keys[x]))}
-    return replace(charter, sites=in_order, stages=stages)
+    return replace(manifest, sites=in_order, stages=stages)

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from wardround.errors import InputError
-from wardround.parcels import Parcel, SiteState
-from wardround.results import storage
+from wardround.payloads import Payload, SiteState
+from wardround.runs.folder import storage
 
 BEGINNING = [1, 0]
 
@@ -36,13 +36,13 @@ class Journal:
         return {}
 
     def keep(self, state: SiteState) -> None:
-        stores, paths = Parcel(), self._paths()
-        for name, parcel in state.items():
-            stores = stores.including(name, parcel)
+        stores, paths = Payload(), self._paths()
+        for name, payload in state.items():
+            stores = stores.including(name, payload)
         note = {"life": self.life, "saved": self.saved, "request": self.request}
         number = int(paths[-1].stem) + 1 if paths else 1
         path = self.folder / f"{number:09}.safetensors"
-        storage.save(path, Parcel({"note": note}).including("stores", stores))
+        storage.save(path, Payload({"note": note}).including("stores", stores))
         times = [storage.note_of(path)["note"]["saved"] for path in paths]
         spare = max((time for time in times if time < self.saved), default=BEGINNING)
         for old in [path for path, time in zip(paths, times, strict=True) if time < spare][:-1]:

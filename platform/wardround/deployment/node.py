@@ -9,22 +9,30 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
-from wardround import plugins, protocol
+from wardround import plugins
 from wardround.deployment.bundle import HELLO, RUN, Bundle
 from wardround.deployment.journal import Journal
-from wardround.engines.grid import SERVER_NODE, address
 from wardround.errors import InputError, suggest
-from wardround.parcels import Parcel
-from wardround.protocol import BODY, BRIEFING, Ask, ClientApp, Context, Message, RecordDict
-from wardround.results import storage
-from wardround.results.folder import write_text
-from wardround.results.forecasts import Forecasts, write_predictions
-from wardround.scenario.contract import Scenario, build_scenario
-from wardround.scenario.encoding import Encoding
-from wardround.simulation.course import arranged
-from wardround.site import outbox
-from wardround.site.host import Host
-from wardround.site.workspace import Holding
+from wardround.examples.encoding import Encoding
+from wardround.examples.scenario import Scenario, build_scenario
+from wardround.federation import records
+from wardround.federation.engines.grid import SERVER_NODE, address
+from wardround.federation.privacy import sent_log
+from wardround.federation.records import (
+    BODY,
+    BRIEFING,
+    Ask,
+    ClientApp,
+    Context,
+    Message,
+    RecordDict,
+)
+from wardround.federation.site.host import Host
+from wardround.federation.site.workspace import HostedSites
+from wardround.payloads import Payload
+from wardround.runs.folder import storage, write_text
+from wardround.runs.results.forecasts import Forecasts, write_predictions
+from wardround.runs.simulation.run import arranged
 from wardround.study import Study
 from wardround.study.files import FILE_KEYS
 from wardround.text import word_key
@@ -52,12 +60,12 @@ def _reply(folder: Path, message: Message, context: Context) -> Message:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(home / ".lock"):
             answer = Node(Bundle.open(folder), settings, home, message).answer()
-        return Message(protocol.put(RecordDict(), BODY, answer), reply_to=message)
+        return Message(records.put(RecordDict(), BODY, answer), reply_to=message)
     except Exception as error:
         with (home / ERRORS).open("a", encoding="utf-8") as log:
             log.write(f"{error}\n" if isinstance(error, InputError) else traceback.format_exc())
         reason = f"failed with {type(error).__name__}; its own {ERRORS} says why"
-        failure = protocol.Error(protocol.ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason)
+        failure = records.Error(records.ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason)
         return Message(failure, reply_to=message)
 
 
@@ -78,37 +86,39 @@ class Node:
     ) -> None:
         self._bundle, self._settings, self._message = bundle, settings, message
         self._name = self._site_name()
-        self._home = home / f"{int(protocol.get(message.content, RUN).facts['token'], 16):08x}"
+        self._home = home / f"{int(records.get(message.content, RUN).facts['token'], 16):08x}"
         self._scenario = self._read().portable()
         self._node = list(self._scenario.site_keys).index(self._name) + 1
 
-    def answer(self) -> Parcel:
+    def answer(self) -> Payload:
         message, kind = self._message, self._message.metadata.message_type
         self._home.mkdir(exist_ok=True)
         if not (known := self._home / "fingerprint").exists():
             write_text(known, self._scenario.fingerprint)
         if known.read_text(encoding="utf-8") != self._scenario.fingerprint:
             raise InputError("The site's table has changed since the run began. Restore it.")
-        answer = Parcel({"site": self._name}) if kind == HELLO else self._work(Ask(kind))
-        asked = protocol.get(message.content, BODY)
-        outbox.append(self._home / outbox.FILE, outbox.entries(self._name, kind, asked, answer))
+        answer = Payload({"site": self._name}) if kind == HELLO else self._work(Ask(kind))
+        asked = records.get(message.content, BODY)
+        sent_log.append(
+            self._home / sent_log.FILE, sent_log.entries(self._name, kind, asked, answer)
+        )
         return answer
 
-    def _work(self, ask: Ask) -> Parcel:
+    def _work(self, ask: Ask) -> Payload:
         scenario, node, content = self._scenario, self._node, self._message.content
         if BRIEFING in content:
-            storage.save(self._home / f"{BRIEFING}.safetensors", protocol.get(content, BRIEFING))
+            storage.save(self._home / f"{BRIEFING}.safetensors", records.get(content, BRIEFING))
         briefing = (
-            Parcel() if ask == Ask.SURVEY else storage.load(self._home / f"{BRIEFING}.safetensors")
+            Payload() if ask == Ask.SURVEY else storage.load(self._home / f"{BRIEFING}.safetensors")
         )
-        facts = protocol.get(content, BODY).facts
+        facts = records.get(content, BODY).facts
         request = [ask, *(facts.get(key) for key in ("stage", "round", "part"))]
-        run = protocol.get(content, RUN).facts
+        run = records.get(content, RUN).facts
         journal = Journal(self._home, run["life"], run["saved"], request)
         before = journal.recall()
         site = arranged(scenario.sites, scenario.study.arrangement())[node - 1]
         given = scenario.study, scenario.columns, scenario.codebook, {node: site}
-        host = Host(Holding(*given, scenario.galleries), {node: before | {BRIEFING: briefing}})
+        host = Host(HostedSites(*given, scenario.galleries), {node: before | {BRIEFING: briefing}})
         host.changes()
         (reply,) = host.deliver(
             [address(content, ask, SERVER_NODE, node, self._message.metadata.group_id)]
@@ -119,10 +129,10 @@ class Node:
             encoding = Encoding.restore(briefing["encoding"].parts())
             table = Forecasts.gather(scenario, encoding, host.states()).table()
             write_predictions(self._home, table)
-        return protocol.get(reply.content, BODY)
+        return records.get(reply.content, BODY)
 
     def _site_name(self) -> str:
-        sites, settings = self._bundle.charter.sites, self._settings
+        sites, settings = self._bundle.manifest.sites, self._settings
         if "number" in settings:
             return str(list(sites)[settings["number"]])
         wanted = str(settings.get("site", ""))
@@ -138,7 +148,7 @@ class Node:
             return build_scenario(self._bundle.study({"data.table": table} if table else {}))
         study = self._own_study(table.replace("{site}", self._name))
         scenario: Scenario = plugins.find("builders", "site")(
-            study, self._bundle.charter, self._name
+            study, self._bundle.manifest, self._name
         )
         return scenario
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from logging import INFO, WARNING
 from typing import Any
 
-from wardround import protocol
 from wardround.deployment.bundle import HELLO, RUN
-from wardround.engines.grid import SERVER_NODE, SiteGrid, address
-from wardround.parcels import Parcel
-from wardround.protocol import BODY, ErrorCode, Grid, Message, RecordDict, log
+from wardround.federation import records
+from wardround.federation.engines.grid import SERVER_NODE, SiteGrid, address
+from wardround.federation.records import BODY, ErrorCode, Grid, Message, RecordDict, log
+from wardround.payloads import Payload
 
 POLL, RETRY = 0.2, 20.0
 Life = tuple[int, str]
@@ -44,7 +44,7 @@ class NodeGrid(SiteGrid):
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterator[Message]:
         due = {message.metadata.dst_node_id: message for message in messages}
-        insists = any(protocol.get(x.content, BODY).facts["attempt"] for x in due.values())
+        insists = any(records.get(x.content, BODY).facts["attempt"] for x in due.values())
         began, sent = time.monotonic(), dict[str, tuple[int, Life]]()
         yield from self._stale()
         while due and time.monotonic() - began < (timeout or float("inf")):
@@ -54,7 +54,7 @@ class NodeGrid(SiteGrid):
                 if life := self._lives.get(site):
                     sent[self._push(due[site], life[0])] = site, life
                 elif site in self._gone and not insists:
-                    yield protocol.absence(due.pop(site))
+                    yield records.absence(due.pop(site))
             for reply in self._pull(sent):
                 site, _ = sent.pop(reply.metadata.reply_to_message_id)
                 if not reply.has_error() or reply.error.code != ErrorCode.NODE_UNAVAILABLE:
@@ -65,7 +65,7 @@ class NodeGrid(SiteGrid):
         self._gone |= due.keys()
         for site, message in due.items():
             log(WARNING, "The site '%s' did not answer in %.0f s.", self._names[site - 1], timeout)
-            yield protocol.absence(message)
+            yield records.absence(message)
 
     def _stale(self) -> Iterator[Message]:
         for reply in self._pull(self._overdue):
@@ -81,15 +81,13 @@ class NodeGrid(SiteGrid):
         for node, life in up.items():
             if node in self._known or time.monotonic() < self._again.get(life, -math.inf):
                 continue
-            request = protocol.put(RecordDict(), BODY, Parcel({"stage": 0, "round": 0}))
+            request = records.put(RecordDict(), BODY, Payload({"stage": 0, "round": 0}))
             self._hellos[self._push(address(request, HELLO, SERVER_NODE, 0, ""), life[0])] = life
             self._again[life] = math.inf
         for reply in self._pull(self._hellos):
             node, _ = life = self._hellos.pop(reply.metadata.reply_to_message_id)
             self._again[life] = time.monotonic() + RETRY
-            name = (
-                None if reply.has_error() else protocol.get(reply.content, BODY).facts.get("site")
-            )
+            name = None if reply.has_error() else records.get(reply.content, BODY).facts.get("site")
             site = self._names.index(name) + 1 if name in self._names else None
             if site is None:
                 log(
@@ -107,7 +105,7 @@ class NodeGrid(SiteGrid):
 
     def _push(self, message: Message, node: int) -> str:
         meta, content = message.metadata, RecordDict({**message.content})
-        protocol.put(content, RUN, Parcel(self.run_facts))
+        records.put(content, RUN, Payload(self.run_facts))
         own = Message(content, node, str(meta.message_type), group_id=meta.group_id)
         return next(iter(self._grid.push_messages([own])), None) or own.metadata.message_id
 
@@ -117,7 +115,7 @@ class NodeGrid(SiteGrid):
 
 def _passed_on(reply: Message, request: Message) -> Message:
     if reply.has_error():
-        return protocol.absence(request, _problem(reply))
+        return records.absence(request, _problem(reply))
     return Message(reply.content, reply_to=request)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from wardround import seeds
 from wardround.learning.layout import Layout
-from wardround.learning.objectives import Batch, Objective
+from wardround.learning.losses.objective import Batch, Objective
 from wardround.models import Model, Shape
 
 Loss = Callable[[torch.nn.Module, Batch, Tensor], Tensor]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from wardround.scenario.examples import Floats
+from wardround.examples.arrays import Floats
 from wardround.scoring.metrics import ERRORS, Scores
 
 TRACKED = ("rmse", "mae", "accuracy", "kappa", "auc")

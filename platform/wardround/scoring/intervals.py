@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from wardround.scenario.examples import Floats, Integers
+from wardround.examples.arrays import Floats, Integers
 
 LEVEL = 0.9
 EDGES = 2.0 ** (np.arange(-20 * 64, 12 * 64) / 64)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wardround.scenario.encoding import Encoding
-from wardround.scenario.examples import Columns, Floats, Integers
+from wardround.examples.arrays import Columns, Floats, Integers
+from wardround.examples.encoding import Encoding
 from wardround.scoring.tallies import Tally
 from wardround.text import natural
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wardround.scenario.encoding import Encoding
-from wardround.scenario.examples import (
+from wardround.examples.arrays import (
     SCORED,
     Codebook,
     Columns,
@@ -16,6 +15,7 @@ from wardround.scenario.examples import (
     Integers,
     looked_up,
 )
+from wardround.examples.encoding import Encoding
 from wardround.text import natural
 
 BINS_PER_LOGIT = 64

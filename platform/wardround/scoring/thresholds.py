@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import nnls
 
-from wardround.scenario.examples import Floats
+from wardround.examples.arrays import Floats
 
 FAINT = 1e-3
 """A head that the labels do not favour keeps this slope, so that its ranking still shows."""

@@ -1,0 +1,1 @@
+"""Comparisons of methods, and the page on which graders label items."""

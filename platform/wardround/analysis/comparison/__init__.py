@@ -1,0 +1,141 @@
+"""Methods x seeds x grids on paired splits, and what can be concluded from them."""
+
+import importlib
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wardround import runs
+from wardround.analysis.comparison.plan import Job, Method, plan_methods
+from wardround.errors import InputError
+from wardround.runs import folder as folders
+from wardround.runs.progress import bars
+from wardround.study import Study, study_text
+
+if TYPE_CHECKING:
+    from wardround.analysis.comparison.jobs import Finished
+    from wardround.analysis.comparison.result import Comparison
+    from wardround.examples.scenario import Scenario
+
+Runs = list[tuple[Job, "Finished"]]
+
+
+def run_comparison(study: Study, name: str, out: Path | None, progress: bool) -> "Comparison":
+    """Does the runs that `out` does not hold yet, and writes the tables and the report."""
+    methods = plan_methods(study)
+    if out and folders.holds_run(out):
+        _require_untouched(out)
+    from wardround.analysis.comparison.pools import start_pool
+    from wardround.analysis.comparison.result import write_comparison
+    from wardround.analysis.comparison.tables import analyse
+    from wardround.examples.scenario import build_scenario
+
+    scenario = build_scenario(study)
+    if not scenario.counts["test"].any():
+        raise InputError("A comparison needs test patients. Raise split.test, or mark some.")
+    if study.compare.leave_site_out and len(scenario.site_keys) < 2:
+        raise InputError("compare.leave_site_out needs at least two sites.")
+    root = (folders.fresh_folder(f"{name}-compare") if out is None else out).absolute()
+    _known_methods(root, study, scenario, methods)
+    with folders.locked(root):
+        text, known = study_text(study), _known_methods(root, study, scenario, methods)
+        facts = {"comparison": known, "data": scenario.fingerprint, "study": text}
+        folders.write_record(root, name=name, **facts)
+        folders.write_text(root / "study.toml", text)
+        inputs = 4 * len(scenario.index) * len(scenario.columns.numbers)
+        count = study.compare.seeds * sum(len(method.candidates) for method in methods)
+        if study.engine.name == "local":
+            _load_libraries(scenario)
+        scenario = scenario.without_examples()
+        work = [method.study for method in methods], study.engine, root, count, inputs
+        with start_pool(*work) as pool, bars(progress) as shown:
+
+            def run_all(jobs: Sequence[Job], label: str) -> Runs:
+                task, done = shown.add_task(label, total=len(jobs), note=""), {}
+                for position, finished in pool(jobs):
+                    done[position] = finished
+                    shown.update(task, advance=1, note=jobs[position].method)
+                return [(job, done[position]) for position, job in enumerate(jobs)]
+
+            main = _main_runs(study, methods, root, run_all)
+            left_out = (
+                run_all(_left_out(scenario, study, methods), "Sites")
+                if study.compare.leave_site_out
+                else []
+            )
+        return write_comparison(
+            root, name, study, scenario, analyse(scenario, methods, main, left_out)
+        )
+
+
+def _require_untouched(root: Path) -> None:
+    """A purge or an update takes away the held-out forecasts that the analysis pairs."""
+    if "comparison" not in folders.read_record(root):
+        return
+    records = [folders.read_record(path.parent) for path in root.rglob(folders.RECORD)]
+    if any("purged" in record for record in records):
+        raise InputError(
+            f"The comparison in {root} cannot go on, since a patient was purged from it. Take "
+            "them out of the table, and compare anew with another --out."
+        )
+    if any("after" in record for record in records):
+        raise InputError(f"A run in {root} was updated. Compare anew with another --out.")
+
+
+def _known_methods(
+    root: Path, study: Study, scenario: "Scenario", methods: Sequence[Method]
+) -> dict[str, str]:
+    """The digests of the folder's methods and these. Refuses a folder that holds anything else."""
+    record = folders.read_record(root) if folders.holds_run(root) else {}
+    digests = {method.name: method.digest for method in methods}
+    if "comparison" not in record:
+        folders.require_free(root)
+        return digests
+    known: dict[str, str] = digests | record["comparison"]
+    same = runs.settled(runs.recorded_study(record)) == runs.settled(study)
+    if not (same and record["data"] == scenario.fingerprint and known | digests == known):
+        raise InputError(
+            f"{root} holds a comparison of another study, table, arm or grid. Choose another --out."
+        )
+    return known
+
+
+def _load_libraries(scenario: "Scenario") -> None:
+    """Once, for all workers, and outside every run's clock."""
+    scenario.benchmark(next(iter(scenario.site_keys)))
+    importlib.import_module("wardround.runs.simulation")
+
+
+def _main_runs(
+    study: Study,
+    methods: Sequence[Method],
+    root: Path,
+    run_all: Callable[[Sequence[Job], str], Runs],
+) -> Runs:
+    """One per method and seed. Each seed's own validation patients choose among its trials,
+    since another seed's are among its test patients."""
+    seeds = range(study.seed, study.seed + study.compare.seeds)
+    planned = [(method, seed, method.jobs(seed)) for seed in seeds for method in methods]
+    trials = [job for _, _, jobs in planned for job in jobs if job.trial]
+    errors = {job.folder: run.error for job, run in run_all(trials, "Trials")} if trials else {}
+    chosen = []
+    for method, seed, jobs in planned:
+        best = min(jobs, key=lambda job: errors.get(job.folder, 0))
+        chosen.append(method.job(seed, best.options))
+        if best.trial and not (root / chosen[-1].folder).exists():
+            partial = root / f"{chosen[-1].folder}{folders.PARTIAL}"
+            shutil.copytree(root / best.folder, partial, dirs_exist_ok=True)
+            partial.rename(root / chosen[-1].folder)
+    return run_all(chosen, "Runs")
+
+
+def _left_out(scenario: "Scenario", study: Study, methods: Sequence[Method]) -> list[Job]:
+    """With the first seed, and without tuning, whose choice the left-out site had a say in."""
+    counts = scenario.counts.groupby("site", sort=False)[["train", "validation", "test"]].sum()
+    return [
+        method.without(str(site), study.seed, method.candidates[0])
+        for method in methods
+        if not method.study.arrangement().isolates
+        for site in counts.index[counts.any(axis=1)]
+    ]

@@ -1,0 +1,81 @@
+"""Confidence intervals and paired tests over splits that overlap and patients who return.
+
+Two variances are estimated, and the more cautious result stands:
+
+- Between splits, with Nadeau and Bengio's correction for their shared patients. It sees the
+  luck of training, but needs several splits that differ.
+- Between patients, each counted once over all the splits that test them. With a fixed test set
+  the spread between seeds is added to it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.stats import t as student
+
+from wardround.examples.arrays import Floats
+
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A metric on each split, and each patient's share in the error of their mean."""
+
+    values: pd.Series
+    shares: pd.Series | None = None
+
+    @classmethod
+    def of(
+        cls, values: pd.Series, people: Sequence[np.ndarray], shares: Sequence[Floats]
+    ) -> "Sample":
+        """From each split's examples."""
+        keys, patient = np.unique(np.concatenate(people), return_inverse=True)
+        return cls(
+            values, pd.Series(np.bincount(patient, np.concatenate(shares)) / len(shares), keys)
+        )
+
+    def __sub__(self, other: "Sample") -> "Sample":
+        values = (self.values - other.values).dropna()
+        if self.shares is None or other.shares is None:
+            return Sample(values)
+        return Sample(values, self.shares.sub(other.shares, fill_value=0))
+
+
+@dataclass(frozen=True)
+class Inference:
+    mean: float
+    low: float
+    high: float
+    p: float
+    """Two-sided, against a true mean of zero."""
+
+
+def infer(sample: Sample, overlap: float | None) -> Inference:
+    """`overlap` is test patients over training patients, or None if all splits are the same."""
+    values, options = sample.values.to_numpy(), list[tuple[float, float]]()
+    splits, mean = len(values), float(values.mean()) if len(values) else np.nan
+    between = float(values.var(ddof=1)) if splits > 1 else 0.0
+    if splits > 1 and overlap is not None:
+        options.append(((1 / splits + overlap) * between, splits - 1))
+    if sample.shares is not None and (patients := len(sample.shares)) > 1:
+        within = float((sample.shares**2).sum()) * patients / (patients - 1)
+        seeds = between / splits if overlap is None else 0.0
+        spread = within**2 / (patients - 1) + seeds**2 / max(splits - 1, 1)  # Satterthwaite
+        options.append((within + seeds, (within + seeds) ** 2 / spread if spread else 1))
+    if not options:
+        return Inference(mean, np.nan, np.nan, np.nan)
+    variances, freedoms = np.transpose(options)
+    errors = np.sqrt(variances)
+    half = float((student.ppf((1 + CONFIDENCE) / 2, freedoms) * errors).max())
+    p = float((2 * student.sf(abs(mean) / np.maximum(errors, 1e-100), freedoms)).max())
+    return Inference(mean, mean - half, mean + half, p)
+
+
+def holm(p: Floats) -> Floats:
+    """Holm's adjusted p-values. An undefined one counts as 1."""
+    order = np.argsort(p := np.nan_to_num(p, nan=1.0))
+    adjusted = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)).clip(max=1)
+    return np.asarray(adjusted[np.argsort(order)])

@@ -1,0 +1,80 @@
+"""A comparison's files, and what `wardround.compare` returns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from wardround.analysis.comparison.tables import Analysis
+from wardround.examples.scenario import Scenario
+from wardround.report.comparison_page import write_comparison_page
+from wardround.report.verdicts import verdicts
+from wardround.runs.folder import write_text
+from wardround.runs.results.tables import write_table
+from wardround.study import Study
+from wardround.text import figure
+
+IN_LATEX = ("summary", "differences", "sites", "subgroups", "left_out", "costs")
+_ESCAPES = {mark: f"\\{mark}" for mark in "&%$#_{}"}
+_ESCAPES |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}", "\n": " "}
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """A finished comparison."""
+
+    folder: Path
+    study: Study
+    tables: dict[str, pd.DataFrame]
+    """Each table that the folder has as a CSV file, by name."""
+    verdicts: list[str]
+    """What is better, worse, or cannot be told apart, in sentences."""
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """`method, target, metric, mean, ci_low, ci_high, seeds`"""
+        return self.tables["summary"]
+
+    @property
+    def differences(self) -> pd.DataFrame:
+        """The paired test of each two methods."""
+        return self.tables["differences"]
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    def __repr__(self) -> str:
+        return "\n".join([f"Comparison in {self.folder}", *self.verdicts])
+
+
+def write_comparison(
+    root: Path, name: str, study: Study, scenario: Scenario, analysis: Analysis
+) -> Comparison:
+    tables = {key: table.reset_index(drop=True) for key, table in analysis.tables.items()}
+    for key, table in tables.items():
+        if table.empty:  # It may be left from other methods or settings.
+            for suffix in "csv", "tex":
+                (root / f"{key}.{suffix}").unlink(missing_ok=True)
+            continue
+        write_table(root / f"{key}.csv", table)
+        if key in IN_LATEX:
+            write_text(root / f"{key}.tex", _latex(table))
+    write_comparison_page(root / "report.html", name, study, scenario, analysis)
+    said = [
+        f"{target}, {heading}: {sentences[0]}"
+        for target in tables["summary"]["target"].unique()
+        for heading, sentences in verdicts(tables, target, study.data.kind)[:1]
+    ]
+    return Comparison(root, study, tables, said)
+
+
+def _latex(table: pd.DataFrame) -> str:
+    """A `tabular` for the booktabs package."""
+    escapes = str.maketrans(_ESCAPES)
+    cells = table.map(lambda x: figure(x) if isinstance(x, float) else str(x).translate(escapes))
+    align = "".join("r" if dtype.kind in "iuf" else "l" for dtype in table.dtypes)
+    header = [str(name).replace("_", " ") for name in table]
+    with pd.option_context("styler.render.max_elements", table.size + 1):
+        return cells.to_latex(index=False, header=header, column_format=align)

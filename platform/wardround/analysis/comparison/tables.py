@@ -1,0 +1,238 @@
+"""The tables of a comparison, from its finished runs."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wardround.analysis.comparison import influence
+from wardround.analysis.comparison.curves import curve_tables
+from wardround.analysis.comparison.inference import CONFIDENCE, Sample, holm, infer
+from wardround.analysis.comparison.jobs import Finished
+from wardround.analysis.comparison.plan import Job, Method
+from wardround.examples.scenario import SUBGROUP, Scenario
+from wardround.scoring.metrics import ERRORS, HEADLINE
+
+Runs = Sequence[tuple[Job, Finished]]
+TESTED = ("rmse", "mae", "pcc", "accuracy", "kappa", "auc", "brier")
+RANGES = dict.fromkeys(("accuracy", "auc", "brier", "coverage", "pair"), (0.0, 1.0))
+RANGES |= dict.fromkeys(("pcc", "wcc", "kappa"), (-1.0, 1.0))
+RANGES |= dict.fromkeys(("rmse", "mae"), (0.0, np.inf))
+ROUNDING = 1e-5
+"""Two methods closer than this share of their values are the same, whatever a test says."""
+INTERVAL = ["mean", "ci_low", "ci_high"]
+
+
+@dataclass(frozen=True)
+class Analysis:
+    tables: dict[str, pd.DataFrame]
+    """By file name."""
+    stages: pd.DataFrame
+    """The headline metric on all test examples, after each stage."""
+    reliability: pd.DataFrame
+    """Mean forecast and outcome in tenths of the forecasts."""
+
+
+def analyse(scenario: Scenario, methods: Sequence[Method], runs: Runs, left_out: Runs) -> Analysis:
+    study = scenario.study
+    test, validation = study.split.test, study.split.validation or 0
+    fixed = study.data.split or study.split.hold_out
+    overlap = None if fixed else test / (1 - test - validation)
+    own = {m.name: [(job, run) for job, run in runs if job.method == m.name] for m in methods}
+    metrics = pd.concat(run.metrics.assign(method=j.method, seed=j.study.seed) for j, run in runs)
+    pooled = metrics[(metrics["site"] == "all") & (metrics["eval_stage"] == "all")]
+    final = pooled[pooled["stage"] == pooled.groupby(["method", "seed"])["stage"].transform("max")]
+    samples: dict[Any, Sample] = {
+        key: Sample(rows.set_index("seed")["value"])
+        for key, rows in final.groupby(["method", "target", "metric"], sort=False)
+    }
+    for method, its in own.items():
+        samples |= {(method, *key): x for key, x in _samples(its, ["target"]).items()}
+        by_horizon = (
+            _samples(its, ["target", "horizon"]) if "horizon" in its[0][1].predictions else {}
+        )
+        samples |= {
+            (method, t, f"{metric}_at_{h:g}"): x for (t, h, metric), x in by_horizon.items()
+        }
+    order = {name: place for place, name in enumerate([*study.data.targets, *own])}
+    samples = dict(sorted(samples.items(), key=lambda x: (order[x[0][0]], order.get(x[0][1], 0))))
+    keys = ["method", "target", "metric"]
+    tables = {
+        "summary": _intervals(samples, keys, overlap),
+        "differences": _differences(
+            samples, overlap, {name: _tested(its) for name, its in own.items()}
+        ),
+        "sites": _by_group(own, "site", overlap),
+        "subgroups": _subgroups(own, overlap),
+        "left_out": _left_out(left_out),
+        "costs": _costs(methods, own),
+        "features": _features(own),
+        "tuning": _tuning(methods, own),
+        "seeds": final[["method", "seed", "target", "metric", "value", "n"]],
+    }
+    tables |= curve_tables(methods, tables["seeds"])
+    curve = pooled[pooled["metric"] == HEADLINE[study.data.kind]]
+    stages = curve.groupby(["target", "method", "stage"], sort=False)["value"].mean().reset_index()
+    return Analysis(tables, stages, _reliability(own))
+
+
+def _samples(runs: Runs, by: list[str], only: Sequence[str] = ()) -> dict[tuple[Any, ...], Sample]:
+    """For each group of the predictions, and each metric that has shares."""
+    found: dict[tuple[Any, ...], list[tuple[int, float, np.ndarray, np.ndarray]]] = {}
+    for job, run in runs:
+        for group, rows in run.predictions.groupby(by, observed=True, sort=False):
+            people = rows["person"].to_numpy()
+            for metric, (value, shares) in influence.estimates(
+                rows, job.study.data.kind, run.labels
+            ).items():
+                if metric in only or not only:
+                    found.setdefault((*group, metric), []).append(
+                        (job.study.seed, value, people, shares)
+                    )
+    return {
+        key: Sample.of(pd.Series(values, seeds), people, shares)
+        for key, each in found.items()
+        for seeds, values, people, shares in [zip(*each, strict=True)]
+    }
+
+
+def _intervals(
+    samples: Mapping[Any, Sample], keys: list[str], overlap: float | None
+) -> pd.DataFrame:
+    rows = []
+    for key, sample in samples.items():
+        found = infer(sample, overlap)
+        metric = key[-1].removeprefix("last_value_").removeprefix("constant_").partition("_")[0]
+        low, high = np.clip([found.low, found.high], *RANGES.get(metric, (-np.inf, np.inf)))
+        rows.append((*key, found.mean, low, high, len(sample.values)))
+    return pd.DataFrame(rows, columns=[*keys, *INTERVAL, "seeds"])
+
+
+def _tested(runs: Runs) -> dict[Any, int]:
+    """Per target, a hash of which outcomes the runs were scored on."""
+    rows = pd.concat(run.predictions[["target", "person", "start", "end"]] for _, run in runs)
+    hashes = pd.util.hash_pandas_object(rows, index=False)
+    return hashes.groupby(rows["target"].to_numpy()).sum().to_dict()
+
+
+def _differences(
+    samples: Mapping[Any, Sample], overlap: float | None, examples: Mapping[str, Mapping[Any, int]]
+) -> pd.DataFrame:
+    """Each pair with the same test examples. Holm's family is a metric's pairs and targets."""
+    rows = []
+    tested = [
+        (key, sample)
+        for key, sample in samples.items()
+        if re.sub("_(ge|at)_.*", "", key[2]) in TESTED
+    ]
+    for (ours, a), (theirs, b) in itertools.combinations(tested, 2):
+        if ours[1:] == theirs[1:] and examples[ours[0]][ours[1]] == examples[theirs[0]][ours[1]]:
+            found = infer(a - b, overlap)
+            p = found.p if abs(found.mean) > ROUNDING * abs(a.values.mean()) else 1.0
+            rows.append((ours[0], theirs[0], *ours[1:], found.mean, found.low, found.high, p))
+    names = ["method", "other", "target", "metric", "difference", "ci_low", "ci_high", "p"]
+    table = pd.DataFrame(rows, columns=names)
+    table["p_holm"] = table.groupby("metric")["p"].transform(lambda p: holm(p.to_numpy()))
+    better = (table["difference"] < 0) == table["metric"].str.startswith(ERRORS)
+    verdict = np.where(better, "better", "worse")
+    return table.assign(verdict=np.where(table["p_holm"] < 1 - CONFIDENCE, verdict, "undecided"))
+
+
+def _by_group(own: Mapping[str, Runs], column: str, overlap: float | None) -> pd.DataFrame:
+    samples = {
+        (method, *key): sample
+        for method, runs in own.items()
+        if column in runs[0][1].predictions
+        for key, sample in _samples(runs, [column, "target"], _leading(runs)).items()
+    }
+    table = _intervals(samples, ["method", column, "target", "metric"], overlap)
+    return table.assign(patients=[len(s.shares) for s in samples.values() if s.shares is not None])
+
+
+def _leading(runs: Runs) -> list[str]:
+    kind = runs[0][0].study.data.kind
+    return [HEADLINE[kind]] + ["auc", "brier"] * (kind != "score")
+
+
+def _subgroups(own: Mapping[str, Runs], overlap: float | None) -> pd.DataFrame:
+    names = (str(name) for runs in own.values() for name in runs[0][1].predictions)
+    tables = {
+        name.removeprefix(SUBGROUP): _by_group(own, name, overlap).rename(columns={name: "group"})
+        for name in dict.fromkeys(names)
+        if name.startswith(SUBGROUP)
+    }
+    return pd.concat(tables, names=["column"]).reset_index(0) if tables else pd.DataFrame()
+
+
+def _left_out(runs: Runs) -> pd.DataFrame:
+    samples: dict[Any, Sample] = {}
+    for job, run in runs:
+        site = job.study.split.hold_out
+        found = _samples([(job, run)], ["site", "target"], _leading(runs))
+        samples |= {(job.method, *key): sample for key, sample in found.items() if key[0] == site}
+    return _intervals(samples, ["method", "site", "target", "metric"], None).drop(columns="seeds")
+
+
+def _costs(methods: Sequence[Method], own: Mapping[str, Runs]) -> pd.DataFrame:
+    def row(method: Method) -> dict[str, Any]:
+        runs, arrangement = [run for _, run in own[method.name]], method.study.arrangement()
+        return {
+            "method": method.name,
+            "needs": arrangement.needs,
+            "trials": len(method.candidates),
+            "seconds": np.median([run.seconds for run in runs]),
+            "bytes": np.nan
+            if arrangement.needs == "pooled data"
+            else np.mean([r.traffic for r in runs]),
+            "inputs_used": np.mean([run.survivors for run in runs]) or np.nan,
+        } | {name: np.mean([run.model.get(name, np.nan) for run in runs]) for name in runs[0].model}
+
+    return pd.DataFrame(map(row, methods))
+
+
+def _features(own: Mapping[str, Runs]) -> pd.DataFrame:
+    """Each input's mean effect, and in how many seeds it is among those that survive."""
+    tables = {}
+    for method, runs in own.items():
+        effects = pd.concat(run.features for _, run in runs).groupby("input")["effect"]
+        table = pd.DataFrame({"effect": effects.sum() / len(runs), "seeds": effects.size()})
+        tables[method] = table.sort_values("effect", ascending=False, kind="stable")
+    return pd.concat(tables, names=["method", "input"]).reset_index()
+
+
+def _tuning(methods: Sequence[Method], own: Mapping[str, Runs]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "method": job.method,
+            "seed": job.study.seed,
+            "chosen": json.dumps(job.options, default=str),
+        }
+        for method in methods
+        if len(method.candidates) > 1
+        for job, _ in own[method.name]
+    )
+
+
+def _reliability(own: Mapping[str, Runs]) -> pd.DataFrame:
+    def points() -> Iterator[tuple[Any, ...]]:
+        for method, runs in own.items():
+            kind = runs[0][0].study.data.kind
+            for target, rows in pd.concat(r.predictions for _, r in runs).groupby("target"):
+                if kind == "score":
+                    pairs = rows[["predicted", "observed"]].to_numpy(np.float64)
+                else:
+                    curves = influence.curves(
+                        rows.fillna(dict.fromkeys(rows.filter(regex="^p_"), 0)), kind == "grade"
+                    )
+                    pairs = np.vstack([np.zeros((0, 2)), *map(np.column_stack, curves.values())])
+                # Equal forecasts stay together: nothing tells them apart.
+                tenth = pd.Series(pairs[:, 0]).rank(pct=True).mul(10).clip(upper=9.5) // 1
+                means = pd.DataFrame(pairs).groupby(tenth).mean().to_numpy()
+                yield from ((target, method, *mean) for mean in means)
+
+    return pd.DataFrame(points(), columns=["target", "method", "forecast", "outcome"])

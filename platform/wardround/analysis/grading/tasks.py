@@ -1,0 +1,69 @@
+"""What a grader is asked: which items, or which pairs, and in what order."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from wardround import seeds
+from wardround.errors import InputError, suggest
+from wardround.examples.arrays import Integers
+from wardround.examples.scenario import Items
+
+if TYPE_CHECKING:
+    from wardround.federation.server.state import State
+
+CANDIDATES = 50_000
+
+
+def choose_site(items: Items, site: str | None) -> pd.DataFrame:
+    """Images stay at their site, so a page has those of one."""
+    index, names = items.index, [*map(str, items.index["site"].unique())]
+    if site is None and items.study.data.site and names[1:]:
+        raise InputError(
+            f"A page holds one site's items. Name it with --site. {suggest('', names)}"
+        )
+    if site is not None and site not in names:
+        raise InputError(f"--site: there is no '{site}'. {suggest(site, names)}")
+    return index if site is None else index[index["site"] == site]
+
+
+def random_pairs(items: Items, index: pd.DataFrame, count: int, seed: int) -> Integers:
+    """Within a site and a split, and not yet compared. Each item has the same chance."""
+    random, found = seeds.generator(seed, "pairs to grade"), [np.zeros((0, 2), np.int64)]
+    known, places = items.compared @ [len(items.index), 1], [np.zeros(0)]
+    for _, own in index.groupby(["site", "split"]):
+        pairs = own.index.to_numpy()[some_pairs(len(own), count + len(known), random)]
+        found.append(pairs[~np.isin(pairs @ [len(items.index), 1], known)])
+        places.append((np.arange(len(found[-1])) + random.random()) / len(own))
+    return np.concatenate(found)[np.concatenate(places).argsort()[:count]]
+
+
+def some_pairs(items: int, most: int, random: np.random.Generator) -> Integers:
+    """`[pairs, 2]`, the lower first: all there are, or `most` different ones."""
+    total = items * (items - 1) // 2
+    numbers = random.choice(total, min(most, total), replace=False)
+    higher = ((1 + np.sqrt(1 + 8 * numbers)) // 2).astype(np.int64)
+    return np.column_stack([numbers - higher * (higher - 1) // 2, higher])
+
+
+def informative_pairs(
+    items: Items, index: pd.DataFrame, count: int, seed: int, state: State
+) -> Integers:
+    """By the model of a finished run, the most informative first."""
+    from wardround.analysis.grading.informative import last_features, most_informative
+    from wardround.examples.predictor import Predictor
+
+    predictor = Predictor(items, state)
+    index = index[index["split"] == "train"]
+    rows = index.index.to_numpy()
+    candidates = random_pairs(items, index, max(CANDIDATES, count), seed)
+    if not len(candidates):
+        return candidates
+    batch = predictor.encoder.batch(items.examples[rows])
+    outputs, features = last_features(predictor.network, predictor.weights, batch)
+    known = items.compared[np.isin(items.compared, rows).all(1)]
+    places = np.searchsorted(rows, known), np.searchsorted(rows, candidates)
+    return rows[most_informative(features, predictor.severity_of(outputs, batch), *places, count)]

@@ -1,1 +1,0 @@
-"""Flower's strategies inside a study."""

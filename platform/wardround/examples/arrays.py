@@ -1,0 +1,143 @@
+"""Examples before any scaling, and the description of their columns."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from wardround.examples.comparisons import Comparisons
+    from wardround.examples.visits import Visits
+
+SPLITS = ("train", "validation", "test")
+SCORED = SPLITS[1:]
+PAIRS = "pairs"
+"""The stream of training patients' consecutive visits, labelled or not, for pre-training."""
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The names and roles of the examples' columns. It holds nothing learned from rows."""
+
+    numbers: tuple[str, ...]
+    categories: tuple[str, ...]
+    targets: tuple[str, ...]
+    kind: Literal["score", "grade", "class"]
+    forecasts: bool
+    """Whether the task is next-visit."""
+    roles: tuple[str, ...]
+    """Per number and then per category, as in `Shape`."""
+    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    scaled_targets: bool = True
+    dummies: bool = False
+    forms: tuple[str, ...] = ()
+    """Per number and then per category, the form that it is on."""
+    pictures: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """Per form of images or volumes: its channels, and then its sides."""
+    heads: int | None = None
+    """The category that is the task, whose word and a slash begin each of its labels."""
+    compared: tuple[str, float, bool] | None = None
+    """If comparisons train the model: the `loss`, `alpha` and `squash` of `[labels]`."""
+
+    @classmethod
+    def restore(cls, facts: Mapping[str, Any]) -> "Columns":
+        """From its fields after a trip through JSON, which turns tuples into lists."""
+        return cls(**{name: _tupled(value) for name, value in facts.items()})
+
+    @property
+    def pixels(self) -> int:
+        """Of one example."""
+        return sum(math.prod(sides) for _, *sides in self.pictures.values())
+
+    def having(self, *roles: str) -> list[int]:
+        """The positions of the numbers with these roles."""
+        return [i for i, role in enumerate(self.roles[: len(self.numbers)]) if role in roles]
+
+    @cached_property
+    def durations(self) -> list[int]:
+        """The numbers that start at zero and grow without bound."""
+        return self.having("ahead", "elapsed", "visits")
+
+    @property
+    def reference(self) -> str:
+        """The name of the forecast that needs no model."""
+        return "last_value" if self.forecasts else "constant"
+
+
+def _tupled(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _tupled(x) for name, x in value.items()}
+    return tuple(value) if isinstance(value, list) else value
+
+
+@dataclass(frozen=True)
+class Codebook:
+    """What the codes in a site's examples stand for. It stays at the site."""
+
+    levels: tuple[tuple[str, ...], ...]
+    """Per categorical column; the empty level means missing."""
+    labels: tuple[str, ...]
+    """Of all targets, in natural order. A grade's label is its number."""
+
+
+def looked_up(values: Iterable[float], codes: Floats) -> Floats:
+    """The value that each code stands for; a missing code stays NaN."""
+    return np.asarray(np.array([*values, np.nan])[np.nan_to_num(codes, nan=-1).astype(int)])
+
+
+@dataclass(frozen=True)
+class Examples:
+    """One row per example. Missing is NaN; for grades and classes, targets are label codes."""
+
+    numbers: NDArray[np.float32]
+    categories: NDArray[np.int32]
+    targets: Floats
+    last: Floats
+    """The targets' latest earlier values."""
+    people: NDArray[np.uint64]
+    """Each example's patient, as a key."""
+    origin: Integers
+    """The number of the visit forecast from."""
+    ahead: Floats
+    rows: Integers
+    """Positions in the scenario's index, which names patients and times."""
+    pictures: Integers
+    """Per form of images or volumes: the place in its gallery, or -1."""
+    votes: Floats
+    """With graders, per label: how many gave it to a training example. A score has one column."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: slice | Integers | NDArray[np.bool_]) -> "Examples":
+        return Examples(*(getattr(self, part.name)[which] for part in fields(self)))
+
+    def outcomes(self) -> "Examples":
+        """The examples without their inputs, which scoring does not need."""
+        return replace(self, numbers=self.numbers[:, :0].copy(), categories=self.categories[:, :0])
+
+    @classmethod
+    def join(cls, parts: Sequence["Examples"]) -> "Examples":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+
+
+@dataclass(frozen=True)
+class SiteData:
+    """All that one site owns."""
+
+    name: str
+    key: str
+    """Names the site's random streams, however its name is spelled."""
+    streams: Mapping[str, Sequence[Examples]]
+    """Per split, the examples of each stage."""
+    visits: "Visits | None" = None
+    """For a longitudinal model."""
+    comparisons: "Comparisons | None" = None

@@ -1,0 +1,197 @@
+"""Which inputs and outputs a model has, and their scales.
+
+An encoding only ever grows. An input joins in the first stage in whose training rows it varies,
+and its centre and scale are fixed from then on. One that was constant until then is centred on
+that constant, so that every earlier example would have had a zero there.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from wardround.examples.arrays import Columns, Floats, Integers
+from wardround.examples.survey import Survey
+from wardround.models import Shape
+from wardround.text import natural
+
+CONSTANT = 1e-5
+"""A spread below this share of the centre is rounding, not variation."""
+NEW_UNIT = 5
+"""Gaps this many times longer, as after a screening visit, become the typical ones."""
+CLOCK_GAPS = 4
+"""Time runs on after the first stage, so its scale is at least this many gaps."""
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The candidates for inputs are each number, each number's absence, and each level."""
+
+    centre: Floats
+    """Per candidate; NaN until it has been measured."""
+    scale: Floats
+    """Per candidate; 0 until it has varied."""
+    inputs: Integers
+    """The candidates that are inputs, in the order in which they joined."""
+    levels: list[tuple[int, str]]
+    """The (categorical column, level) of each candidate after the numbers and their absences."""
+    target_centre: Floats
+    target_scale: Floats
+    labels: list[list[str]]
+    """Per target, those seen in training, in natural order."""
+    outputs: list[tuple[int, str | None]]
+    """The (target, label) of each output. None is a score, or a grade's shared severity."""
+    commonest: list[str | None]
+    """Per target, the commonest label of its first stage."""
+    time_unit: float = 1.0
+    """The typical gap: the mean time ahead of the first stage, or of a later one far longer."""
+    pictures: list[str] = field(default_factory=list)
+    """The forms of images or volumes that training has seen."""
+    retired: list[str] = field(default_factory=list)
+
+    @classmethod
+    def blank(cls, columns: Columns) -> "Encoding":
+        """The encoding before any stage: only declared bounds are known."""
+        centre, scale = _declared(columns, columns.numbers, 2 * len(columns.numbers))
+        count = len(columns.targets)
+        return cls(
+            centre,
+            scale,
+            np.flatnonzero(scale),
+            [],
+            *_declared(columns, columns.targets, count),
+            [[] for _ in range(count)],
+            [] if columns.kind == "class" else [(target, None) for target in range(count)],
+            [None] * count,
+        )
+
+    def extend(self, survey: Survey, columns: Columns, first: bool) -> "Encoding":
+        """This encoding with what a stage's training examples add to it."""
+        grown = self._with_inputs(survey, columns, first)._with_targets(survey, columns)
+        counts = zip(columns.pictures, survey.pictures, strict=True)
+        grown = replace(grown, pictures=[x for x, n in counts if n or x in self.pictures])
+        gap = float(np.float32(survey.ahead / survey.examples)) or 1.0
+        return replace(grown, time_unit=gap) if first or gap > NEW_UNIT * self.time_unit else grown
+
+    def names(self, columns: Columns) -> list[str]:
+        """What each input is."""
+        absences = [f"{name} is missing" for name in columns.numbers]
+        levels = [f"{columns.categories[c]} is {level or 'missing'}" for c, level in self.levels]
+        candidates = [*columns.numbers, *absences, *levels]
+        return [candidates[candidate] for candidate in self.inputs]
+
+    def shape(self, columns: Columns, blueprint: Any = None) -> Shape:
+        numbers = len(columns.numbers)
+        levels = [columns.roles[numbers + c] if level else "absence" for c, level in self.levels]
+        candidates = [*columns.roles[:numbers], *["absence"] * numbers, *levels]
+        roles = tuple(candidates[candidate] for candidate in self.inputs.tolist())
+        targets = (1,) * bool(columns.compared) + tuple(target for target, _ in self.outputs)
+        return Shape(roles, targets, columns.pictures, self._forms(columns), blueprint)
+
+    def _forms(self, columns: Columns) -> dict[str, tuple[int, ...] | None]:
+        numbers = len(columns.numbers)
+        homes = [
+            *columns.forms[:numbers] * 2,
+            *(columns.forms[numbers + c] for c, _ in self.levels),
+        ]
+        places: dict[str, list[int]] = {form: [] for form in (*columns.pictures, *columns.forms)}
+        for place, candidate in enumerate(self.inputs.tolist()):
+            places[homes[candidate]].append(place)
+        return {
+            form: tuple(own)
+            if (own or form in self.pictures) and form not in self.retired
+            else None
+            for form, own in places.items()
+        }
+
+    def drivers(self, columns: Columns) -> list[list[int | None]]:
+        """Per target, the inputs that are the time ahead, its last value and its last change."""
+        count = len(columns.targets)
+        numbers = columns.having("ahead") * count, columns.having("last"), columns.having("change")
+        if not all(numbers):
+            return [[None] * 3] * count
+        places = {candidate: place for place, candidate in enumerate(self.inputs.tolist())}
+        return [[*map(places.get, own)] for own in zip(*numbers, strict=True)]
+
+    @property
+    def units(self) -> Floats:
+        """The targets' scales, with 1 for one that has not varied yet."""
+        return np.where(self.target_scale > 0, self.target_scale, 1.0)
+
+    @classmethod
+    def restore(cls, parts: dict[str, Any]) -> "Encoding":
+        """From its fields after a trip through JSON, which turns tuples into lists."""
+        pairs: dict[str, Any] = {name: [*map(tuple, parts[name])] for name in ("levels", "outputs")}
+        return cls(**parts | pairs)
+
+    def _with_inputs(self, survey: Survey, columns: Columns, first: bool) -> "Encoding":
+        seen = {(c, level) for c, counts in enumerate(survey.levels) for level in counts}
+        new = sorted(seen - set(self.levels), key=lambda pair: (pair[0], natural(pair[1])))
+        levels, numbers = self.levels + new, len(columns.numbers)
+        centre = np.append(self.centre, np.full(len(new), np.nan if first else 0.0))
+        before = np.append(self.scale, np.zeros(len(new)))
+        ones = np.append(
+            survey.examples - survey.numbers[0], [survey.levels[c].get(k, 0) for c, k in levels]
+        )
+        flags = np.stack([np.full(len(ones), survey.examples), ones, ones])
+        sums = np.concatenate([survey.numbers, flags], axis=1)
+        centre, scale = _settle(centre, before, sums)
+        joined = (scale > 0) & (before == 0)
+        fitted = scale.copy() if columns.dummies else np.append(scale[:numbers], np.ones(len(ones)))
+        if columns.dummies:
+            firsts = np.unique([column for column, _ in levels], return_index=True)[1]
+            joined[2 * numbers + firsts] = False
+        size = np.sqrt(survey.numbers[2] / np.maximum(survey.numbers[0], 1))
+        for duration in columns.durations:
+            fitted[duration] = max(size[duration], centre[duration])
+        for clock in columns.having("clock"):
+            fitted[clock] = np.hypot(fitted[clock], CLOCK_GAPS * size[columns.having("ahead")[0]])
+        inputs = np.append(self.inputs, np.flatnonzero(joined))
+        scale = np.where(joined, fitted, before)
+        return replace(self, centre=centre, scale=scale, inputs=inputs, levels=levels)
+
+    def _with_targets(self, survey: Survey, columns: Columns) -> "Encoding":
+        centre, scale = _settle(self.target_centre, self.target_scale, survey.targets)
+        # The last bit of a long decimal depends on who saved the file. The model must not.
+        centre, scale = (x.astype(np.float32).astype(np.float64) for x in (centre, scale))
+        if not columns.scaled_targets:
+            scale = np.ones_like(scale)
+        labels, outputs, commonest = list(self.labels), list(self.outputs), list(self.commonest)
+        for target, counts in enumerate(survey.labels):
+            new = sorted(set(counts) - set(labels[target]), key=natural)
+            # Two labels need one logit between them, as in logistic regression.
+            binary = not labels[target] and len(new) == 2
+            outputs += [(target, label) for label in new[binary:]]
+            if new and not labels[target]:
+                commonest[target] = max(new, key=counts.__getitem__)
+            labels[target] = sorted(labels[target] + new, key=natural)
+            if columns.kind == "grade" and scale[target] and not self.target_scale[target]:
+                scale[target] = max(scale[target], np.diff([*map(float, labels[target])]).min())
+        if columns.kind == "class":  # Class codes are a site's own, so their sums mean nothing.
+            centre, scale = self.target_centre, self.target_scale
+        return replace(
+            self,
+            target_centre=centre,
+            target_scale=scale,
+            labels=labels,
+            outputs=outputs,
+            commonest=commonest,
+        )
+
+
+def _declared(columns: Columns, names: tuple[str, ...], size: int) -> tuple[Floats, Floats]:
+    centre, scale = np.full(size, np.nan), np.zeros(size)
+    for position, name in enumerate(names):
+        if name in columns.bounds:
+            low, high = columns.bounds[name]
+            centre[position], scale[position] = (low + high) / 2, (high - low) / 4
+    return centre, scale
+
+
+def _settle(centre: Floats, scale: Floats, sums: Floats) -> tuple[Floats, Floats]:
+    """Centres for what is measured for the first time, and scales for what first varies."""
+    with np.errstate(invalid="ignore"):
+        mean, square = sums[1:] / sums[0]
+    centre = np.where(np.isnan(centre), mean, centre)
+    spread = np.sqrt(np.maximum(square - 2 * centre * mean + centre**2, 0))
+    return centre, np.where((scale == 0) & (spread > CONSTANT * abs(centre)), spread, scale)

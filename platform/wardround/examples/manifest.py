@@ -1,0 +1,43 @@
+"""What real sites must agree on before they begin, since none can see the others' tables."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from wardround.examples.arrays import Columns
+from wardround.examples.ledger import LEDGER, EarlierRun
+from wardround.examples.scenario import Scenario
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """It holds names and no values, apart from the study's own."""
+
+    columns: Columns
+    spelling: Mapping[str, str]
+    sites: Mapping[str, str]
+    stages: Sequence[str]
+    opening: int
+    """The first stage with training examples, from 0."""
+    batches: Sequence[str | float]
+
+    @classmethod
+    def of(cls, scenario: Scenario) -> "Manifest":
+        opening = int(scenario.counts.groupby("stage")["train"].sum().to_numpy().nonzero()[0][0])
+        named = scenario.spelling, scenario.site_keys, scenario.stage_names
+        return cls(scenario.columns, *named, opening, scenario.batches)
+
+    def facts(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def restore(cls, facts: dict[str, Any]) -> "Manifest":
+        rest = {name: x for name, x in facts.items() if name != "columns"}
+        return cls(Columns.restore(facts["columns"]), **rest)
+
+    def known(self) -> EarlierRun:
+        ledger = pd.DataFrame({name: pd.Series(dtype=kind) for name, kind in LEDGER.items()})
+        return EarlierRun(self.columns, [], self.spelling, self.sites, self.stages, ledger)

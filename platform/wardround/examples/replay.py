@@ -1,0 +1,49 @@
+"""Examples as tensors that a strategy may keep, and that mean the same under another codebook."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wardround import seeds
+from wardround.examples.arrays import Codebook, Examples
+
+
+def to_tensors(examples: Examples, codebook: Codebook) -> dict[str, Tensor]:
+    """Each has a row for each example. Codes become hashes of their words."""
+    parts = vars(examples) | {
+        "people": examples.people.view(np.int64),
+        "votes": examples.votes[:, :0],
+    }
+    for name, columns in _coded(codebook, examples.targets.shape[1]).items():
+        codes = np.nan_to_num(parts[name], nan=-1).astype(np.int64)
+        parts[name] = np.zeros(codes.shape, np.int64)
+        for column, words in enumerate(columns):
+            parts[name][:, column] = np.append(_hashes(words), 0)[codes[:, column]]
+    return {name: torch.tensor(part) for name, part in parts.items()}
+
+
+def from_tensors(tensors: Mapping[str, Tensor], codebook: Codebook) -> Examples:
+    parts: dict[str, Any] = {
+        name: tensors[name].cpu().numpy() for name in Examples.__dataclass_fields__
+    }
+    for name, columns in _coded(codebook, parts["targets"].shape[1]).items():
+        codes = np.zeros(parts[name].shape)
+        for column, words in enumerate(columns):
+            places = {key: place for place, key in enumerate(_hashes(words).tolist())}
+            codes[:, column] = [places.get(key, np.nan) for key in parts[name][:, column].tolist()]
+        parts[name] = (
+            np.nan_to_num(codes, nan=-1).astype(np.int32) if name == "categories" else codes
+        )
+    return Examples(**parts | {"people": parts["people"].view(np.uint64)})
+
+
+def _coded(codebook: Codebook, targets: int) -> dict[str, Sequence[Sequence[str]]]:
+    labelled = ("targets", "last") if codebook.labels else ()
+    return {"categories": codebook.levels} | dict.fromkeys(labelled, (codebook.labels,) * targets)
+
+
+def _hashes(words: Sequence[str]) -> np.ndarray:
+    return np.array([*map(seeds.key, words)], np.uint64).view(np.int64)

@@ -1,0 +1,179 @@
+"""A scenario: one Avalanche benchmark per site, and what a simulation knows about them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+import pandas as pd
+
+from wardround import plugins
+from wardround.examples.arrays import Codebook, Columns, Examples, Integers, SiteData
+from wardround.examples.comparisons import Comparisons
+from wardround.examples.ledger import EarlierRun
+from wardround.examples.visits import Visits
+from wardround.study import Study
+from wardround.study.run_keys import Compare
+
+if TYPE_CHECKING:
+    from wardround.learning.inputs.gallery import Gallery
+
+SUBGROUP = "subgroup:"
+"""Begins the names of the index's columns that hold subgroups."""
+
+
+class Experience(Protocol):
+    """A stage of one split. `examples` is its dataset in bulk."""
+
+    examples: Examples
+
+
+class Benchmark(Protocol):
+    """An Avalanche benchmark with a `train`, a `validation` and a `test` stream."""
+
+    streams: Mapping[str, Iterable[Experience]]
+
+
+@dataclass(frozen=True)
+class Judgments:
+    """Every label that graders gave. Items are numbered as the examples' `origin`."""
+
+    items: pd.DataFrame
+    """`item, patient, site, split`"""
+    grades: pd.DataFrame
+    """`item, grader, value`: a score, or a label's code."""
+    comparisons: pd.DataFrame
+    """`first, second, grader, win`, the lower item first. `win` is 1, 0.5 or 0 for it."""
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Examples to put to a model, outside any split or stage."""
+
+    study: Study
+    columns: Columns
+    codebook: Codebook
+    spelling: Mapping[str, str]
+    index: pd.DataFrame
+    examples: Examples
+    pixels: tuple[Path | np.ndarray, ...]
+    visits: Visits | None
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Items(Cases):
+    """Every row of a study's table, labelled or not. The index is `item, site, split`."""
+
+    compared: Integers
+    """`[pairs, 2]`: those that have a comparison, the lower first."""
+    graded: Integers
+    originals: tuple[Callable[[int], np.ndarray], ...]
+    """Per form of images: gives one as a person should see it."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a closer look at the table shows."""
+
+    gaps: pd.DataFrame
+    """`column, missing` (a share) and `absent_at` (sites), for the columns that have gaps."""
+    suspects: dict[str, str]
+    """The features that look as if they tell the future, and why."""
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A study's data, ready to be spread over sites."""
+
+    study: Study
+    """With the defaults that depend on the table filled in."""
+    columns: Columns
+    codebook: Codebook
+    site_keys: Mapping[str, str]
+    """Each site's name as users see it, in order, and its key."""
+    stage_names: tuple[str, ...]
+    benchmark: Callable[[str], Benchmark]
+    """Builds a site's benchmark, or for `all` the pooled one. Only this imports Avalanche."""
+    index: pd.DataFrame
+    """Per example: `site, patient, [series], from_time, time` as in the table; `person`, the
+    patient's key; and `start, end`, the two times as numbers."""
+    spelling: Mapping[str, str]
+    """Each label as the table writes it."""
+    counts: pd.DataFrame
+    """`site, stage, train, validation, test` (examples), `enrolled, returned` (patients)."""
+    notes: tuple[str, ...]
+    """What was left out or merged, in sentences."""
+    fingerprint: str
+    """Changes with anything in the table that could change a result."""
+    visits: Mapping[str, Visits] = field(default_factory=dict)
+    """Per site, for a longitudinal model."""
+    pixels: tuple[Path | np.ndarray, ...] = ()
+    """Per form of images or volumes: the decoded ones, or the file that holds them."""
+    comparisons: Mapping[str, Comparisons] = field(default_factory=dict)
+    """Per site."""
+    labels: Judgments | None = None
+    ledger: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Of these examples and, in an update, of all before them."""
+    streams: Mapping[str, Mapping[str, Sequence[Examples]]] = field(default_factory=dict)
+    """Per site and split, what its benchmark is made of."""
+    batches: Sequence[str | float] = ()
+    """In a stream by a column of batches: the one that ends each stage."""
+
+    @cached_property
+    def findings(self) -> Findings:
+        """It reads the table again."""
+        found: Findings = plugins.find("builders", "inspect")(self.study)
+        return found
+
+    @property
+    def stages(self) -> int:
+        return len(self.stage_names)
+
+    def without_examples(self) -> "Scenario":
+        """The description alone, so that the examples' memory can be freed."""
+        return replace(self, benchmark=dict[str, Benchmark]().__getitem__, visits={}, streams={})
+
+    def portable(self) -> "Scenario":
+        """With its sites ready and its images at hand, so that it needs no file nor Avalanche."""
+        pixels = tuple(gallery.pixels for gallery in self.galleries)
+        copy = replace(self.without_examples(), visits=self.visits, pixels=pixels)
+        vars(copy)["sites"] = [self._site(name, self.streams[name]) for name in self.site_keys]
+        return copy
+
+    def _site(self, name: str, streams: Mapping[str, Sequence[Examples]]) -> SiteData:
+        own = self.visits.get(name), self.comparisons.get(name)
+        return SiteData(name, self.site_keys[name], streams, *own)
+
+    @cached_property
+    def sites(self) -> list[SiteData]:
+        """The benchmarks' experiences as plain arrays, so that workers need no Avalanche."""
+        sites = []
+        for name in self.site_keys:
+            streams = self.benchmark(name).streams
+            stages = {split: [stage.examples for stage in streams[split]] for split in streams}
+            sites.append(self._site(name, stages))
+        return sites
+
+    @cached_property
+    def galleries(self) -> "list[Gallery]":
+        from wardround.learning.inputs.gallery import Gallery
+
+        return [Gallery(pixels, self.study.training.augment or ()) for pixels in self.pixels]
+
+
+def build_scenario(
+    study: Study, known: EarlierRun | None = None, only: pd.DataFrame | None = None
+) -> Scenario:
+    """Reads and checks the study's data; with what a run has `known`, as its next stage."""
+    study = study.model_copy(
+        update={
+            "training": study.training.filled(study.deep, study.architecture().blocks),
+            "arms": {},
+            "compare": Compare(),
+        }
+    )
+    scenario: Scenario = plugins.find("builders", "table")(study, known, only)
+    return scenario

@@ -1,0 +1,1 @@
+"""The server, the sites, their messages, and the engines that carry them."""

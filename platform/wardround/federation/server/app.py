@@ -1,0 +1,159 @@
+"""The study's loop over stages, cycles and rounds, as a Flower ServerApp."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from wardround.errors import InputError
+from wardround.examples.arrays import Columns
+from wardround.examples.survey import Survey
+from wardround.federation.records import Ask, Context, Grid, RecordDict, ServerApp
+from wardround.federation.server import evaluation
+from wardround.federation.server.cycles import plan_cycles
+from wardround.federation.server.editing import Editor
+from wardround.federation.server.federation import Federation
+from wardround.federation.server.method import Method
+from wardround.federation.server.rounds import Rounds
+from wardround.federation.server.state import Phase, State
+from wardround.learning.threads import threads_for
+from wardround.payloads import Payload, within
+from wardround.study import Study
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the server knows before it asks anything."""
+
+    study: Study
+    columns: Columns
+    sites: Sequence[str]
+    stages: int
+
+
+def server_app(plan: Plan, state: State, watch: Callable[[State], None]) -> ServerApp:
+    """Carries `state` to the study's end. `watch` sees it after each round and each stage."""
+    app = ServerApp()
+
+    @app.main()
+    def main(grid: Grid, context: Context) -> None:
+        loop = Loop(plan, state, grid)
+        while state.stage <= plan.stages:
+            if not state.round:
+                with threads_for(max(len(state.weights), 64 * len(plan.columns.numbers))):
+                    loop.open_stage()
+            pixels = 64 * plan.columns.pixels * plan.study.architecture().values_per_pixel
+            busiest = max(len(plan.sites), sum(state.counts) / 64)
+            with threads_for(max(len(state.weights) * busiest * (not pixels), pixels)):
+                while loop.next_round():
+                    watch(state)
+                loop.close_stage()
+            watch(state)
+
+    return app
+
+
+def serve(plan: Plan, state: State, grid: Grid, watch: Callable[[State], None]) -> None:
+    """Runs the ServerApp on one of our grids."""
+    server_app(plan, state, watch)(grid, Context(0, 0, {}, RecordDict(), {}))
+
+
+class Loop:
+    """The steps of a stage. Between any two of them, `state` is complete.
+
+    A stage has one cycle or several. A cycle grows the model, trains it for the study's rounds,
+    and then for any that the strategies ask for, as pruning does.
+    """
+
+    def __init__(self, plan: Plan, state: State, grid: Grid) -> None:
+        self.plan, self.state, self.study = plan, state, plan.study
+        self.federation = Federation(grid, state, plan.sites, plan.study.quorum)
+        self.model = Editor(plan.study, plan.columns, self.federation)
+        self.method = Method(plan.study, plan.sites, self.federation, self.model)
+        self.rounds = Rounds(self.method)
+        self._began = time.monotonic() - state.seconds
+
+    def open_stage(self) -> None:
+        """Surveys the new rows, grows the encoding to fit them, and begins the first cycle."""
+        state, columns, total = self.state, self.plan.columns, None
+        state.counts, state.rows, state.pairs = ([0] * len(self.plan.sites) for _ in range(3))
+        state.lead = 0
+        if self._overdue():
+            return
+        for site, reply in self.federation.ask(Ask.SURVEY, range(len(self.plan.sites)), {}):
+            parts = reply.parts()
+            state.pairs[site], state.counts[site] = parts.pop("pairs"), parts.pop("count")
+            state.rows[site] = parts["examples"]
+            total = total + Survey(**parts) if total else Survey(**parts)
+        if not (total and total.examples):
+            return
+        retired = [n for n, x in self.study.forms.items() if x.retired and x.retired <= state.stage]
+        encoding = state.encoding.extend(total, columns, first=not state.layout)
+        state.encoding = replace(encoding, retired=retired)
+        if retired and all(x is None for x in state.encoding.shape(columns).forms.values()):
+            raise InputError(
+                f"With '{retired[-1]}' retired, stage {state.stage} has no inputs left."
+            )
+        pretraining, afresh = self.study.pretraining, self.study.arrangement().retrains
+        if pretraining and any(state.pairs):
+            due = (
+                pretraining.every_stage
+                or afresh
+                or self.study.arrangement().resets
+                or not state.layout
+            )
+            state.lead = pretraining.rounds * due
+        if afresh:
+            state.forget()
+        self._open_cycle()
+        state.agenda = plan_cycles(self.study, self.federation)
+
+    def next_round(self) -> bool:
+        """Trains for one round, unless the stage has none left."""
+        state = self.state
+        while state.agenda and (state.phase.done >= state.phase.rounds or self._overdue()):
+            self._next_phase()
+        if not state.agenda:
+            return False
+        (self.rounds.pretrain if state.round < state.lead else self.rounds.train)()
+        if self.study.training.minutes:
+            state.seconds = time.monotonic() - self._began
+        return True
+
+    def close_stage(self) -> None:
+        state = self.state
+        if any(state.counts):
+            self.method.consolidate(evaluation.error_sums(self.federation, self.plan.columns))
+        if state.layout:
+            evaluation.score_stage(self.federation, self.plan.columns)
+        elif state.stage == self.plan.stages and not self.study.arrangement().isolates:
+            raise InputError(
+                "No site that took part had enough training patients in any stage. Lower "
+                "privacy.min_patients, use fewer stages or sites, or change [faults]."
+            )
+        state.stage, state.round = state.stage + 1, 0
+
+    def _open_cycle(self) -> None:
+        state = self.state
+        if self.study.arrangement().resets:
+            state.forget()
+        state.phase = Phase(self.study.training.rounds)
+        self.model.grow()
+
+    def _next_phase(self) -> None:
+        state, overdue = self.state, self._overdue()
+        if state.best:
+            state.weights, state.buffers = state.best["weights"], within("buffers", state.best)
+            state.best = {}
+        if overdue and state.remembered.facts:  # There is no time to judge the change.
+            self.model.roll_back()
+        if not overdue and (phase := self.method.extend()):
+            state.phase = phase
+            return
+        state.cycles.append(self.rounds.summary() | ({"cut_short": True} if overdue else {}))
+        state.remembered, state.agenda = Payload(), [] if overdue else state.agenda[1:]
+        if state.agenda:
+            self._open_cycle()
+
+    def _overdue(self) -> bool:
+        minutes = self.study.training.minutes
+        return bool(minutes and self.state.seconds >= 60 * minutes)

@@ -1,0 +1,132 @@
+"""Calls the strategies' server hooks, in order."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from wardround import seeds
+from wardround.errors import InputError
+from wardround.federation.records import Ask
+from wardround.federation.server import schedule
+from wardround.federation.server.editing import Editor
+from wardround.federation.server.federation import Federation
+from wardround.federation.server.merging import Merge
+from wardround.federation.server.state import Phase
+from wardround.learning.training.proximal import Regulariser
+from wardround.payloads import within
+from wardround.strategy import Server, Store, Strategy, call, overrides
+from wardround.study import Study
+
+NEWTON_STEPS = 10
+
+
+class Method:
+    def __init__(
+        self, study: Study, names: Sequence[str], federation: Federation, model: Editor
+    ) -> None:
+        self.study, self.strategies, self.names = study, study.method(), names
+        self.federation, self.state, self.model = federation, federation.state, model
+
+    def uses(self, hook: str) -> bool:
+        return any(overrides(strategy, hook) for strategy in self.strategies)
+
+    def prepare(self) -> None:
+        for strategy, view in self._views("prepare", self.state.round + 1):
+            call(strategy, "prepare", view)
+
+    def select(self) -> list[int]:
+        sites = self.state.trainers()
+        names: Sequence[str] = [self.names[site] for site in sites]
+        for strategy, view in self._views("select", self.state.round + 1):
+            names = call(strategy, "select", view, names)
+        chosen = set(names)
+        sites = [site for site in sites if self.names[site] in chosen]
+        if not sites:
+            raise InputError(f"The strategies select no site in stage {self.state.stage}.")
+        return sites
+
+    def aggregate(self, merge: Merge) -> Tensor:
+        """The round's next weights."""
+        (weights, reach), round_ = merge.result(), self.state.round + 1
+        if merge.all:
+            stack = torch.stack(merge.all)
+            for strategy, view in self._views("combine", round_):
+                combined = call(strategy, "combine", view, stack, torch.tensor(merge.examples))
+                weights = weights if combined is None else combined
+        if reach is not None:
+            terms = [
+                t
+                for s, view in self._views("regularise", round_)
+                for t in call(s, "regularise", view)
+            ]
+            Regulariser(terms, self.model.network.layout).step(
+                weights, reach, weights, NEWTON_STEPS
+            )
+        for part, strategy in enumerate(self.strategies):
+            if overrides(strategy, "update"):
+                view = self._view(part, round_)
+                weights = call(strategy, "update", view, weights, within(part, merge.reports))
+        return self._held(weights)
+
+    def stop(self) -> bool:
+        return any([call(s, "stop", view) for s, view in self._views("stop", self.state.round)])  # noqa: C419
+
+    def extend(self) -> Phase | None:
+        """Further rounds for the first strategy that is not done with the cycle."""
+        last = self.state.phase
+        for part, strategy in list(enumerate(self.strategies))[max(last.part, 0) :]:
+            attempt = 1 + last.attempt * (part == last.part)
+            if more := call(strategy, "extend", self._view(part, self.state.round, attempt)):
+                return Phase(more.rounds, 0, more.rate, part, attempt)
+        return None
+
+    def consolidate(self, errors: Store) -> None:
+        state = self.state
+        sites = state.trainers()
+        for part, strategy in enumerate(self.strategies):
+            for attempt in itertools.count(1):
+                summaries = {}
+                if overrides(strategy, "summarise"):
+                    facts = {"part": part, "further": schedule.further(self.study.training, state)}
+                    noted = len(state.incidents)
+                    summaries = self.federation.total(Ask.SUMMARISE, sites, facts, **errors)
+                    if not summaries and len(state.incidents) > noted:  # All were withheld.
+                        break
+                revision = call(
+                    strategy, "consolidate", self._view(part, state.round, attempt), summaries
+                )
+                state.weights = self._held(revision.weights) if revision else state.weights
+                if not (revision and revision.again):
+                    break
+
+    def _held(self, weights: Tensor) -> Tensor:
+        held = self.model.network.held(self.state.pruned)
+        return weights if held is None else self.state.weights.where(held, weights)
+
+    def _views(self, hook: str, round_: int) -> Iterator[tuple[Strategy, Server]]:
+        """Each made only as its turn comes, since the hook before may have changed the model."""
+        for part, strategy in enumerate(self.strategies):
+            if overrides(strategy, hook):
+                yield strategy, self._view(part, round_, hook=hook)
+
+    def _view(self, part: int, round_: int, attempt: int = 1, hook: str = "") -> Server:
+        state, study = self.state, self.study
+        return Server(
+            state.stage,
+            study.stream.stages or 1,
+            round_,
+            sum(state.counts),
+            self.model.network,
+            weights=state.weights,
+            shared=state.shared[part],
+            private=state.private[part],
+            sites={name: n for name, n in zip(self.names, state.counts, strict=True) if n},
+            random=seeds.generator(study.seed, "server", state.stage, round_, part, hook),
+            model=self.model,
+            history=state.history(),
+            log=lambda name, x: state.logged.append((state.stage, round_, str(name), float(x))),
+            attempt=attempt,
+            fewest=study.fewest,
+        )

@@ -1,0 +1,154 @@
+"""One round: the request, the merging of the replies, and what is noted of it."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from torch import Tensor
+
+from wardround.errors import DivergedError
+from wardround.federation.records import Ask
+from wardround.federation.server import schedule
+from wardround.federation.server.federation import NoQuorumError
+from wardround.federation.server.merging import Merge
+from wardround.federation.server.method import Method
+from wardround.learning.losses import latim
+from wardround.payloads import Payload, under
+
+DIVERGED = 1e6
+"""A loss this many times the stage's first has diverged, though it is still finite."""
+
+
+class Rounds:
+    def __init__(self, method: Method) -> None:
+        self.method, self.study, self.state = method, method.study, method.state
+        self.federation, self.model = method.federation, method.model
+        self._watched = self.study.watched
+
+    def pretrain(self) -> None:
+        """FedAvg on the self-supervised loss. Strategies act on the supervised phase alone."""
+        state, options = self.state, self.study.pretraining
+        assert options
+        sites, merge = [site for site, count in enumerate(state.pairs) if count], Merge(False)
+        facts = schedule.instructions(
+            schedule.pretraining_of(self.study), state, state.pairs, state.round
+        )
+        if options.method == "byol" and not state.round:
+            state.target = {"target": state.weights}
+        replies = self.federation.ask(Ask.PRETRAIN, sites, facts, **state.target)
+        losses = self._merge(merge, replies, {site: state.pairs[site] for site in sites})
+        self._finish(
+            merge.result()[0] if merge.examples else state.weights,
+            merge,
+            losses | {"pretraining": True},
+        )
+        if state.target:
+            steps = (
+                facts["steps"] or facts["epochs"] * sum(state.pairs) / len(sites) / facts["batch"]
+            )
+            state.target = {
+                "target": state.weights.lerp(state.target["target"], options.decay**steps)
+            }
+        if state.round == state.lead:
+            sums = self.federation.total(Ask.INSPECT, sites, {})
+            state.target = {}
+            state.diversity = list(latim.diversity(sums["states"])) if sums else []
+
+    def train(self) -> None:
+        state, phase, cycle = self.state, self.state.phase, self.state.agenda[0]
+        if phase.part < 0 and not phase.done:
+            self._prepare()
+        counts = {site: cycle["counts"][site] for site in self.method.select()}
+        merge = Merge(keep_all=self.method.uses("combine"))
+        rows = cycle["counts"] if cycle["facts"] else state.rows
+        facts = schedule.instructions(self.study.training, state, rows, phase.done)
+        facts |= {"cycle": len(state.cycles) + 1, "validate": not self._watched}
+        replies = self.federation.ask(Ask.TRAIN, list(counts), facts | cycle["facts"])
+        losses = self._merge(merge, replies, counts) | {"cycle": facts["cycle"]}
+        self._finish(
+            self.method.aggregate(merge) if merge.examples else state.weights, merge, losses
+        )
+        phase.done += 1
+        if self._watched:
+            self._validate()
+        if phase.part < 0 and self.method.stop():
+            phase.rounds = phase.done
+
+    def summary(self) -> dict[str, Any]:
+        """Of the cycle that is ending."""
+        state, history = self.state, self.state.history()
+        accuracies = [x["accuracy"] for x in history if x.get("accuracy") is not None]
+        return {
+            "stage": state.stage,
+            "rounds": len(history),
+            "best_accuracy": max(accuracies, default=None),
+            "size": len(state.weights),
+            "unpruned": self._unpruned(),
+        }
+
+    def _unpruned(self) -> int:
+        pruned = self.state.pruned
+        return len(self.state.weights) - (0 if pruned is None else int(pruned.sum()))
+
+    def _prepare(self) -> None:
+        state, sites = self.state, self.state.trainers()
+        self.method.prepare()
+        if schedule.needs_probe(self.study.training):
+            replies = self.federation.ask(Ask.PROBE, sites, {})
+            found = [(state.counts[site], reply.facts["sharpness"]) for site, reply in replies]
+            state.sharpness = sum(n * x for n, x in found) / max(sum(n for n, _ in found), 1)
+
+    def _validate(self) -> None:
+        state, found = self.state, self.model.validate()
+        state.curve[-1] |= {"validation_loss": found.loss, "accuracy": found.accuracy}
+        state.curve[-1] |= {"size": len(state.weights), "unpruned": self._unpruned()}
+        keeps = self.study.training.keep_best and state.phase.part < 0
+        if keeps and found.loss is not None and found.loss < state.best.get("loss", math.inf):
+            state.best = {"loss": state.weights.new_tensor(found.loss), "weights": state.weights}
+            state.best |= under("buffers", state.buffers)
+
+    def _merge(
+        self, merge: Merge, replies: Iterable[tuple[int, Payload]], counts: dict[int, int]
+    ) -> dict[str, Any]:
+        """Takes the replies in, and returns the round's mean losses."""
+        state, examples = self.state, sum(counts.values())
+        loss, validation, validated = 0.0, 0.0, 0
+        fresh = state.round in (0, state.lead)
+        state.first_loss *= not fresh
+        try:
+            for site, reply in replies:
+                if fresh or not state.first_loss:
+                    state.first_loss = max(state.first_loss, reply.facts["first_loss"])
+                if reply.facts["loss"] > DIVERGED * (1 + state.first_loss):
+                    raise self._diverged(f"at site '{self.method.names[site]}'")
+                merge.take(reply, counts[site], examples)
+                own, number, *_ = reply.facts.get("validation", (0, 0))
+                loss += reply.facts["loss"] * counts[site] / examples
+                validation, validated = validation + own, validated + number
+        except NoQuorumError as error:
+            raise (
+                self._diverged(f"at site '{error.diverged}'") if error.diverged else error
+            ) from None
+        return {
+            "loss": loss / merge.share if merge.examples else None,
+            "validation_loss": validation / validated if validated else None,
+        }
+
+    def _finish(self, weights: Tensor, merge: Merge, losses: dict[str, Any]) -> None:
+        state = self.state
+        if not math.isfinite(weights.sum()):
+            raise self._diverged("in the merged weights")
+        state.weights, state.buffers = weights, state.buffers | merge.buffers
+        state.round += 1
+        state.curve.append({"stage": state.stage, "round": state.round} | losses)
+
+    def _diverged(self, where: str) -> DivergedError:
+        state, rate = self.state, self.study.training.learning_rate
+        fix = f'Lower training.learning_rate from {rate}, or set it to "auto"'
+        if state.round < state.lead:
+            fix = "Lower pretraining.learning_rate"
+        elif rate == "auto":
+            fix = "Look for extreme target values, or set a small training.learning_rate"
+        return DivergedError(
+            f"The loss diverged {where} in stage {state.stage}, round {state.round + 1}. {fix}."
+        )

@@ -1,0 +1,1 @@
+"""A site's answers to the server's messages."""

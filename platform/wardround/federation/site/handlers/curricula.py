@@ -1,0 +1,88 @@
+"""A site's share of a stage's curricula, and how hard each is."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from wardround.federation import records
+from wardround.federation.privacy import screening
+from wardround.federation.site.workspace import Pack, Workspace
+from wardround.learning.losses.objective import Batch
+from wardround.payloads import Payload
+
+THUMBNAIL, SAMPLE = 4, 512
+
+
+def deal(
+    truth: np.ndarray, number: int, labels: bool, random: np.random.Generator
+) -> list[np.ndarray]:
+    """The rows of each curriculum, dealt in turn in the order of the target.
+
+    Each gets every label: one with too few rows to go round lends them to several.
+    """
+    order = np.lexsort([random.random(len(truth)), truth])
+    hands = [order[first::number] for first in range(number)]
+    for group in [order[truth[order] == x] for x in np.unique(truth)] if labels else [order]:
+        for i, hand in enumerate(hands if len(group) < number else ()):
+            if not np.isin(group, hand).any():
+                hands[i] = np.append(hand, group[i % len(group)])
+    return hands
+
+
+def lesson(space: Workspace, nodes: Sequence[int], request: Payload) -> Pack:
+    """The training examples that a round is for."""
+    pack, facts = space.pack("train"), request.facts
+    if "curriculum" not in facts:
+        return pack
+    return pack.take({n: _hands(space, n, facts["curricula"])[facts["curriculum"]] for n in nodes})
+
+
+def rank(
+    space: Workspace, contexts: Sequence[records.Context], request: Payload
+) -> Iterator[Payload]:
+    """Per curriculum, its examples and the sum of a regression's losses on them."""
+    data = (pack := space.pack("train")).data
+    for context in contexts:
+        hands = _hands(space, context.node_id, request.facts["curricula"])
+        samples = (
+            torch.from_numpy(x[:: -(-len(x) // SAMPLE)]).to(data.inputs.device) for x in hands
+        )
+        examples = np.array([*map(len, hands)])
+        losses = examples * [difficulty(data[rows]) for rows in samples]
+        fewest = space.hosted.study.fewest
+        if fewest and min(screening.patients(pack.people[x]) for x in hands) < fewest:
+            yield Payload({records.WITHHELD: "curricula of too few patients"})
+        else:
+            yield Payload.of({"examples": examples, "losses": losses})
+
+
+def difficulty(batch: Batch) -> float:
+    """A ridge regression's mean leave-one-out loss, on the inputs and on tiny copies of images."""
+    x = torch.cat([batch.inputs, *_thumbnails(batch)], 1).double()
+    y = (batch.truth * batch.measured).double()
+    if not batch.truth.is_floating_point():
+        labels = functional.one_hot(batch.truth, batch.start.shape[1])
+        y = (labels * batch.measured[..., None]).sum(1).double()
+    kernel = x @ x.T / max(x.shape[1], 1) + 1
+    inverse = torch.linalg.inv(kernel + torch.eye(len(x), device=x.device))
+    return float((inverse @ y / inverse.diagonal()[:, None]).square().sum(1).mean())
+
+
+def _thumbnails(batch: Batch) -> Iterator[Tensor]:
+    for form, gallery in enumerate(batch.galleries):
+        assert batch.pictures is not None
+        numbers, small = batch.pictures[:, form], []
+        for part in numbers.clamp(min=0).split(32):
+            images = gallery.load(part)
+            small.append(functional.interpolate(images, THUMBNAIL, mode="area").flatten(1))
+        yield torch.cat(small) * (numbers >= 0)[:, None].to(gallery.device)
+
+
+def _hands(space: Workspace, node: int, number: int) -> list[np.ndarray]:
+    pack = space.pack("train")
+    own, labels = pack.rows[node], space.hosted.columns.kind != "score"
+    truth = pack.data.truth[own.start : own.stop, 0].cpu().numpy()
+    return [own.start + x for x in deal(truth, number, labels, space.random(node, "curricula"))]

@@ -1,0 +1,226 @@
+"""What the sites in one process keep resident during a stage: the network and encoded examples."""
+
+import functools
+import itertools
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wardround import seeds
+from wardround.examples import replay
+from wardround.examples.arrays import Codebook, Columns, Examples, Floats, SiteData
+from wardround.examples.encoder import Encoder, build_network
+from wardround.examples.encoding import Encoding
+from wardround.federation import records
+from wardround.federation.privacy import screening
+from wardround.federation.site.memory import own_share
+from wardround.learning.inputs.gallery import Gallery
+from wardround.learning.layout import Layout
+from wardround.learning.losses.objective import Batch
+from wardround.learning.training.pair_batches import SiteLabels
+from wardround.payloads import Payload, within
+from wardround.strategy import Moment, Store, Strategy, overrides
+from wardround.study.schema import Study
+
+FEATURES = ("number", "level", "absence")
+
+
+@dataclass(frozen=True)
+class HostedSites:
+    """The sites that one process hosts, by Flower node id, and the study that they take part in."""
+
+    study: Study
+    columns: Columns
+    codebook: Codebook
+    sites: Mapping[int, SiteData]
+    galleries: Sequence[Gallery] = ()
+
+    def screened(self) -> "HostedSites":
+        """As the study's privacy rule leaves it."""
+        if not (fewest := self.study.fewest):
+            return self
+        sites = {n: screening.screened(x, self.columns, fewest) for n, x in self.sites.items()}
+        return replace(self, sites=sites)
+
+    def judged(self, node: int, stage: int) -> SiteLabels:
+        """A site's training labels, in a study with comparisons."""
+        site = self.sites[node]
+        examples = site.streams["train"][stage - 1]
+        assert site.comparisons
+        return SiteLabels(examples.votes.sum(1), *site.comparisons.among(examples.rows))
+
+
+@dataclass(frozen=True)
+class Pack:
+    """The hosted sites' encoded examples of one split and stage, end to end."""
+
+    data: Batch
+    independence: Tensor
+    people: np.ndarray
+    rows: dict[int, range]
+
+    def part(self, nodes: Sequence[int]) -> "Pack":
+        """Of these sites alone."""
+        if sum(len(self.rows[node]) for node in nodes) == len(self.data):
+            return replace(self, rows={node: self.rows[node] for node in nodes})
+        return self.take({n: np.arange(self.rows[n].start, self.rows[n].stop) for n in nodes})
+
+    def take(self, chosen: Mapping[int, np.ndarray]) -> "Pack":
+        """These rows of these sites."""
+        places = np.concatenate([*chosen.values()])
+        rows = torch.from_numpy(places).to(self.independence.device)
+        sizes = {node: len(own) for node, own in chosen.items()}
+        return Pack(
+            self.data[rows], self.independence[rows], self.people[places], _end_to_end(sizes)
+        )
+
+
+def _end_to_end(sizes: Mapping[int, int]) -> dict[int, range]:
+    ends = itertools.pairwise(itertools.accumulate(sizes.values(), initial=0))
+    return {node: range(*own) for node, own in zip(sizes, ends, strict=True)}
+
+
+class Workspace:
+    """A cache: all of it is rebuilt from the hosted sites and the server's briefing."""
+
+    def __init__(self, hosted: HostedSites, briefing: Payload, device: torch.device) -> None:
+        study = hosted.study
+        self.hosted, self.stage, self.method = hosted, briefing.facts["stage"], study.method()
+        encoding = Encoding.restore(briefing["encoding"].parts())
+        rule = self.stage, hosted.columns, study.fewest
+        sites = [screening.screened_visits(site, *rule) for site in hosted.sites.values()]
+        self.encoder = Encoder(
+            encoding, hosted.columns, hosted.codebook, study.task.from_last_value, device
+        ).over(sites, hosted.galleries, own_share(study.engine))
+        self._model = study.architecture()
+        self._build(briefing.facts["blueprint"])
+        self._packs: dict[str, Pack] = {}
+        self._having: dict[str, list[tuple[int, Strategy]]] = {}
+        self._widest: dict[int, int] = {}
+        self.judged = functools.cache(functools.partial(hosted.judged, stage=self.stage))
+        self.update(briefing)
+
+    def _build(self, blueprint: Any) -> None:
+        encoder, seed = self.encoder, self.hosted.study.seed
+        self.network = build_network(
+            self._model, encoder.encoding, encoder.columns, seed, blueprint, encoder.device
+        )
+
+    def update(self, briefing: Payload) -> None:
+        """Takes the architecture, mask and shared stores of a later briefing within the stage."""
+        facts, tensors = briefing.facts, briefing.tensors
+        self.version, self._examples = facts["version"], facts["examples"]
+        self._trial, self._undone = facts["trial"], facts["undone"]
+        if facts["blueprint"] != self.network.shape.blueprint:
+            self._build(facts["blueprint"])
+        self.pruned = tensors["pruned"].to(self.network.device) if "pruned" in tensors else None
+        shared = self.on_device(within("shared", tensors))
+        self._shared = [within(part, shared) for part in range(len(self.method))]
+
+    def on_device(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {name: tensor.to(self.network.device) for name, tensor in tensors.items()}
+
+    def load(self, request: Payload) -> Tensor:
+        """The request's weights. Its buffers go into the network."""
+        self.network.set_buffers(within("buffers", request.tensors))
+        return request.tensors["weights"].to(self.network.device)
+
+    def examples(self, split: str, stage: int, nodes: Sequence[int]) -> list[Examples]:
+        return [self.hosted.sites[node].streams[split][stage - 1] for node in nodes]
+
+    def pack(self, split: str) -> Pack:
+        """Of the current stage."""
+        if split not in self._packs:
+            nodes = list(self.hosted.sites)
+            parts = self.examples(split, self.stage, nodes)
+            rows = _end_to_end(dict(zip(nodes, map(len, parts), strict=True)))
+            examples = Examples.join(parts)
+            index = torch.cat([torch.arange(len(part)) for part in parts]).to(self.network.device)
+            data = replace(self.encoder.batch(examples), index=index)
+            if split == "train" and self.hosted.study.scaling.per_site:
+                self._standardise(data.inputs, rows.values())
+            _, patient, count = np.unique(examples.people, return_inverse=True, return_counts=True)
+            worth = 1 / count[patient] ** (not self.hosted.columns.forecasts)
+            self._packs[split] = Pack(data, data.inputs.new_tensor(worth), examples.people, rows)
+        return self._packs[split]
+
+    def _standardise(self, inputs: Tensor, sites: Iterable[range]) -> None:
+        """Each site's features, by its own rows. One that is constant there becomes zero."""
+        features = [i for i, role in enumerate(self.network.shape.roles) if role in FEATURES]
+        for rows in (slice(own.start, own.stop) for own in sites if own):
+            own = inputs[rows, features].double()
+            spread = own.std(0, correction=0)
+            inputs[rows, features] = (
+                (own - own.mean(0)) / spread.where(spread > 1e-6, torch.inf)
+            ).float()
+
+    def forecast(self, request: Payload, examples: Examples) -> Floats:
+        return self.encoder.predict(self.network, self.load(request), examples, request.tensors)
+
+    def random(self, node: int, *moment: Any) -> np.random.Generator:
+        study, site = self.hosted.study, self.hosted.sites[node]
+        return seeds.generator(study.seed, site.key, self.stage, *moment)
+
+    def moments(self, round_: int, weights: Tensor) -> list[Moment]:
+        """What each strategy knows on both sides."""
+        study = self.hosted.study
+        known = self.stage, study.stream.stages or 1, round_, self._examples, self.network, weights
+        return [Moment(*known, shared, fewest=study.fewest) for shared in self._shared]
+
+    def widest(self, node: int) -> int:
+        """The side of the largest curvature matrix that the site may send in this stage."""
+        if not (fewest := self.hosted.study.fewest):
+            return sys.maxsize
+        if self.network.layout.size != len(self.encoder.encoding.inputs) + 1:
+            return 0  # A hidden unit, or a step of a curve, may be active for one patient alone.
+        if node not in self._widest:
+            own = self.pack("train").part([node])
+            self._widest[node] = screening.widest(own.data.inputs, own.people, fewest)
+        return self._widest[node]
+
+    def having(self, hook: str) -> list[tuple[int, Strategy]]:
+        """The strategies with their own version of a hook, and their places."""
+        if hook not in self._having:
+            self._having[hook] = [(i, s) for i, s in enumerate(self.method) if overrides(s, hook)]
+        return self._having[hook]
+
+    def count(self, node: int) -> float:
+        """What the site weighs in this stage."""
+        compared = self.hosted.columns.compared
+        return self.judged(node).labels if compared else len(self.pack("train").rows[node])
+
+    def raw(self, node: int) -> Store:
+        (examples,) = self.examples("train", self.stage, [node])
+        return self.on_device(replay.to_tensors(examples, self.hosted.codebook))
+
+    def encode(self, raw: Store) -> Batch:
+        return self.encoder.batch(replay.from_tensors(raw, self.hosted.codebook))
+
+    def recall(self, context: records.Context) -> Store:
+        """A copy of what the site keeps, as the model is now, however many changes it missed."""
+        return {name: x.clone() for name, x in self._followed(self._kept(context)).items()}
+
+    def store(self, context: records.Context, tensors: Store, *prefixes: str) -> None:
+        """Replaces what the site keeps under these prefixes."""
+        kept = self._kept(context)
+        if self._trial and kept.facts.get("trial") != self._trial:
+            records.put(context.state, records.EARLIER, kept)
+        rest = {n: x for n, x in self._followed(kept).items() if not n.startswith(prefixes)}
+        facts = {"layout": self.network.layout.facts(), "trial": self._trial}
+        records.put(context.state, records.LOCAL, Payload(facts, rest | tensors))
+
+    def _kept(self, context: records.Context) -> Payload:
+        kept = records.get(context.state, records.LOCAL)
+        undone = kept.facts.get("trial") in self._undone
+        return records.get(context.state, records.EARLIER) if undone else kept
+
+    def _followed(self, kept: Payload) -> Store:
+        tensors, layout = self.on_device(kept.tensors), self.network.layout
+        if tensors and (old := Layout(**kept.facts["layout"])) != layout:
+            return layout.follow(tensors, old)
+        return tensors

@@ -1,0 +1,1 @@
+"""The Fisher information and the Gauss-Newton curvature of any network."""

@@ -1,0 +1,1 @@
+"""What a module reads: batches, visit histories and images."""

@@ -1,0 +1,1 @@
+"""The local training loop, with its batches, optimisers and proximal steps."""

@@ -1,0 +1,92 @@
+"""The loss of a stack of sites, and its gradient."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from wardround.learning.layers import Dense
+from wardround.learning.losses.objective import Batch
+from wardround.learning.losses.pairwise import Graded, Pairs
+from wardround.learning.network import Network
+from wardround.learning.training.batches import Timetable
+from wardround.models.node import ode
+
+ExtraLoss = Callable[[Batch], tuple[Tensor, Tensor | float]]
+"""Runs the network on a single site's batch; gives the outputs, and a term to add to the loss."""
+
+
+class Gradients:
+    """For `weights[sites, size]`, which belong to a timetable's leading sites."""
+
+    def __init__(self, network: Network, weights: Tensor, extra: ExtraLoss | None = None) -> None:
+        self.network, self._extra = network, extra
+        # A single site runs the module in its ordinary form, so any module can be trained.
+        self._lead: int | slice = 0 if len(weights) == 1 else slice(len(weights))
+        self.leaves = network.bind(weights[self._lead])
+        named = enumerate(zip(network.layout.shapes, self.leaves, strict=True))
+        place = {id(leaf): i for i, (name, leaf) in named if name not in network.frozen}
+        self._taped = [
+            (layer, place[id(layer.weight)])
+            for layer in network.module.modules()
+            if isinstance(layer, Dense) and id(layer.weight) in place
+        ]
+        self._others = sorted(set(place.values()) - {i for _, i in self._taped})
+
+    def parts(self, flat: Tensor) -> list[Tensor]:
+        """Views of `[sites, size]` that match the leaves."""
+        return list(self.network.layout.split(flat[self._lead]).values())
+
+    def losses(self, data: Batch, timetable: Timetable, step: int) -> Tensor:
+        """Each site's mean loss on its batch."""
+        rows, shares = timetable.rows[step, self._lead], timetable.shares[step, self._lead]
+        if self._extra or not self.network.stacks:  # Padding would enter batch statistics.
+            size = timetable.sizes[step, 0]
+            rows, shares = rows[:size], shares[:size]
+        self.network.resume_training(self.leaves)
+        batch, objective, pairs = data[rows], self.network.objective, timetable.pairs
+        if pairs is None and not self._extra:
+            return (self.network.losses(batch, shares > 0) * shares).sum(-1)
+        outputs, extra = self._extra(batch) if self._extra else (self.network(batch), 0.0)
+        total = (objective.loss(outputs, batch) * shares).sum(-1)
+        if pairs is not None and isinstance(objective, Graded):
+            own = Pairs(pairs.places[step, self._lead], pairs.wins[step, self._lead])
+            total = total + objective.pair_loss(outputs, own)
+        return total + extra
+
+    def add(
+        self, parts: Sequence[Tensor], factor: float, data: Batch, timetable: Timetable, step: int
+    ) -> Tensor:
+        """Adds `factor` times the gradient to `parts`, even the weights; returns the losses.
+
+        A dense layer's gradient is the product of two thin matrices, and goes straight in. For a
+        wide layer that takes a third of the time of making it first.
+        """
+        tapes: list[list[tuple[Tensor, Tensor]]] = [[] for _ in self._taped]
+        try:
+            for (layer, _), tape in zip(self._taped, tapes, strict=True):
+                vars(layer)["tape"] = tape  # A module's own `setattr` is slow.
+            losses = self.losses(data, timetable, step)
+        finally:
+            for layer, _ in self._taped:
+                vars(layer)["tape"] = None
+        calls = [
+            (i, *call) for (_, i), tape in zip(self._taped, tapes, strict=True) for call in tape
+        ]
+        ends = [self.leaves[i] for i in self._others] + [output for _, _, output in calls]
+        try:
+            found = torch.autograd.grad(
+                losses.sum() if losses.dim() else losses, ends, materialize_grads=True
+            )
+        except AssertionError as error:  # The adjoint solves an ODE of its own.
+            raise (ode.failure(error) if data.timeline else error) from None
+        for i, gradient in zip(self._others, found, strict=False):
+            parts[i].add_(gradient, alpha=factor)
+        for (i, inputs, _), gradient in zip(calls, found[len(self._others) :], strict=True):
+            if gradient.dtype != parts[i].dtype:  # Mixed precision.
+                parts[i].add_(gradient.T @ inputs.to(gradient.dtype), alpha=factor)
+            elif parts[i].dim() == 3:
+                parts[i].baddbmm_(gradient.mT, inputs, alpha=factor)
+            else:
+                parts[i].addmm_(gradient.flatten(0, -2).T, inputs.flatten(0, -2), alpha=factor)
+        return losses.detach()

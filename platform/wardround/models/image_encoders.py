@@ -1,0 +1,142 @@
+"""Encoders of images: an MLP, a small CNN, GoogLeNet, or any timm backbone."""
+
+import itertools
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from wardround.errors import InputError, suggest
+from wardround.learning.devices import mixed_precision, sent
+from wardround.learning.inputs.gallery import Gallery
+
+CHANNELS = (3, 16, 32, 48)
+BLOCK = 16
+"""A frozen encoder always sees the same blocks, so its features do not depend on who asks."""
+
+
+class _Pool(nn.Module):
+    """The mean and the maximum over the image: how much there is, and whether there is any."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([x.mean((2, 3)), x.amax((2, 3))], 1)
+
+
+def _backbone(name: str, pretrained: bool | str, size: int) -> nn.Module:
+    if name in ("mlp", "cnn") and pretrained:
+        raise InputError(f"There are no pretrained weights for '{name}'. Name a timm backbone.")
+    if name == "mlp":
+        return nn.Sequential(nn.Flatten(), nn.Linear(3 * size * size, 128), nn.ReLU())
+    if name == "cnn":
+        blocks = (
+            (nn.Conv2d(inputs, outputs, 3, 2, 1), nn.GroupNorm(4, outputs), nn.ReLU())
+            for inputs, outputs in itertools.pairwise(CHANNELS)
+        )
+        return nn.Sequential(*itertools.chain(*blocks), _Pool())
+    file = pretrained if isinstance(pretrained, str) else None
+    if name != "googlenet":
+        import timm
+
+        if not timm.is_model(name):
+            hint = suggest(name, ["cnn", "mlp", "googlenet", *timm.list_models()])
+            raise InputError(f"model.encoder: there is no '{name}'. {hint}")
+    try:
+        if name == "googlenet":
+            return _googlenet(pretrained)
+        overlay = {"file": file} if file else None
+        return timm.create_model(name, bool(pretrained), None, overlay, num_classes=0)
+    except Exception as error:  # Each format of file fails in its own way.
+        raise InputError(
+            f"Cannot load the weights of '{name}' from {file or 'the model hub'} "
+            f"({type(error).__name__}). Give model.pretrained a file of them."
+        ) from None
+
+
+def _googlenet(pretrained: bool | str) -> nn.Module:
+    """Torchvision's, without its fully connected layers."""
+    from timm.models import load_state_dict
+    from torchvision import models
+
+    model: nn.Module = models.GoogLeNet(1, False, bool(pretrained), init_weights=False)
+    model.fc = model.dropout = nn.Identity()
+    if pretrained:
+        hub = models.GoogLeNet_Weights.IMAGENET1K_V1
+        saved = hub.get_state_dict() if pretrained is True else load_state_dict(pretrained)
+        model.load_state_dict({name: saved[name] for name in model.state_dict()})
+    return model
+
+
+@torch.no_grad()
+def _tried(backbone: nn.Module, size: int) -> tuple[int, bool]:
+    """Its features, and whether any convolution is cramped: its map is smaller than its kernel."""
+    cramped = []
+
+    def note(layer: nn.Conv2d, inputs: tuple[Tensor, ...]) -> None:
+        cramped.append(inputs[0].shape[2] < layer.kernel_size[0])
+
+    layers = (layer for layer in backbone.modules() if isinstance(layer, nn.Conv2d))
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(note))
+        return backbone(torch.zeros(1, 3, size, size)).shape[1], any(cramped)
+
+
+class ImageEncoder(nn.Module):
+    """Encodes each distinct image of a batch once. A visit without an image gives zeros."""
+
+    def __init__(
+        self, name: str, pretrained: bool | str, frozen: bool, size: int, precision: str = "auto"
+    ) -> None:
+        super().__init__()
+        backbone = _backbone(name, pretrained, size).eval()
+        try:
+            self.width, cramped = _tried(backbone, size)
+        except (AssertionError, RuntimeError) as error:
+            raise InputError(f"'{name}' cannot take data.image_size = {size}: {error}") from None
+        self.backbone = None if frozen else backbone
+        # In a list it is no part of the module, so it is never sent, averaged or saved.
+        self._frozen: list[nn.Module] = [backbone.requires_grad_(False)] if frozen else []
+        # In bfloat16 on a CPU, torch 2.14 gets a cramped convolution's gradient wrong. And `auto`
+        # is float32 there, so that these models' results do not depend on the make of CPU.
+        self._precision = precision
+        self._cpu_precision = "float32" if cramped or precision == "auto" else precision
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Takes a frozen backbone along to the module's device."""
+        for backbone in self._frozen:
+            backbone._apply(fn)
+        nn.Module._apply(self, fn, recurse)
+        return self
+
+    def forward(self, gallery: Gallery, pictures: Tensor) -> Tensor:
+        """For places in the gallery, which are on the host."""
+        numbers, places = pictures.unique(return_inverse=True)
+        present = numbers[numbers >= 0]
+        features = torch.zeros(len(numbers) - len(present), self.width, device=gallery.device)
+        if len(present):
+            features = torch.cat([features, self._encode(gallery, present)])
+        return features[sent(places, gallery.device)]
+
+    def _encode(self, gallery: Gallery, numbers: Tensor) -> Tensor:
+        if self.backbone is None:
+            blocks = (divmod(number, BLOCK) for number in numbers.tolist())
+            return torch.stack([self._block(gallery, b)[i] for b, i in blocks])
+        # BatchNorm cannot train on one value a channel.
+        self.backbone.train(self.training and len(numbers) > 1)
+        images = gallery.load(numbers, self.training)
+        wish = self._cpu_precision if images.is_cpu else self._precision
+        with mixed_precision(wish, images.device, self.training):
+            features: Tensor = self.backbone(images)
+        return features.to(images.dtype)
+
+    @torch.no_grad()
+    def _block(self, gallery: Gallery, block: int) -> Tensor:
+        """In float32, since these features also serve forecasts."""
+        if block not in gallery.features:
+            numbers = torch.arange(block * BLOCK, (block + 1) * BLOCK)
+            images = gallery.load(numbers.clamp(max=len(gallery.pixels) - 1))
+            features = self._frozen[0](images)
+            gallery.features[block] = nn.functional.layer_norm(features, [self.width])
+        return gallery.features[block]

@@ -1,0 +1,113 @@
+"""An encoder, a two-layer projector and a time-aware head, as in LaTiM."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from wardround.learning.devices import sent
+from wardround.learning.inputs.timeline import Timeline
+from wardround.learning.layers import Dense
+from wardround.learning.losses.objective import Batch
+from wardround.models.image_encoders import ImageEncoder
+from wardround.models.node.ode import Field, Solver
+
+if TYPE_CHECKING:
+    from wardround.models import Node, Shape
+
+
+LONG_GAP = 10.0
+
+
+def _tamed(time: Tensor) -> Tensor:
+    """Beyond ten typical gaps, time runs logarithmically: no field was fit that far out."""
+    near = time.clamp(-LONG_GAP, LONG_GAP)
+    return near + time.sign() * (time - near).abs().log1p()
+
+
+class Cell(nn.Module):
+    """Takes a visit into the state, with the equations of torch's RNN, GRU and LSTM cells."""
+
+    def __init__(self, kind: str, size: int) -> None:
+        super().__init__()
+        gates = {"rnn": 1, "gru": 3, "lstm": 4}[kind] * size
+        self.kind, self.visit, self.state = kind, Dense(size, gates), Dense(size, gates, gain=0.5)
+
+    def forward(self, visit: Tensor, state: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        new, old = self.visit(visit), self.state(state)
+        if self.kind == "rnn":
+            return (new + old).tanh(), memory
+        if self.kind == "gru":
+            size = state.shape[-1]
+            reset, keep = (new[..., : 2 * size] + old[..., : 2 * size]).sigmoid().chunk(2, -1)
+            fresh = torch.addcmul(new[..., 2 * size :], reset, old[..., 2 * size :]).tanh()
+            return fresh.lerp(state, keep), memory
+        enter, keep, fresh, show = (new + old).chunk(4, -1)
+        memory = keep.sigmoid() * memory + enter.sigmoid() * fresh.tanh()
+        return show.sigmoid() * memory.tanh(), memory
+
+
+class NeuralODE(nn.Module):
+    """Each visit becomes a latent state, which a field carries to the next visit and beyond."""
+
+    def __init__(self, options: Node, shape: Shape) -> None:
+        super().__init__()
+        size, width = options.latent, options.width
+        self.vision = self.picture = None
+        # First, so that its random start does not depend on the inputs.
+        for _, side, _ in shape.pictures.values():
+            self.vision = ImageEncoder(
+                options.encoder, options.pretrained, options.frozen, side, options.precision
+            )
+            self.picture = Dense(self.vision.width, width, bias=False)
+        self.encoder = Dense(shape.inputs, width)
+        self.projector = nn.ModuleList([Dense(width, width), Dense(width, size)])
+        self.cell = None if options.cell == "none" else Cell(options.cell, size)
+        solver = Solver(
+            options.solver, options.step, options.tolerance, options.adjoint, options.max_steps
+        )
+        self.field = Field(size, width, options.clock, solver) if options.ode else None
+        self.output = Dense(size, shape.outputs, gain=0)
+        self.skip = Dense(shape.inputs, shape.outputs, gain=0, bias=False) if options.skip else None
+        self.history = 1 if self.cell is None else options.history
+        self.stacks = self.vision is None and options.solver == "rk4"
+
+    def forward(self, batch: Batch) -> Tensor:
+        timeline, origin, ahead = batch.place()
+        outputs: Tensor = self.output(
+            self.advance(timeline, origin, self.state(timeline, origin), ahead)
+        )
+        return outputs if self.skip is None else outputs + self.skip(timeline.read(origin))
+
+    def state(self, timeline: Timeline, origin: Tensor, alone: bool = False) -> Tensor:
+        """Just after each origin visit, given its history or, if `alone`, only itself."""
+        depth = timeline.depth[origin].clamp(max=0 if alone else (self.history or 2**31) - 1)
+        back = torch.arange(int(depth.max()) if depth.numel() else 0, -1, -1)
+        present = back <= depth[..., None]
+        visits = origin[..., None] - back * present
+        latents = self._embed(timeline, visits.flatten(-2)).unflatten(-2, visits.shape[-2:])
+        if self.cell is None:
+            return torch.squeeze(latents, -2)
+        state = memory = torch.zeros_like(latents[..., 0, :])
+        begun = sent(present, latents.device)
+        for i, latent in enumerate(latents.unbind(-2)):
+            if i:
+                gap = timeline.gap[visits[..., i]] * present[..., i - 1]
+                state = self.advance(timeline, visits[..., i - 1], state, gap)
+            state, memory = (x * begun[..., i, None] for x in self.cell(latent, state, memory))
+        return state
+
+    def advance(self, timeline: Timeline, visit: Tensor, state: Tensor, length: Tensor) -> Tensor:
+        """The state `length` after the visit. The head without time leaves it as it is."""
+        if self.field is None:
+            return state
+        return self.field.evolve(state, _tamed(timeline.elapsed[visit]), _tamed(length))
+
+    def _embed(self, timeline: Timeline, visits: Tensor) -> Tensor:
+        hidden = self.projector[0](self.encoder(timeline.read(visits)).tanh())
+        if self.vision and self.picture:
+            hidden = hidden + self.picture(self.vision(timeline.gallery, timeline.picture[visits]))
+        latent: Tensor = self.projector[1](hidden.tanh())
+        return latent

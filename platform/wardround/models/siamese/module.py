@@ -1,0 +1,38 @@
+"""One encoder for each item, and a linear layer that holds the heads."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from wardround.learning.layers import Dense
+from wardround.learning.losses.objective import Batch
+from wardround.models.image_encoders import ImageEncoder
+
+if TYPE_CHECKING:
+    from wardround.models import Shape, Siamese
+
+
+class SiameseNetwork(nn.Module):
+    """Two items of a pair go through the same weights, so each is simply a row of the batch."""
+
+    def __init__(self, options: Siamese, shape: Shape) -> None:
+        super().__init__()
+        self.vision, self.stacks = None, not shape.pictures
+        for _, side, _ in shape.pictures.values():
+            self.vision = ImageEncoder(
+                options.encoder, options.pretrained, options.frozen, side, options.precision
+            )
+        self.table = Dense(shape.inputs, options.width)
+        width = (self.vision.width if self.vision else 0) + options.width
+        self.heads = Dense(width + shape.inputs, shape.outputs, gain=0)
+
+    def forward(self, batch: Batch | Tensor) -> Tensor:
+        inputs = batch.inputs if isinstance(batch, Batch) else batch
+        parts = [self.table(inputs).tanh(), inputs]
+        if self.vision and isinstance(batch, Batch) and batch.pictures is not None:
+            parts.insert(0, self.vision(batch.galleries[0], batch.pictures[:, 0]))
+        outputs: Tensor = self.heads(torch.cat(parts, -1))
+        return outputs

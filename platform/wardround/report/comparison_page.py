@@ -1,0 +1,227 @@
+"""Chooses what a comparison's report shows."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wardround.analysis.comparison.curves import curve_charts
+from wardround.analysis.comparison.tables import INTERVAL, Analysis
+from wardround.examples.scenario import Scenario
+from wardround.report.charts import Chart, Series
+from wardround.report.pages import write_page
+from wardround.report.verdicts import ranked, verdicts
+from wardround.scoring.metrics import ERRORS, HEADLINE
+from wardround.study import Study, study_text
+from wardround.study.overrides import flatten
+from wardround.text import natural, title
+
+MOST_GROUPS, MOST_FEATURES = 40, 15
+COLUMNS = ("rmse", "mae", "pcc", "wcc", "accuracy", "kappa", "auc", "brier", "coverage")
+
+
+def write_comparison_page(
+    path: Path, name: str, study: Study, scenario: Scenario, analysis: Analysis
+) -> None:
+    tables = analysis.tables
+    costs = tables["costs"].set_index("method")
+    colours = {method: place for place, method in enumerate(costs.index)}
+    features = tables["features"].groupby("method", sort=False).head(MOST_FEATURES)
+    write_page(
+        path,
+        "comparison.html",
+        name=name,
+        study=study,
+        scenario=scenario,
+        reference=title(scenario.columns.reference),
+        costs=costs.to_dict("index"),
+        curves=curve_charts(tables["curve"], "".join(flatten(study.compare.curve))),
+        welch=tables["welch"].to_dict("records"),
+        anova=tables["anova"].to_dict("records"),
+        cost_charts=[
+            _forest("Time", "seconds a run", costs["seconds"].to_frame("mean"), colours),
+            _forest(
+                "Sent",
+                "MB to and from all sites",
+                (costs["bytes"] / 1e6).dropna().to_frame("mean"),
+                colours,
+            ),
+            _forest("Size", "weights at the end", costs["weights"].to_frame("mean"), colours),
+        ],
+        targets=[
+            _target(scenario, analysis, target, colours)
+            for target in tables["summary"]["target"].unique()
+        ],
+        features=[
+            (method, rows.to_dict("records"))
+            for method, rows in features.groupby("method", sort=False)
+        ],
+        tuning=tables["tuning"].value_counts(["method", "chosen"], sort=False).to_dict()
+        if len(tables["tuning"])
+        else {},
+        study_text=study_text(study.without_tables()),
+    )
+
+
+def _target(
+    scenario: Scenario, analysis: Analysis, target: str, colours: dict[str, int]
+) -> dict[str, Any]:
+    kind, reference = scenario.columns.kind, scenario.columns.reference
+    metric, summary = HEADLINE[kind], analysis.tables["summary"]
+    best = ranked(summary, target, metric)
+    methods = [*best.index, *(method for method in colours if method not in best.index)]
+    cells = summary[summary["target"] == target].set_index(["method", "metric"])[INTERVAL]
+    shown = [
+        name for name in (*COLUMNS, "calibration_slope") if name in cells.index.unique("metric")
+    ]
+    naive = ranked(summary, target, f"{reference}_{metric}")["mean"].head(1)
+    forgetting = (
+        ranked(summary, target, f"forgetting_{metric}").reindex(methods).dropna(subset="mean")
+    )
+
+    def of(table: pd.DataFrame) -> pd.DataFrame:
+        return (
+            table[(table["target"] == target) & (table["metric"] == metric)]
+            if len(table)
+            else table
+        )
+
+    charts = [
+        _forest(
+            f"{title(metric)} of the final model",
+            f"mean and 95% interval; dotted: {title(reference).lower()}",
+            best,
+            colours,
+            naive.tolist(),
+        )
+    ]
+    if len(forgetting):
+        charts.append(
+            _forest(
+                "Forgetting", f"{title(metric)} lost on earlier stages", forgetting, colours, [0]
+            )
+        )
+    if scenario.stages > 1:
+        rows = analysis.stages[analysis.stages["target"] == target]
+        charts.append(
+            Chart(
+                f"{title(metric)} on all stages",
+                "after training stage",
+                _lines(rows, "stage", "value", colours),
+            )
+        )
+    points = analysis.reliability[analysis.reliability["target"] == target]
+    ends = [points["forecast"].min(), points["forecast"].max()]
+    lines = [
+        *_lines(points, "forecast", "outcome", colours),
+        Series("Perfect", ends, ends, -1, "dashed"),
+    ]
+    charts.append(
+        Chart("Calibration: the mean outcome", "mean forecast, in each tenth of them", lines)
+    )
+    subgroups = of(analysis.tables["subgroups"])
+    if len(subgroups):
+        subgroups = subgroups.assign(
+            group=subgroups["column"] + ": " + subgroups["group"].astype(str)
+        )
+    differences = of(analysis.tables["differences"])
+    return {
+        "name": target,
+        "metric": metric,
+        "lower_is_better": metric in ERRORS,
+        "verdicts": verdicts(analysis.tables, target, kind),
+        "methods": methods,
+        "metrics": shown,
+        "cells": dict(zip(cells.index, cells.to_numpy(), strict=True)),
+        "charts": charts,
+        "differences": differences.to_dict("records"),
+        "gain": _gain(of(analysis.tables["sites"]), metric, colours),
+        "groups": {
+            "sites": _grid(of(analysis.tables["sites"]), "site", methods),
+            "subgroups": _grid(subgroups, "group", methods),
+            "left_out": _grid(of(analysis.tables["left_out"]), "site", methods),
+        },
+    }
+
+
+def _forest(
+    heading: str,
+    label: str,
+    rows: pd.DataFrame,
+    colours: dict[str, int],
+    rules: Sequence[float] = (),
+) -> Chart:
+    """A row per method."""
+    series = [
+        Series(
+            str(name),
+            [row["mean"]],
+            [-i],
+            colours[str(name)],
+            "dots",
+            [row.get("ci_low", 0)],
+            [row.get("ci_high", row["mean"])],
+        )
+        for i, (name, row) in enumerate(rows.iterrows())
+    ]
+    return _by_rows(heading, label, series, [s.label for s in series], rules, 460)
+
+
+def _by_rows(
+    heading: str,
+    label: str,
+    series: list[Series],
+    names: Sequence[str],
+    rules: Sequence[float],
+    width: int,
+) -> Chart:
+    ticks = [
+        (-float(i), name if len(name) < 23 else f"{name[:21]}…") for i, name in enumerate(names)
+    ]
+    size = width, 60 + 24 * len(names)
+    return Chart(heading, label, series, y_ticks=ticks, rules=rules, sideways=True, size=size)
+
+
+def _lines(rows: pd.DataFrame, x: str, y: str, colours: dict[str, int]) -> list[Series]:
+    groups = rows.groupby("method", sort=False)
+    return [Series(str(name), own[x], own[y], colours[str(name)], "marked") for name, own in groups]
+
+
+def _gain(rows: pd.DataFrame, metric: str, colours: dict[str, int]) -> Chart | None:
+    """Over training alone if that was compared; else over the last value, or the last method."""
+    table = rows.pivot(index="site", columns="method", values="mean")
+    table = table.loc[
+        sorted(table.index, key=natural)[:MOST_GROUPS], [m for m in colours if m in table]
+    ]
+    if table.shape[1] < 2:
+        return None
+    alone = (name for name in table.columns if "site-only" in name.split("+"))
+    base = next(name for name in (*alone, "last-value", table.columns[-1]) if name in table)
+    gains = table.drop(columns=base).sub(table[base], axis=0) * (-1 if metric in ERRORS else 1)
+    nudges = np.linspace(0.2, -0.2, gains.shape[1] + 2)[1:-1] * 1.5
+    series = [
+        Series(name, gains[name], nudge - np.arange(len(gains)), colours[name], "dots")
+        for name, nudge in zip(gains.columns, nudges, strict=True)
+    ]
+    return _by_rows(
+        f"Each site's gain over {base}",
+        f"{title(metric)} gained",
+        series,
+        list(gains.index),
+        [0],
+        700,
+    )
+
+
+def _grid(rows: pd.DataFrame, column: str, methods: Sequence[str]) -> dict[str, Any] | None:
+    """Methods down, groups across."""
+    if rows.empty:
+        return None
+    cells = rows.set_index(["method", column])[INTERVAL]
+    return {
+        "groups": sorted(rows[column].unique(), key=natural)[:MOST_GROUPS],
+        "methods": [method for method in methods if method in set(rows["method"])],
+        "cells": dict(zip(cells.index, cells.to_numpy(), strict=True)),
+    }

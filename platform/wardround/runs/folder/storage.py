@@ -1,0 +1,103 @@
+"""Checkpoints and models, as safetensors files with one JSON note. Nothing is pickled."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from wardround.errors import InputError
+from wardround.federation.server.state import State
+from wardround.payloads import Payload, SiteState, under
+from wardround.runs.folder import FORMAT, check_format, read_record, replacing
+
+CHECKPOINT, MODEL = "checkpoint.safetensors", "model.safetensors"
+SPARE = f".{CHECKPOINT}.before"
+"""While a run is under way: the checkpoint before the last."""
+NOTE = "wardround"
+Checkpoint = tuple[State, dict[int, SiteState]]
+
+
+class DamagedError(InputError):
+    """A file is not as it was written."""
+
+
+def save(path: Path, payload: Payload) -> None:
+    arrays = {
+        name: np.asarray(x.detach().numpy(), order="C") for name, x in payload.tensors.items()
+    }
+    note = json.dumps({"format": FORMAT, "crc32": _checksum(arrays)} | payload.facts)
+    with replacing(path) as partial:
+        partial.write_bytes(safetensors.numpy.save(arrays, {NOTE: note}))
+
+
+def load(path: Path) -> Payload:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            facts = json.loads(file.metadata()[NOTE])
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise DamagedError(f"{path} is damaged ({error}). Restore it, or run anew.") from None
+    check_format(facts.pop("format", None), path)
+    found = _checksum({name: tensor.numpy() for name, tensor in tensors.items()})
+    if facts.pop("crc32", found) != found:
+        raise DamagedError(f"{path} is damaged (its checksum is wrong). Restore it, or run anew.")
+    return Payload(facts, tensors)
+
+
+def note_of(path: Path) -> dict[str, Any]:
+    """The facts alone."""
+    with safetensors.safe_open(path, "pt") as file:
+        return dict(json.loads(file.metadata()[NOTE]))
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
+    total = 0
+    for name in sorted(arrays):
+        total = zlib.crc32(arrays[name].ravel().data, total)
+    return total
+
+
+def save_checkpoint(
+    folder: Path, state: State, sites: Mapping[int, SiteState], spare: bool = False
+) -> None:
+    """With `spare`, the last one is kept, in case this one is found torn."""
+    whole = Payload({"sites": []}).including("server", state.payload())
+    for node, own in sites.items():
+        for name, payload in sorted(own.items()):
+            whole.facts["sites"].append((node, name, payload.facts, list(payload.tensors)))
+            whole.tensors.update(under(f"sites/{node}/{name}", payload.tensors))
+    if not spare:
+        (folder / SPARE).unlink(missing_ok=True)
+    elif (folder / CHECKPOINT).exists():
+        (folder / CHECKPOINT).replace(folder / SPARE)
+    save(folder / CHECKPOINT, whole)
+
+
+def load_checkpoint(folder: Path) -> Checkpoint:
+    payload, sites = load(folder / CHECKPOINT), dict[int, SiteState]()
+    for node, name, facts, keys in payload.facts["sites"]:
+        tensors = {key: payload.tensors[f"sites/{node}/{name}/{key}"] for key in keys}
+        sites.setdefault(node, {})[name] = Payload(facts, tensors)
+    return State.restore(payload["server"]), sites
+
+
+def recover_checkpoint(folder: Path, notes: list[str]) -> Checkpoint | None:
+    """The last that is whole; None if the run is to start from its beginning."""
+    path, spare = folder / CHECKPOINT, folder / SPARE
+    if spare.exists() and not path.exists():
+        spare.replace(path)
+    if not path.exists():
+        return None
+    try:
+        return load_checkpoint(folder)
+    except DamagedError:
+        if "after" in read_record(folder) and not spare.exists():  # An update has no beginning.
+            raise
+        notes.append("A checkpoint was damaged, so the run went on from before it.")
+        path.unlink()
+        return recover_checkpoint(folder, notes)

@@ -1,0 +1,66 @@
+"""A finished run's study, pointed at a table that came after it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from wardround import runs
+from wardround.errors import InputError
+from wardround.runs import folder as folders
+from wardround.study import Study, load_study
+
+ABOUT_FILES = [
+    "image_file",
+    "grades",
+    "comparisons",
+    "decimal",
+    "date_format",
+    "missing",
+    "sheet",
+    "header",
+    "wide",
+    "table",
+]
+
+
+def one_run(folder: Path) -> dict[str, Any]:
+    record = folders.read_record(folder)
+    if record.get("comparison"):
+        raise InputError(
+            f"{folder} is a comparison. Name one of its runs, as in {folder}/METHOD/seed-0."
+        )
+    return record
+
+
+def later_study(record: dict[str, Any], table: Any, keys: Mapping[str, Any]) -> Study:
+    """`table` may also be a store, if the run read one. Only keys about files may change."""
+    for key in keys:
+        if not key.startswith(("data.", "forms.", "engine.")) or not (
+            key.startswith("engine.") or {*key.split(".")[1:3]} & {*ABOUT_FILES}
+        ):
+            raise InputError(
+                f"--set {key}: the model has fixed that. Only the engine and file keys can change."
+            )
+    study = runs.recorded_study(record)
+    named = isinstance(table, str | os.PathLike)
+    stored = named and (
+        str(table).startswith("mongodb")
+        or (Path(table).is_dir() and not Path(table, "dataset_description.json").exists())
+    )
+    if stored and not study.data.store:
+        raise InputError(f"{table} is not a table, and the run did not read a store.")
+    source = {"data.store": str(table), "data.table": None} if stored else {"data.table": table}
+    purged = {"data.purged": sorted({*study.data.purged, *record.get("purged", {})})}
+    fresh = {"data.grades": None, "data.comparisons": None}
+    for name, form in study.forms.items():
+        # A form's own table holds the run's rows. Only a store's visits still go with them.
+        if not (stored and isinstance(form.table, Path) and form.table.name != "(a DataFrame)"):
+            fresh[f"forms.{name}.table"] = None
+    for name, form in study.pictures().items():
+        key = "data.image_file" if name == "image" else f"forms.{name}.image_file"
+        if form.image_file and not form.images and key not in keys:
+            raise InputError(
+                f"The run's images were one for each row. Give this table's with --set {key}=FILE."
+            )
+    return load_study(study, fresh | source | purged | dict(keys))

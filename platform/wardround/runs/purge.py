@@ -1,0 +1,213 @@
+"""`wardround purge`: takes a patient out of everything that Wardround keeps."""
+
+import html
+import re
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from wardround import plugins, runs
+from wardround.errors import InputError, suggest
+from wardround.examples.ledger import Subject, leading_zeros, person_key, spelled_keys
+from wardround.examples.scenario import build_scenario
+from wardround.federation.records import FORECASTS
+from wardround.payloads import Payload
+from wardround.runs import folder as folders
+from wardround.runs import update
+from wardround.runs.folder import storage
+from wardround.runs.folder.model_file import load_ledger, save_ledger
+from wardround.runs.predict import written
+from wardround.study import Study, load_study
+from wardround.text import word_key
+
+
+@dataclass(frozen=True)
+class Purged:
+    """What a purge did."""
+
+    rows: int
+    """Removed from the store and from saved predictions."""
+    models: pd.DataFrame
+    """`folder, stage`: the models that still owe something to the patient, from that stage on."""
+    retrained: bool
+
+
+def purge(root: Path, patient: str, site: str | None, retrain: bool, progress: bool) -> Purged:
+    """In a run's or a comparison's folder, which the caller has locked."""
+    record = folders.read_record(root)
+    study = runs.recorded_study(record)
+    if not (study.data.patient or study.data.item):
+        raise InputError("The study has no data.patient or data.item, so nobody can be found.")
+    if retrain and record.get("comparison"):
+        raise InputError(
+            "--retrain is for one run. Take the patient out of the table, and compare anew."
+        )
+    if retrain:
+        update.require_real_labels(study)
+    homes = [
+        x.parent
+        for x in sorted(root.rglob(folders.RECORD))
+        if not folders.read_record(x.parent).get("comparison")
+    ]
+    for home in (home for home in homes if not (home / "report.html").exists()):
+        raise InputError(f"The run in {home} is not finished. Resume it, or delete it, first.")
+    subject = _identify(homes, study, patient.strip(), site)
+    own = ("predictions.csv", "rankings.csv")
+    files = [path for x in homes for path in (*(x / name for name in own), *map(Path, written(x)))]
+    rows, exact = plugins.find("builders", "remove")(study, subject, files)
+    if not rows and not subject.zeros:
+        raise InputError(f"Nothing in {root} is of the patient '{patient}'. Check the id.")
+    models = []
+    for home in homes:
+        _drop_charts(home / "report.html", subject, exact)
+        _drop_memories(home, person_key(subject.site, subject.id))
+        if stage := _drop_from_ledger(home, subject, exact):
+            models.append((home, stage))
+    if record.get("comparison"):
+        _note_purged(root, _hash(subject.site, subject.id, exact), 0)
+    try:
+        if retrain and models:
+            _retrain(root, progress)
+    except InputError as error:
+        raise InputError(
+            f"The patient is purged, but the models cannot be made anew, and stand: {error}"
+        ) from None
+    finally:
+        if study.pictures():
+            shutil.rmtree(folders.cache_folder() / "images", ignore_errors=True)
+    return Purged(
+        rows,
+        pd.DataFrame([] if retrain else models, columns=["folder", "stage"]),
+        retrain and bool(models),
+    )
+
+
+def _identify(homes: list[Path], study: Study, patient: str, site: str | None) -> Subject:
+    word, sites = word_key(patient, exact=True), dict[str, str]()
+    for home in homes if study.data.site else ():
+        sites |= storage.load(home / storage.MODEL).facts["sites"]
+    if site is not None and sites and word_key(site) not in sites.values() and not study.data.store:
+        raise InputError(f"--site: there is no '{site}'. {suggest(site, sites)}")
+    chosen = word_key(site or "") if sites else ""
+    zeros = _spellings(homes, [*{*sites.values(), chosen}], word)
+    if sites and not chosen:
+        found = [name for name, key in sites.items() if zeros[key]]
+        if len(found) != 1:
+            where = f"is at {', '.join(found)}" if found else "is in no example of the run"
+            raise InputError(f"The id '{patient}' {where}. Name the patient's site with --site.")
+        chosen = sites[found[0]]
+    others = frozenset(sites.values()) - {chosen}
+    return Subject(word, chosen, frozenset(zeros[chosen]), others, any(zeros[x] for x in others))
+
+
+def _spellings(homes: list[Path], sites: list[str], word: str) -> dict[str, set[int]]:
+    """Per site: the leading zeros with which the runs have this id, or had it before a purge."""
+    own, zeros = int(leading_zeros([word])[0]), {site: set[int]() for site in sites}
+    keys = pd.Series(sites, np.array([person_key(site, word) for site in sites], np.uint64))
+    purged = set[str]()
+    for home in homes:
+        ledger = load_ledger(home)
+        ledger = ledger[ledger["person"].isin(keys.index)]
+        for site, count in zip(ledger["person"].map(keys), ledger["zeros"], strict=True):
+            zeros[site].add(count)
+        purged |= {*folders.read_record(home).get("purged", {})}
+    for site in sites if purged else ():
+        if _hash(site, word, False) in purged:
+            zeros[site].add(own)
+        if _hash(site, word, True) in purged:  # Then there was another spelling too.
+            zeros[site] |= {own, own + 1}
+    return zeros
+
+
+def _hash(site: str, word: str, exact: bool) -> str:
+    key = np.array([person_key(site, word)], np.uint64)
+    return f"{(spelled_keys(key, [word]) if exact else key)[0]:016x}"
+
+
+def _drop_charts(report: Path, subject: Subject, exact: bool) -> None:
+    def kept(found: re.Match[str]) -> str:
+        patient, site = map(html.unescape, found.groups())
+        theirs = subject.has_id(word_key(patient, True), exact) and subject.is_at(word_key(site))
+        return "" if theirs else found[0]
+
+    chart = r'<figure data-patient="([^"]*)" data-site="([^"]*)".*?</figure>'
+    folders.write_text(report, re.sub(chart, kept, report.read_text(encoding="utf-8"), flags=re.S))
+
+
+def _drop_memories(home: Path, key: int) -> None:
+    """And every held-out forecast, which has no id to be found by. A finished run needs none."""
+    state, sites = storage.load_checkpoint(home)
+    signed = torch.tensor(key, dtype=torch.uint64).view(torch.int64)
+    for own in sites.values():
+        own.pop(FORECASTS, None)
+        for name, payload in own.items():
+            tensors = dict(payload.tensors)
+            for people in (x for x in payload.tensors if x.endswith("/people")):
+                kept, prefix = payload.tensors[people] != signed, people.removesuffix("people")
+                tensors |= {
+                    x: rows[kept] for x, rows in payload.tensors.items() if x.startswith(prefix)
+                }
+            own[name] = Payload(payload.facts, tensors)
+    storage.save_checkpoint(home, state, sites)
+
+
+def _drop_from_ledger(home: Path, subject: Subject, exact: bool) -> int:
+    """The first stage in which they were a training or validation patient; 0 if there is none."""
+    ledger = load_ledger(home)
+    own = ledger["person"] == person_key(subject.site, subject.id)
+    if exact:
+        own &= ledger["zeros"] == int(leading_zeros([subject.id])[0])
+    used = ledger.loc[own & (ledger["split"] < 2), "stage"]
+    key = _hash(subject.site, subject.id, exact)
+    stage = _note_purged(home, key, int(used.min()) if len(used) else 0)
+    save_ledger(home, ledger[~own])
+    return stage
+
+
+def _note_purged(home: Path, key: str, stage: int) -> int:
+    """Returns the stage on record: an earlier purge's stands."""
+    facts = {name: x for name, x in folders.read_record(home).items() if name != "format"}
+    purged: dict[str, int] = {key: stage} | facts.get("purged", {})
+    folders.write_record(home, **facts | {"purged": purged})
+    return purged[key]
+
+
+def _retrain(root: Path, progress: bool) -> None:
+    """From the last model that owes them nothing. The old ones stay until all the new are made."""
+    versions, made, stale = update.versions(root), list[Path](), list[Path]()
+    keys, before = sorted(folders.read_record(root)["purged"]), root
+    with tempfile.TemporaryDirectory(dir=root, prefix=".") as scratch:
+        for number, home in enumerate(versions or [root]):
+            record, ledger = folders.read_record(home), load_ledger(home)
+            if not stale and not any(record["purged"].values()):
+                before = home
+                continue
+            stale.append(home)
+            if "after" in record and not (ledger["stage"] > record["after"]).any():
+                continue  # That update had nobody else.
+            study = runs.recorded_study(record)
+            if study.data.table is None and not (study.data.store or study.data.provider()):
+                raise InputError(f"{home} was trained on a DataFrame. Run the study again.")
+            study = load_study(study, {"data.purged": sorted({*keys, *study.data.purged})})
+            (new := Path(scratch, str(number))).mkdir()
+            if "after" in record:
+                update.train_after(before, study, progress, new, ledger)
+            else:
+                runs.start(build_scenario(study, only=ledger), new, record["name"], progress)
+            facts = {name: x for name, x in folders.read_record(new).items() if name != "format"}
+            folders.write_record(new, **facts | {"purged": dict.fromkeys(keys, 0)})
+            made.append(before := new)
+        homes = []
+        for new in made if versions else ():
+            stages = len(storage.load(new / storage.MODEL).facts["stages"])
+            homes.append(root / update.VERSIONS / str(stages))
+            homes[-1].mkdir(exist_ok=True)
+            update.publish(new, homes[-1])
+        update.publish(before, root)
+        for home in {*stale} - {*homes, root}:
+            shutil.rmtree(home)

@@ -1,0 +1,109 @@
+"""What `wardround.run` returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from wardround.runs.results.tables import TEXT, read_table
+from wardround.study import Study
+from wardround.text import title
+
+SHOWN = (
+    "rmse",
+    "mae",
+    "pcc",
+    "wcc",
+    "accuracy",
+    "kappa",
+    "auc",
+    "brier",
+    "coverage",
+    "pair_accuracy",
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """A finished run. Its tables are read from the folder when first asked for."""
+
+    folder: Path
+    study: Study
+    """With every default filled in."""
+    notes: tuple[str, ...]
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        """metrics.csv. `eval_stage` and `site` are text, since either may be `all`."""
+        return read_table(self.folder / "metrics.csv")
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        """predictions.csv, with ids and labels as text."""
+        labels = () if self.study.data.kind == "score" else ("observed", "predicted")
+        return read_table(self.folder / "predictions.csv", (*TEXT, *labels))
+
+    @cached_property
+    def cycles(self) -> pd.DataFrame:
+        """cycles.csv; empty unless one shared model grew, or was judged on validation."""
+        return self._optional("cycles.csv")
+
+    @cached_property
+    def rankings(self) -> pd.DataFrame:
+        """rankings.csv; empty without comparisons."""
+        return self._optional("rankings.csv")
+
+    @cached_property
+    def agreement(self) -> pd.DataFrame:
+        """agreement.csv; empty without graders."""
+        return self._optional("agreement.csv")
+
+    def _optional(self, name: str) -> pd.DataFrame:
+        path = self.folder / name
+        return (
+            read_table(path, ("item", "patient", "site", "grader"))
+            if path.exists()
+            else pd.DataFrame()
+        )
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """The final model on all test examples, beside the forecast that needs no model."""
+        return summarise(self.metrics, self.study)
+
+    @property
+    def warnings(self) -> list[str]:
+        """The targets on which validation patients say that the model should not be used."""
+        rows = summarise(self.metrics, self.study, "validation")
+        errors = rows[rows["metric"] == "rmse"]
+        return [
+            f"On validation patients the model has a larger RMSE for {target} than the "
+            f"{title(rows.columns[3]).lower()} forecast."
+            for target in errors.loc[errors["model"] > 1.05 * errors.iloc[:, 3], "target"]
+        ]
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    def __repr__(self) -> str:
+        return f"Result in {self.folder}\n{self.summary.to_string(index=False)}"
+
+
+def summarise(metrics: pd.DataFrame, study: Study, split: str = "test") -> pd.DataFrame:
+    """`target, metric, model, last_value, n`; a same-visit task has `constant` for `last_value`."""
+    reference = "last_value" if study.task.forecasts else "constant"
+    final = metrics[metrics["stage"] == metrics["stage"].max()]
+    final = final[
+        (final["eval_stage"] == "all") & (final["site"] == "all") & (final["split"] == split)
+    ]
+    found = {(row.target, row.metric): row for row in final.itertuples()}
+    rows = [
+        (target, metric, own.value, naive.value if naive else float("nan"), own.n)
+        for target in study.data.targets
+        for metric in SHOWN
+        if (own := found.get((target, metric)))
+        for naive in [found.get((target, f"{reference}_{metric}"))]
+    ]
+    return pd.DataFrame(rows, columns=["target", "metric", "model", reference, "n"])

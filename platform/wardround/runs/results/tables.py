@@ -1,0 +1,96 @@
+"""metrics.csv and predictions.csv, and reading them back."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from wardround.examples.arrays import SCORED, Columns, Floats
+from wardround.examples.encoding import Encoding
+from wardround.runs.folder import replacing
+from wardround.scoring.continual import continual
+from wardround.scoring.metrics import Scores
+from wardround.text import inert, live
+
+TEXT = ("site", "patient", "series", "target", "eval_stage")
+EXACT = ("from_time", "time", "observed")
+"""Written with all their digits, so that they can be joined to the table."""
+
+
+def metrics_table(
+    scores: Mapping[int, Scores], sites: Sequence[str], columns: Columns
+) -> pd.DataFrame:
+    """One row per defined value."""
+    parts, metrics = [], dict[str, int]()
+    stages = next(iter(scores.values()))["n"].shape[2] - 1
+
+    def add(stage: int, metric: str, values: Floats, n: Floats, first: int) -> None:
+        where = np.nonzero(np.isfinite(values) & (n > 0))
+        site, split, eval_stage, target = where
+        same = np.tile([stage, metrics.setdefault(metric, len(metrics))], (len(site), 1)).T
+        keys = same[0], eval_stage + first, site, split, target, same[1]
+        parts.append((*keys, values[where], n[where].astype(np.int64)))
+
+    for stage, own in scores.items():
+        for metric in (name for name in own if name != "n"):
+            add(stage, metric, own[metric], own["n"], 0)
+        for metric, mean in continual(scores, stage, columns.reference).items():
+            add(stage, metric, mean["value"][:, :, None], mean["n"][:, :, None], stages)
+    fields = [np.concatenate(field) for field in zip(*parts, strict=True)]
+    order = np.lexsort(fields[5::-1])
+    names = {
+        "stage": range(stages + 1),
+        "eval_stage": [*map(str, range(1, stages + 1)), "all"],
+        "site": [*sites, "all"],
+        "split": SCORED,
+        "target": columns.targets,
+        "metric": list(metrics),
+    }
+    table = {
+        name: pd.Index(list(values)).take(codes[order])
+        for (name, values), codes in zip(names.items(), fields, strict=False)
+    }
+    return pd.DataFrame(table | {"value": fields[6][order], "n": fields[7][order]})
+
+
+def forecast_columns(
+    values: Floats, t: int, encoding: Encoding, labels: Sequence[str], spelling: Mapping[str, str]
+) -> dict[str, np.ndarray]:
+    """One target's `predicted, lower, upper`; or `predicted` and a `p_` for each of the labels."""
+    if not labels:
+        mean, width = (part[:, t] for part in np.hsplit(values, 2))
+        return {"predicted": mean, "lower": mean - width, "upper": mean + width}
+    spelled = np.array([spelling.get(label, label) for label in labels], object)
+    p, first = np.zeros((len(values), len(labels))), sum(map(len, encoding.labels[:t]))
+    p[:, [*map(labels.index, encoding.labels[t])]] = values[:, first:][:, : len(encoding.labels[t])]
+    chances = {f"p_{label}": column for label, column in zip(spelled, p.T, strict=True)}
+    return {"predicted": spelled[p.argmax(1)]} | chances
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    """A CSV file in which no cell is a formula."""
+    table = table.copy(deep=False)
+    for name in table.columns:
+        if table[name].dtype.kind == "O":
+            codes, cells = pd.factorize(table[name])
+            table[name] = np.array([*(inert(str(cell)) for cell in cells), ""], object)[codes]
+        elif name in EXACT and table[name].dtype.kind == "f":
+            codes, cells = pd.factorize(table[name])
+            shown = (repr(cell).removesuffix(".0") for cell in cells.tolist())
+            table[name] = np.array([*shown, ""], object)[codes]
+        elif table[name].dtype.kind == "f":  # Three times as fast as pandas' `float_format`.
+            table[name] = np.array(
+                [f"{x:.12g}" if x == x else "" for x in table[name].tolist()], object
+            )
+    with replacing(path) as partial:
+        table.to_csv(partial, index=False, lineterminator="\n")
+
+
+def read_table(path: Path, text: Sequence[str] = TEXT) -> pd.DataFrame:
+    """Ids stay text, as they were before they were written."""
+    table = pd.read_csv(path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=[""])
+    for name in table.columns.intersection(list(text)):
+        if any(cell.startswith("'") for cell in table[name].dropna().unique()):
+            table[name] = table[name].map(live, na_action="ignore")
+    return table

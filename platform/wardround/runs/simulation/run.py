@@ -1,0 +1,108 @@
+"""A run under way: its sites as the method arranges them, its state, and its checkpoints."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from wardround.errors import InputError, suggest
+from wardround.examples.arrays import PAIRS, SCORED, Examples, SiteData
+from wardround.examples.comparisons import Comparisons
+from wardround.examples.scenario import Scenario
+from wardround.examples.visits import Visits
+from wardround.federation.privacy import sent_log
+from wardround.federation.server.app import Plan
+from wardround.federation.server.state import State
+from wardround.federation.site.workspace import HostedSites
+from wardround.payloads import SiteState
+from wardround.references import Arrangement
+from wardround.runs.folder import room_for, storage
+from wardround.runs.progress import OnProgress
+from wardround.runs.results.forecasts import Forecasts
+from wardround.study.site_keys import Faults
+from wardround.text import word_key
+
+
+class Run:
+    def __init__(self, scenario: Scenario, folder: Path, progress: OnProgress) -> None:
+        self.scenario, self.folder, self.progress = scenario, folder, progress
+        self.state = self.blank_state()
+        self.kept: Mapping[int, SiteState] = {}
+        """What the sites keep to themselves, by node id."""
+        self.sent: list[sent_log.Entry] = []
+        """What has left the sites since the last checkpoint."""
+        self.notes: list[str] = []
+        if found := storage.recover_checkpoint(folder, self.notes):
+            self.state, self.kept = found
+
+    def blank_state(self) -> State:
+        return State.blank(self.scenario.columns, len(self.scenario.study.method()))
+
+    def sites(self) -> dict[int, SiteData]:
+        """By node id."""
+        study, sites = self.scenario.study, self.scenario.sites
+        if faults := study.faults:
+            for name in (*faults.joins, *faults.leaves):
+                if word_key(name) not in self.scenario.site_keys.values():
+                    hint = suggest(name, self.scenario.site_keys)
+                    raise InputError(f"faults: there is no site '{name}'. {hint}")
+            sites = [_while_present(site, faults) for site in sites]
+        return dict(enumerate(arranged(sites, study.arrangement()), 1))
+
+    def parties(self, sites: Mapping[int, SiteData], stages: int) -> tuple[HostedSites, Plan]:
+        """What these sites and their server each know, for a run up to the given stage."""
+        study, columns = self.scenario.study, self.scenario.columns
+        plan = Plan(study, columns, [site.name for site in sites.values()], stages)
+        return HostedSites(
+            study, columns, self.scenario.codebook, sites, self.scenario.galleries
+        ), plan
+
+    def score_exactly(self, stage: int) -> None:
+        """From the forecasts that the sites keep."""
+        forecasts = Forecasts.gather(self.scenario, self.state.encoding, self.kept, stage)
+        self.state.scores[stage] = forecasts.scores()
+
+    def save(self) -> None:
+        if self.sent:
+            with room_for(path := self.folder / sent_log.FILE):
+                self.state.log_size = sent_log.append(path, self.sent, self.state.log_size)
+            self.sent.clear()
+        storage.save_checkpoint(self.folder, self.state, self.kept, True)
+
+
+def _while_present(site: SiteData, faults: Faults) -> SiteData:
+    """No method, a pooled one included, trains on a site's rows from when it was away."""
+    streams = {
+        name: [x[: None if faults.present(site.key, n) else 0] for n, x in enumerate(stages, 1)]
+        for name, stages in site.streams.items()
+        if name not in SCORED
+    }
+    return replace(site, streams={**site.streams, **streams})
+
+
+def arranged(sites: Sequence[SiteData], arrangement: Arrangement) -> list[SiteData]:
+    """Only training examples move, so every method is scored on the same sites and stages."""
+    for name in (name for name in ("train", PAIRS) if name in sites[0].streams):
+        streams = _moved([list(site.streams[name]) for site in sites], arrangement)
+        sites = [
+            replace(site, streams={**site.streams, name: stream})
+            for site, stream in zip(sites, streams, strict=True)
+        ]
+    if arrangement.pools and sites[0].visits:
+        visits = Visits.join([site.visits for site in sites if site.visits])
+        sites = [replace(sites[0], visits=visits), *sites[1:]]
+    if arrangement.pools and sites[0].comparisons:
+        comparisons = Comparisons.join([site.comparisons for site in sites if site.comparisons])
+        sites = [replace(sites[0], comparisons=comparisons), *sites[1:]]
+    return list(sites)
+
+
+def _moved(streams: list[list[Examples]], arrangement: Arrangement) -> list[list[Examples]]:
+    stages, nothing = len(streams[0]), streams[0][0][:0]
+    if arrangement.pools:
+        pooled = [part for stage in zip(*streams, strict=True) for part in stage]
+        streams = [[nothing] * stages for _ in streams]
+        for stage in range(stages) if arrangement.retrains else [stages - 1]:
+            streams[0][stage] = Examples.join(pooled[: (stage + 1) * len(streams)])
+    elif arrangement.retrains:
+        streams = [[Examples.join(own[: stage + 1]) for stage in range(stages)] for own in streams]
+    return streams

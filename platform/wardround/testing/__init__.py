@@ -1,0 +1,171 @@
+"""Tries a strategy on the cases that break strategies."""
+
+import itertools
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from wardround.errors import DivergedError, InputError
+from wardround.examples.scenario import build_scenario
+from wardround.models import Model, Shape
+from wardround.runs.folder import storage
+from wardround.runs.simulation import simulate
+from wardround.strategy import Strategy
+from wardround.study import Study, load_study
+
+BLOWN_UP = 5
+"""An error this many times the last-value forecast's."""
+
+
+class StrategyError(AssertionError):
+    """What `check_strategy` found wrong."""
+
+
+@dataclass(frozen=True)
+class Normalised(Model):
+    """A small network with torch's own BatchNorm, counter included."""
+
+    def build(self, shape: Shape) -> nn.Module:
+        first, last = nn.Linear(shape.inputs, 8), nn.Linear(8, shape.outputs)
+        return nn.Sequential(first, nn.BatchNorm1d(8), nn.Tanh(), last)
+
+
+NORMALISED = {"model.name": "wardround.testing:Normalised"}
+GROWING = {"model.name": "progressive", "data.targets": ["state"], "data.kind": "class"}
+CASES: dict[str, dict[str, Any]] = {
+    "regression": {"model.name": "linear"},
+    "BatchNorm": NORMALISED,
+    "growth": GROWING,
+    "an empty site": {"model.name": "linear", "data.site": "ward", "split.hold_out": "ward 5"},
+}
+
+
+def check_strategy(strategy: Strategy | type[Strategy] | str) -> dict[str, str]:
+    """Raises `StrategyError`, which says what is wrong in each case that fails.
+
+    The cases are regression, BatchNorm, growth (new inputs, labels and blocks, and compaction),
+    sites without examples, resuming, and repeating. A strategy may refuse some with `InputError`.
+    The result is `ok`, or the refusal, for each.
+    """
+    chosen, found, faults = strategy() if isinstance(strategy, type) else strategy, {}, []
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = (Path(scratch, str(number)) for number in itertools.count())
+        passed: list[tuple[Study, Path]] = []
+
+        def first_run(keys: dict[str, Any]) -> None:
+            study, folder = _study(chosen, keys), next(folders)
+            _run(study, folder)
+            passed.append((study, folder))
+
+        def again(stops: bool, fault: str) -> None:
+            for study, folder in passed:
+                _run(study, other := next(folders), stops)
+                if any(
+                    (other / x).read_bytes() != (folder / x).read_bytes()
+                    for x in (storage.MODEL, "predictions.csv")
+                ):
+                    raise StrategyError(fault)
+
+        def attempt(name: str, work: Callable[..., None], *arguments: Any) -> None:
+            try:
+                work(*arguments)
+                found[name] = "ok"
+            except (StrategyError, DivergedError) as error:
+                faults.append(f"{name}: {error}")
+            except InputError as error:
+                found[name] = f"refused: {error}"
+            except Exception:
+                faults.append(f"{name}: it raised an exception.\n{traceback.format_exc(-3)}")
+
+        for name, keys in CASES.items():
+            attempt(name, first_run, keys)
+        del passed[3:]
+        attempt(
+            "repeatability",
+            again,
+            False,
+            "two equal runs differ. Draw from the hook's `random`, and keep state in the stores.",
+        )
+        if "repeatability" in found:
+            attempt(
+                "resume",
+                again,
+                True,
+                "a resumed run differs. Keep all state in `shared`, `private` or `local`.",
+            )
+    if not passed and not faults:
+        faults = [f"{name}: {outcome}" for name, outcome in found.items() if outcome != "ok"]
+    if faults:
+        raise StrategyError("\n".join([f"{chosen!r} has faults.", *faults]))
+    return found
+
+
+def _study(strategy: Strategy | str, keys: dict[str, Any]) -> Study:
+    data = {"table": _cohort(), "patient": "id", "site": "clinic", "time": "week"}
+    study = Study.model_validate(
+        {
+            "data": data | {"targets": ["score"], "features": ["age", "drug"]},
+            "training": {"rounds": 3, "local_steps": 3, "batch_size": 8},
+            "engine": {"checkpoint_seconds": 0},
+        }
+    )
+    alone = load_study(study, keys | {"strategies": [strategy]})
+    if keys is not GROWING or alone.arrangement().baseline or alone.judges:
+        return alone
+    pruning = {"name": "prune", "budget": 120, "steps": 0, "rounds": 1}
+    return load_study(alone, {"strategies": [strategy, pruning]})
+
+
+class _Interrupted(BaseException):
+    pass
+
+
+def _run(study: Study, folder: Path, stops: bool = False) -> None:
+    scenario, calls = build_scenario(study), itertools.count(1)
+    folder.mkdir()
+
+    def progress(*_: object) -> None:
+        if stops and next(calls) % 3 == 0:
+            raise _Interrupted
+
+    while True:
+        try:
+            rows = simulate(scenario, folder, "check", progress).metrics
+            break
+        except _Interrupted:
+            pass
+    for fault in _faults(rows, storage.load(folder / storage.MODEL).tensors):
+        raise StrategyError(fault)
+
+
+def _faults(metrics: pd.DataFrame, model: dict[str, Any]) -> Iterator[str]:
+    final = metrics.query("site == 'all' and eval_stage == 'all'").groupby("metric")["value"].last()
+    for name, tensor in model.items():
+        if not tensor.isfinite().all():
+            yield f"'{name}' is not finite."
+        if name.endswith("running_var") and (tensor < 0).any():
+            yield f"the variance '{name}' is negative."
+    if final.get("rmse", 0) > BLOWN_UP * final.get("last_value_rmse", 1):
+        yield f"its RMSE is {final['rmse']:.3g}, against {final['last_value_rmse']:.3g}."
+
+
+def _cohort() -> pd.DataFrame:
+    """Four visits. A drug and a state appear late, and ward 4's patients leave early."""
+    random, patient = np.random.default_rng(0), np.arange(120).repeat(4)
+    week, age = np.tile([0, 2, 5, 9], 120), random.integers(50, 90, 120)[patient]
+    score = random.normal(25, 3, 120)[patient] - week * age / 100 + random.normal(size=len(week))
+    table = pd.DataFrame({"id": patient, "week": week, "age": age, "score": score})
+    table = table.assign(
+        clinic=patient % 3,
+        ward=[f"ward {number % 5 + 1}" for number in patient],
+        drug=np.where((week > 2) & (age > 70), "new", "old"),
+        state=np.where((week > 5) & (score < 18), "critical", np.where(score < 23, "ill", "well")),
+    )
+    return table[(table["ward"] != "ward 4") | (week < 5)]

@@ -1,0 +1,1 @@
+"""Turns a table into patients, visits, examples, splits and sites."""

@@ -1,0 +1,247 @@
+"""Makes examples of visits. Every input comes from the visit forecast from, or from before it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from wardround.examples.arrays import Codebook, Columns, Examples, Floats, Integers, looked_up
+from wardround.examples.visits import Visits
+from wardround.study import Study
+from wardround.study.data_keys import Task
+from wardround.study.label_keys import Labels
+from wardround.text import fold
+from wardround_scenarios.cohorts.cohort import Cohort
+from wardround_scenarios.tables.cells import column_blocks, moments
+
+History = dict[str, tuple[str, Floats]]
+"""Each derived input's role and values, by name."""
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Per example, the visit that it is forecast from and the visit whose targets it has."""
+
+    origin: Integers
+    outcome: Integers
+    horizon: Floats | None = None
+
+    def __getitem__(self, which: Integers) -> "Pairs":
+        horizon = None if self.horizon is None else self.horizon[which]
+        return Pairs(self.origin[which], self.outcome[which], horizon)
+
+    def ahead(self, cohort: Cohort) -> Floats:
+        """At a fixed horizon, a model is not told how far off the visit really was."""
+        time = cohort.visits["time"].to_numpy(np.float64)
+        return time[self.outcome] - time[self.origin] if self.horizon is None else self.horizon
+
+
+def series_starts(cohort: Cohort) -> Integers:
+    """Per visit, the first visit of its series."""
+    new = cohort.visits[["person", "series"]].diff().ne(0).any(axis=1).to_numpy()
+    return np.maximum.accumulate(np.where(new, np.arange(len(new)), 0))
+
+
+def time_points(cohort: Cohort, task: Task) -> Integers:
+    """Per visit, from 0: its place in its series, or that of the nearest time in the schedule."""
+    time, starts = cohort.visits["time"].to_numpy(), series_starts(cohort)
+    if not task.schedule:
+        return np.asarray(np.arange(len(time)) - starts)
+    planned = np.array(task.schedule)
+    middles = (planned[1:] + planned[:-1]) / 2
+    return np.asarray(np.searchsorted(middles, time - time[starts] * cohort.dated))
+
+
+def pair_visits(cohort: Cohort, task: Task) -> Pairs:
+    """Each visit with a measured target is one example, if there is a visit to forecast it from.
+
+    That is the latest earlier one with a measured target or, failing that, the one before. With a
+    schedule, or further ahead, it is the visit exactly `ahead` time points earlier.
+    """
+    measured = np.asarray(~np.isnan(cohort.targets.values).all(axis=1))
+    outcome = np.flatnonzero(measured)
+    if task.predict == "same-visit":
+        return Pairs(outcome, outcome)
+    starts = series_starts(cohort)
+    if task.horizons:
+        return _at_horizons(cohort, task, outcome)
+    if task.schedule or task.ahead > 1:
+        points = time_points(cohort, task)
+        places = starts * (points.max() + task.ahead + 1) + points
+        origin = np.searchsorted(places, places[outcome] - task.ahead, side="right") - 1
+        return Pairs(origin, outcome)[
+            np.flatnonzero(places[origin] == places[outcome] - task.ahead)
+        ]
+    outcome = outcome[outcome > starts[outcome]]
+    earlier = _latest(measured[:, None], starts)[outcome - 1, 0]
+    return Pairs(np.where(earlier >= 0, earlier, outcome - 1), outcome)
+
+
+def consecutive_visits(cohort: Cohort) -> Pairs:
+    """Each visit and the next, whether or not they have targets."""
+    later = np.flatnonzero(np.arange(len(cohort.visits)) > series_starts(cohort))
+    return Pairs(later - 1, later)
+
+
+def _at_horizons(cohort: Cohort, task: Task, measured: Integers) -> Pairs:
+    """From every visit, to the later measured one nearest each horizon, if it is in the window."""
+    visits = pd.DataFrame({"time": cohort.visits["time"], "series": series_starts(cohort)})
+    outcomes = visits.iloc[measured].reset_index(names="outcome").sort_values("time")
+    wanted = visits.reset_index(names="origin").merge(
+        pd.Series(task.horizons, name="ahead"), how="cross"
+    )
+    # A window wider than a horizon must not find the visit itself, so the search starts after it.
+    following = outcomes[["series", "time"]].assign(next=outcomes["time"])
+    wanted = pd.merge_asof(
+        wanted.sort_values("time"),
+        following,
+        on="time",
+        by="series",
+        direction="forward",
+        allow_exact_matches=False,
+    )
+    reach: Any = (task.window or 0) + 1e-9 * max(task.horizons or ())
+    due = wanted["time"] + wanted["ahead"]
+    wanted = wanted.assign(time=np.maximum(due, wanted["next"]))[
+        wanted["next"] <= due + reach
+    ].sort_values("time")
+    found = pd.merge_asof(
+        wanted, outcomes, on="time", by="series", tolerance=reach, direction="nearest"
+    )
+    found = found.dropna().sort_values(["origin", "ahead"])
+    origin, outcome = (found[name].to_numpy(np.int64) for name in ("origin", "outcome"))
+    return Pairs(origin, outcome, found["ahead"].to_numpy(np.float64))
+
+
+def shown_times(times: Floats, cohort: Cohort, timed: bool) -> np.ndarray:
+    """As the table has them."""
+    if cohort.dated:
+        return moments(times)
+    return times if timed else np.full(len(times), np.nan)
+
+
+def make_visits(cohort: Cohort, study: Study) -> Visits:
+    every, starts, time = (
+        np.arange(len(cohort.visits)),
+        series_starts(cohort),
+        cohort.visits["time"].to_numpy(),
+    )
+    examples = make_examples(cohort, Pairs(every, every), study)[0]
+    depth = (every - starts) * study.task.forecasts
+    return Visits(examples, depth, time - time[starts])
+
+
+def make_examples(cohort: Cohort, pairs: Pairs, study: Study) -> tuple[Examples, Columns, Codebook]:
+    features, targets, data = cohort.features, cohort.targets, study.data
+    names, category_names = list(features.number_names), list(features.category_names)
+    levels, forecasts = list(features.levels), study.task.forecasts
+    categories = features.categories[pairs.origin]
+    last = np.full((len(pairs.origin), len(data.targets)), np.nan)
+    roles = ["number"] * len(names) + ["level"] * len(category_names)
+    history: History = {}
+    if forecasts:
+        starts = series_starts(cohort)
+        last = _carried(targets.values, starts)[pairs.origin]
+        if study.task.history:
+            history = _time_inputs(cohort, pairs, starts)
+            history |= _target_inputs(cohort, pairs, starts, study)
+        for column, known in enumerate(features.levels):
+            if "" in known:
+                codes = features.categories[:, [column]]
+                filled = _carried(np.where(codes == known.index(""), np.nan, codes), starts)
+                categories[:, column] = np.nan_to_num(filled, nan=known.index(""))[pairs.origin, 0]
+        if targets.labels and study.task.history:
+            last_codes = np.nan_to_num(last, nan=len(targets.labels)).astype(np.int32)
+            categories = np.column_stack([categories, last_codes])
+            category_names += [f"last {target}" for target in data.targets]
+            roles += ["last label"] * len(data.targets)
+            levels += [[*targets.labels, ""]] * len(data.targets)
+    numbers = np.empty((len(pairs.origin), len(history) + len(names)), np.float32)
+    for place, (_, values) in enumerate(history.values()):
+        numbers[:, place] = values
+    for span in column_blocks(features.numbers.shape):
+        block = features.numbers[:, span]
+        block = _carried(block, starts) if forecasts else block
+        numbers[:, len(history) :][:, span] = block[pairs.origin]
+    labels = study.labels or Labels()
+    columns = Columns(
+        (*history, *names),
+        tuple(category_names),
+        tuple(data.targets),
+        data.kind,
+        forecasts,
+        (*(role for role, _ in history.values()), *roles),
+        scaled_targets=study.scaling.targets or data.kind != "score",
+        dummies=study.scaling.dummies,
+        forms=tuple(features.forms.get(x, "table") for x in (*history, *names, *category_names)),
+        pictures={form: images.shape for form, images in cohort.images.items()},
+        heads=[*map(fold, category_names)].index(fold(data.heads)) if data.heads else None,
+        compared=(labels.loss, labels.alpha, labels.squash) if study.compares else None,
+    )
+    people = cohort.people["key"].to_numpy()[cohort.visits["person"].to_numpy()[pairs.origin]]
+    outcomes, rows = targets.values[pairs.outcome], np.arange(len(numbers))
+    pictures, ahead = cohort.pictures[pairs.origin], pairs.ahead(cohort)
+    examples = Examples(
+        numbers,
+        categories,
+        outcomes,
+        last,
+        people,
+        pairs.origin,
+        ahead,
+        rows,
+        pictures,
+        last[:, :0],
+    )
+    return examples, columns, Codebook(tuple(map(tuple, levels)), tuple(targets.labels))
+
+
+def _time_inputs(cohort: Cohort, pairs: Pairs, starts: Integers) -> History:
+    time, origin = cohort.visits["time"].to_numpy(), pairs.origin
+    inputs = {
+        "time ahead": ("ahead", pairs.ahead(cohort)),
+        "time since the first visit": ("elapsed", time[origin] - time[starts[origin]]),
+        "earlier visits": ("visits", (origin - starts[origin]).astype(np.float64)),
+    }
+    # A calendar date says nothing of the patient, and always lies beyond those trained on.
+    return inputs if cohort.dated else inputs | {"time of the visit": ("clock", time[origin])}
+
+
+def _target_inputs(cohort: Cohort, pairs: Pairs, starts: Integers, study: Study) -> History:
+    values = cohort.targets.values
+    if study.data.kind == "class":
+        return {}
+    if study.data.kind == "grade":
+        values = looked_up(map(float, cohort.targets.labels), values)
+    inputs: History = {}
+    for target, column in zip(study.data.targets, values.T, strict=True):
+        measured = pd.Series(column).dropna()
+        series = measured.groupby(starts[measured.index])
+        summaries = {
+            "last": measured,
+            "first": series.transform("first"),
+            "mean": series.cumsum() / (series.cumcount() + 1),
+            "last change in": series.diff().fillna(0),
+        }
+        table = pd.DataFrame(summaries).reindex(range(len(column))).to_numpy(np.float64)
+        so_far = _carried(table, starts)[pairs.origin]
+        roles = "last", "summary", "summary", "change"
+        inputs |= {f"{name} {target}": (roles[i], so_far[:, i]) for i, name in enumerate(summaries)}
+    return inputs
+
+
+def _latest(present: NDArray[np.bool_], starts: Integers) -> Integers:
+    """Per cell, the latest visit of the series up to this one where it is present; else -1."""
+    latest = np.maximum.accumulate(np.where(present, np.arange(len(present))[:, None], -1))
+    return np.where(latest >= starts[:, None], latest, -1)
+
+
+def _carried(values: NDArray[np.floating], starts: Integers) -> np.ndarray:
+    """The values with each gap filled from earlier in its series."""
+    missing = np.isnan(values)
+    if not missing.any():
+        return values
+    latest = _latest(~missing, starts)
+    return np.where(latest >= 0, np.take_along_axis(values, latest, 0), np.nan)

@@ -1,0 +1,115 @@
+"""Points out columns that look as if they tell the future. It reads training patients only."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from wardround.examples.arrays import Floats
+from wardround.examples.scenario import Findings
+from wardround.study import Study
+from wardround_scenarios.cohorts import partitions
+from wardround_scenarios.cohorts.cohort import Cohort, read_cohort
+from wardround_scenarios.cohorts.histories import series_starts
+from wardround_scenarios.tables.records import read_table
+
+NAMES = re.compile(
+    r"outcome|death|died|dead|surviv|follow.?up|futime|final|discharge|release|event|ended|^status$",
+    re.I,
+)
+MOST_COLUMNS, MOST_ROWS, FEWEST = 2000, 50_000, 20
+FAINT, STRONG, GIVES_AWAY = 0.1, 0.6, 0.9
+"""Rank correlations, beyond what is known by then."""
+
+
+def inspect(study: Study) -> Findings:
+    table, study = read_table(study)
+    cohort = read_cohort(table, study)
+    values = _columns(cohort)
+    sites = cohort.people["site"].to_numpy()[cohort.visits["person"].to_numpy()]
+    targets = pd.DataFrame(cohort.targets.values, columns=study.data.targets)
+    missing = pd.concat([targets, values], axis=1).isna()
+    by_site = missing.groupby(sites).mean()
+    names = np.array(cohort.sites.spellings if cohort.sites else [""], object)[by_site.index]
+    gaps = pd.DataFrame(
+        {
+            "missing": missing.mean(),
+            "absent_at": [", ".join(names[x == 1]) for x in by_site.T.to_numpy()],
+        }
+    )
+    gaps = gaps[gaps["missing"] > 0].sort_values("missing", ascending=False, kind="stable")
+    return Findings(gaps.rename_axis("column").reset_index(), suspects(cohort, study))
+
+
+def suspects(cohort: Cohort, study: Study) -> dict[str, str]:
+    """Each such feature, and why."""
+    trained = partitions.draw_splits(cohort, study)[cohort.visits["person"].to_numpy()] == 0
+    rows = np.flatnonzero(trained)[:MOST_ROWS]
+    values, series = _columns(cohort).iloc[rows], series_starts(cohort)[rows]
+    name, own = (
+        study.data.targets[0],
+        pd.DataFrame(
+            {"y": cohort.targets.values[rows, 0], "t": cohort.visits["time"].to_numpy()[rows]},
+            values.index,
+        ),
+    )
+    found = {str(x): "its name suggests an outcome" for x in values if NAMES.search(str(x))}
+    derived = (
+        x
+        for x in values
+        if len(name) > 3
+        and re.fullmatch(
+            rf"\W*(max|last|worst)?\W*{re.escape(name)}\W*(max|last|worst)?",
+            str(x).replace("_", " "),
+            re.I,
+        )
+    )
+    found |= dict.fromkeys(map(str, derived), f"its name suggests that it is made from '{name}'")
+    if not study.task.forecasts:
+        strong = _partial(values, own["y"], own[[]]) > GIVES_AWAY
+        return found | dict.fromkeys(values.columns[strong], f"it all but gives '{name}' away")
+    histories, each = own.groupby(series), values.groupby(series)
+    lasting = each.nunique().max() <= 1
+    long = histories["y"].count() > 1
+    first, last, fixed = (
+        histories.first()[long],
+        histories.last()[long],
+        each.first().loc[long, lasting],
+    )
+    ending, ends = (_partial(fixed, last[key], first) for key in ("y", "t"))
+    # A treatment foretells the ending too, but seldom so well, or the length of follow-up as well.
+    foretells = (ending > STRONG) | ((ending > STRONG / 2) & (ends > FAINT))
+    gives_away = _partial(values, histories["y"].shift(-1), own) > GIVES_AWAY
+    reasons = {
+        f"it never changes, and foretells where '{name}' ends up": fixed.columns[foretells],
+        "it never changes, and foretells when the visits end": fixed.columns[ends > STRONG],
+        f"it all but gives the next '{name}' away": values.columns[gives_away],
+    }
+    for reason, columns in reasons.items():
+        found |= dict.fromkeys(columns, reason)
+    return found
+
+
+def _columns(cohort: Cohort) -> pd.DataFrame:
+    features = cohort.features
+    values = pd.DataFrame(
+        features.numbers[:, :MOST_COLUMNS], columns=features.number_names[:MOST_COLUMNS]
+    )
+    for name, levels, codes in zip(
+        features.category_names, features.levels, features.categories.T, strict=True
+    ):
+        values[name] = np.where(np.array(levels)[codes] == "", np.nan, codes)
+    return values
+
+
+def _partial(columns: pd.DataFrame, outcome: pd.Series, given: pd.DataFrame) -> Floats:
+    """Each column's rank correlation with the outcome beyond `given`, less its standard error."""
+    found = np.zeros(columns.shape[1])
+    for place, (_, column) in enumerate(columns.items()):
+        ranks = pd.concat([column, outcome, given], axis=1).dropna().rank().to_numpy()
+        if len(ranks) >= FEWEST:
+            known = np.column_stack([np.ones(len(ranks)), ranks[:, 2:]])
+            a, b = (ranks[:, :2] - known @ np.linalg.lstsq(known, ranks[:, :2])[0]).T
+            r = abs(a @ b) / np.sqrt((a @ a + 1) * (b @ b + 1))
+            found[place] = r - (1 - r * r) / np.sqrt(len(ranks))
+    return found

@@ -1,0 +1,1 @@
+"""Reads, samples and simulates graders' labels."""

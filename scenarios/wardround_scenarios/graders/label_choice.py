@@ -1,0 +1,80 @@
+"""Which labels each site trains on: all that it has, a subset, or simulated ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wardround import seeds
+from wardround.analysis.grading.tasks import some_pairs
+from wardround.examples.arrays import Floats, Integers
+from wardround.study import Study
+from wardround.study.label_keys import Labels
+from wardround_scenarios.graders.label_files import COMPARISONS, GRADES, Given, frame
+from wardround_scenarios.graders.simulated import Panel
+
+
+def choose_labels(
+    given: Given, truth: Floats, study: Study, site_of: Integers, sites: Sequence[str]
+) -> Given:
+    """`site_of` is each training item's site, and -1 for any other item."""
+    options, simulated = study.labels or Labels(), study.graders
+    grades, comparisons = list[pd.DataFrame](), list[pd.DataFrame]()
+    known = np.unique(truth[(site_of >= 0) & ~np.isnan(truth)])
+    ranks = np.where(np.isnan(truth), np.nan, np.searchsorted(known, truth))
+    grades_at: dict[Any, pd.DataFrame] = dict(
+        iter(given.grades.groupby(site_of[given.grades["item"]]))
+    )
+    pairs_at: dict[Any, pd.DataFrame] = dict(
+        iter(given.comparisons.groupby(site_of[given.comparisons["first"]]))
+    )
+    for number, members in pd.Series(site_of).groupby(site_of).indices.items():
+        if (site := int(str(number))) < 0:
+            continue
+        items, random = np.asarray(members), seeds.generator(study.seed, sites[site], "labels")
+        own, pairs = grades_at.get(site, frame(GRADES)), pairs_at.get(site, frame(COMPARISONS))
+        gives = simulated.gives[site % len(simulated.gives)] if simulated else "both"
+        if simulated:
+            panel = Panel(simulated, study.seed, sites[site], ranks, len(known) - 1)
+            own = panel.classify(items := items[~np.isnan(truth[items])])
+            own["value"] = known[own["value"].to_numpy(np.int64)]
+        items = _subset(items, own, options, random)
+        if simulated and gives != "classes":
+            pairs = panel.compare(items[some_pairs(len(items), simulated.pairs, random)])
+        own = own[own["item"].isin(items) & (gives != "comparisons" and options.alpha > 0)]
+        pairs = pairs[pairs[["first", "second"]].isin(items).all(axis=1) & (options.alpha < 1)]
+        grades.append(_at_most(own, ["item"], options.count, random))
+        comparisons.append(_at_most(pairs, ["first", "second"], options.count, random))
+    return Given(frame(GRADES, grades), frame(COMPARISONS, comparisons))
+
+
+def _subset(
+    items: Integers, grades: pd.DataFrame, options: Labels, random: np.random.Generator
+) -> Integers:
+    """In the paper's way. A smaller subset lies within a larger, and is balanced too."""
+    items = random.permutation(items)[: max(round(options.share * len(items)), 1)]
+    own = grades[grades["item"].isin(items)].drop_duplicates(["item", "grader"])
+    if options.balanced and len(own):
+        counts = pd.crosstab(own["grader"], own["value"])
+        # The grader who uses most grades, and among those the one whose rarest is commonest.
+        merit = pd.DataFrame(
+            {"used": (counts > 0).sum(axis=1), "rarest": counts[counts > 0].min(axis=1)}
+        )
+        grader = merit.sort_values(["used", "rarest"], kind="stable").index[-1]
+        value = own[own["grader"] == grader].set_index("item")["value"].reindex(items).dropna()
+        turn = value.groupby(value).cumcount().sort_values(kind="stable")
+        items = turn.index[turn < merit["rarest"][grader]].to_numpy()
+    return np.sort(items[: options.items])
+
+
+def _at_most(
+    labels: pd.DataFrame, unit: list[str], count: int | None, random: np.random.Generator
+) -> pd.DataFrame:
+    """Whole items or pairs, each with all its graders' labels, until there are `count`."""
+    if count is None or len(labels) <= count:
+        return labels
+    numbers = labels.groupby(unit).ngroup().to_numpy()
+    return labels.iloc[
+        np.argsort(random.permutation(numbers.max() + 1)[numbers], kind="stable")[:count]
+    ]

@@ -1,0 +1,291 @@
+"""Decodes a study's images once, into a file that training reads a batch at a time."""
+
+import functools
+import hashlib
+import os
+import shutil
+import tempfile
+import zlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from wardround import seeds
+from wardround.errors import InputError
+from wardround.examples.arrays import Integers
+from wardround.runs.folder import cache_folder
+from wardround.study.form_keys import Form
+from wardround_scenarios.images import volumes
+from wardround_scenarios.tables import cells
+from wardround_scenarios.tables.reading import Table
+
+LARGEST_DEFAULT = {False: 224, True: 64}
+"""Pixels a side, for images and for volumes."""
+SHOWN = 768
+
+
+@dataclass(frozen=True)
+class Images:
+    pixels: Path | np.ndarray
+    """`[count, *sides, channels]` bytes, or the `.npy` file that holds them."""
+    shape: tuple[int, ...]
+    """The channels, and then the sides."""
+    of_row: Integers
+    """Each row's image, or -1."""
+    keys: np.ndarray
+    """A hash of each row's image name, which does not depend on other rows."""
+    fingerprint: str
+    original: Callable[[int], np.ndarray]
+    """Gives an image as a person should see it: larger, and not preprocessed."""
+    field: int | None = None
+
+
+def read_images(table: Table, name: str, form: Form, optional: bool = False) -> Images:
+    """Call it before any row is dropped: an array's images may be in the table's order."""
+    if optional and form.image_size and _has_none(table, form):
+        shape, rows = _shape(form.image_size, form), np.full(len(table.frame), -1)
+        blank = np.zeros((1, *shape[1:], shape[0]), np.uint8)
+        return Images(
+            blank, shape, rows, np.zeros(len(rows), np.uint64), "", blank.__getitem__, form.field
+        )
+    read = _from_array if table.data.provider() or form.image_file else _from_files
+    images = read(table, form, "data" if name == "image" else f"forms.{name}")
+    if not form.preprocess:
+        return images
+    from wardround_scenarios.images.preprocessing import preprocessor
+
+    raw = (
+        np.load(images.pixels, mmap_mode="r") if isinstance(images.pixels, Path) else images.pixels
+    )
+    process, digest = preprocessor(form.preprocess, raw)
+    file = _cached([images.fingerprint, digest], images.shape, len(raw), process, workers=1)
+    return replace(images, pixels=file, fingerprint=_digest(file))
+
+
+def _has_none(table: Table, form: Form) -> bool:
+    column = form.images and table.has(form.images) and table.column(form.images, "")
+    return bool(column and cells.words(table, column, exact=True).missing.all())
+
+
+def _from_files(table: Table, form: Form, key: str) -> Images:
+    data = table.data
+    column = table.column(str(form.images), f"{key}.images")
+    names = cells.words(table, column, exact=True)
+    home = next((x for x in (form.table, data.table) if isinstance(x, Path)), None)
+    base = (
+        home.parent
+        if home
+        else Path(data.store)
+        if data.store and Path(data.store).is_dir()
+        else Path.cwd()
+    )
+    paths = [base / name.replace("\\", "/") for name in names.spellings]
+    used = [code for code, word in enumerate(names.keys) if word]
+    if not used:
+        raise InputError(f"{table.name}: the column '{column}' ({key}.images) is empty.")
+
+    def attempt(work: Callable[[Path], Any], number: int) -> Any:
+        path = paths[used[number]]
+        try:
+            return work(path)
+        except (
+            OSError,
+            ValueError,
+            EOFError,
+            zlib.error,
+            SyntaxError,
+            Image.DecompressionBombError,
+        ) as error:
+            problem = f"cannot read the image {path} ({error}). Replace it, or empty the cell."
+            raise table.fault(
+                int((names.codes == used[number]).argmax()), column, problem
+            ) from None
+
+    scans = [i for i, code in enumerate(used) if form.volumes and volumes.is_nifti(paths[code])]
+    field = form.field or (
+        volumes.default_field(attempt(volumes.extent, i) for i in scans) if scans else 0
+    )
+    size = form.image_size or min(LARGEST_DEFAULT[form.volumes], field or 2048)
+    shape = _shape(size, form)
+    decode = functools.partial(_decode_volume, field) if form.volumes else _decode
+    stamps = [field, *(attempt(_stamp, number) for number in range(len(used)))]
+    file = _cached(
+        stamps,
+        shape,
+        len(used),
+        lambda i: attempt(lambda p: decode(p, size), i),
+        4 if form.volumes else None,
+    )
+    of_row = np.where(names.missing, -1, np.searchsorted(used, names.codes))
+    keys = np.array([*map(seeds.key, names.keys)], np.uint64)[names.codes]
+    shown = 128 if form.volumes else SHOWN
+    return Images(
+        file,
+        shape,
+        of_row,
+        keys,
+        _digest(file),
+        lambda i: decode(paths[used[i]], shown),
+        field or None,
+    )
+
+
+def _shape(size: int, form: Form) -> tuple[int, ...]:
+    return (1, size, size, size) if form.volumes else (3, size, size)
+
+
+def _from_array(table: Table, form: Form, key: str) -> Images:
+    source = form.image_file or table.name
+    array = _load(form.image_file) if form.image_file else table.data.provider().images()
+    if form.volumes:
+        fits, wanted = array.ndim == 4, "[volumes, depth, height, width] numbers"
+    else:
+        array = array[..., None] if array.ndim == 3 else array
+        if array.ndim == 4 and array.shape[1] in (1, 3) and array.shape[3] > 4:
+            array = array.transpose(0, 2, 3, 1)
+        fits = array.ndim == 4 and array.shape[3] <= 4
+        wanted = "[images, height, width] numbers, with up to four channels"
+    if not fits or array.dtype.kind not in "uifb" or not array.size:
+        raise InputError(f"{source} should hold {wanted}; it has {array.shape}.")
+    of_row = np.arange(len(table.frame))
+    if form.images:
+        column = table.column(form.images, f"{key}.images")
+        fix = f"With {key}.image_file, it holds positions from 0."
+        places = cells.numbers(table, [column], fix)[:, 0]
+        if (wrong := (places % 1 > 0) | (places < 0) | (places >= len(array))).any():
+            raise table.fault(
+                int(wrong.argmax()), column, f"it should be from 0 to {len(array) - 1}."
+            )
+        if np.isnan(places).all():
+            raise InputError(f"{table.name}: the column '{column}' ({key}.images) is empty.")
+        of_row = np.nan_to_num(places, nan=-1).astype(np.int64)
+    elif len(array) != len(of_row):
+        raise InputError(
+            f"{source} has {len(array):,} images and {table.name} {len(of_row):,} rows. "
+            f"Name a column of positions in {key}.images."
+        )
+    own_size = max(array.shape[1 : 3 + form.volumes])
+    size = form.image_size or min(max(own_size, 8), LARGEST_DEFAULT[form.volumes])
+
+    def decode(number: int, size: int = size) -> np.ndarray:
+        values = _bytes(array[number], f"{source}, image {number}")
+        if form.volumes:
+            return volumes.fitted(values, size)
+        return _fitted(Image.fromarray(values[..., 0] if array.shape[3] == 1 else values), size)
+
+    original = functools.partial(decode, size=min(own_size, SHOWN))
+    keys, shape = (of_row + 1).astype(np.uint64), _shape(size, form)
+    if not form.image_file:
+        ready = array.shape[1:] == (size, size, 3) and array.dtype == np.uint8
+        pixels = (
+            np.ascontiguousarray(array) if ready else np.stack([*map(decode, range(len(array)))])
+        )
+        return Images(
+            pixels, shape, of_row, keys, hashlib.sha256(pixels.data).hexdigest(), original
+        )
+    file = _cached([_stamp(form.image_file)], shape, len(array), decode)
+    return Images(file, shape, of_row, keys, _digest(file), original)
+
+
+def _load(path: Any) -> np.ndarray:
+    try:
+        found = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(found, np.ndarray):
+            return found
+        names = [name for name in found.files if name == "images" or len(found.files) == 1]
+        if names:
+            return np.asarray(found[names[0]])
+    except (OSError, ValueError, EOFError, BadZipFile) as error:
+        raise InputError(f"Cannot read {path} as a .npy or .npz file: {error}") from None
+    raise InputError(f"{path} holds {', '.join(found.files)}. Name the one to use 'images'.")
+
+
+def _digest(file: Path) -> str:
+    """Of the decoded pixels, so that a cohort may be copied or moved. It is kept beside them."""
+    note = file.with_suffix(".sha256")
+    if not note.exists() or note.stat().st_size < 64:
+        with file.open("rb") as pixels:
+            note.write_text(hashlib.file_digest(pixels, "sha256").hexdigest())
+    return note.read_text()
+
+
+def _stamp(path: Path) -> tuple[str, int, int]:
+    status = path.stat()
+    return str(path.resolve()), status.st_size, status.st_mtime_ns
+
+
+def _decode(path: Path, size: int) -> np.ndarray:
+    with Image.open(path, formats=("PNG", "JPEG")) as image:
+        image.draft("RGB", (size, size))
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I"):  # Converting would cut 16 bits off at 255.
+            upright = Image.fromarray(_bytes(np.asarray(upright, np.uint16), str(path)))
+        return _fitted(upright, size)
+
+
+def _bytes(values: np.ndarray, name: str) -> np.ndarray:
+    """Bytes stay as they are. Anything else is stretched over its own range, image by image."""
+    if values.dtype == np.uint8:
+        return np.asarray(values)
+    if not np.isfinite(values).all():
+        raise InputError(f"{name} has values that are not numbers. Replace them.")
+    values, low = values.astype(np.float64), float(values.min())
+    return np.asarray((255 * (values - low) / (float(values.max()) - low or 1)).round(), np.uint8)
+
+
+def _fitted(image: Image.Image, size: int) -> np.ndarray:
+    """Whole and undistorted, on black."""
+    return np.asarray(ImageOps.pad(image.convert("RGB"), (size, size), Image.Resampling.BILINEAR))
+
+
+def _decode_volume(field: int, path: Path, size: int) -> np.ndarray:
+    if volumes.is_nifti(path):
+        return volumes.fitted(volumes.resampled(path, field), size)
+    volume = np.asarray(np.load(path, allow_pickle=False))
+    if volume.ndim != 3 or volume.dtype.kind not in "uifb" or not volume.size:
+        raise ValueError(f"a volume has three axes of numbers, not {volume.shape}")
+    return volumes.fitted(_bytes(volume, str(path)), size)
+
+
+def _cached(
+    stamps: Sequence[object],
+    each: tuple[int, ...],
+    count: int,
+    decode: Callable[[int], np.ndarray],
+    workers: int | None = None,
+) -> Path:
+    folder = cache_folder() / "images"
+    file = folder / f"{hashlib.sha256(repr((stamps, each)).encode()).hexdigest()[:32]}.npy"
+    if file.exists():
+        return file
+    shape = count, *each[1:], each[0]
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if np.prod(shape) > shutil.disk_usage(folder).free:
+            raise OSError(f"they need {np.prod(shape) / 1e9:.1f} GB")
+        with (
+            tempfile.TemporaryDirectory(dir=folder) as scratch,
+            ThreadPoolExecutor(workers) as pool,
+        ):
+            with Path(scratch, "images").open("wb") as out:
+                np.lib.format.write_array_header_1_0(
+                    out, {"descr": "|u1", "fortran_order": False, "shape": shape}
+                )
+                for start in range(0, count, 256):
+                    out.writelines(
+                        x.tobytes() for x in pool.map(decode, range(count)[start : start + 256])
+                    )
+                out.flush()
+                os.fsync(out.fileno())
+            Path(scratch, "images").replace(file)
+    except OSError as error:
+        raise InputError(
+            f"Cannot keep decoded images in {folder}: {error}. Set WARDROUND_CACHE."
+        ) from None
+    return file

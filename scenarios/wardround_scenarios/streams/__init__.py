@@ -1,0 +1,1 @@
+"""Arranges examples in stages, as one Avalanche benchmark per site."""

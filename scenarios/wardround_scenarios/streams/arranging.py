@@ -1,0 +1,174 @@
+"""Reads a study's table, and decides each example's split, site and stage."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from wardround.errors import InputError, suggest
+from wardround.examples.arrays import Integers
+from wardround.examples.ledger import EarlierRun
+from wardround.study.data_keys import Sites
+from wardround.study.schema import Study
+from wardround.text import word_key
+from wardround_scenarios.cohorts import partitions
+from wardround_scenarios.cohorts.cohort import Cohort, read_cohort
+from wardround_scenarios.cohorts.histories import Pairs, pair_visits
+from wardround_scenarios.cohorts.recognition import in_ledger, read_as_it_was
+from wardround_scenarios.streams import new_table
+from wardround_scenarios.streams.stages import Staging, assign_stages
+from wardround_scenarios.tables.records import read_table
+
+
+@dataclass(frozen=True)
+class Placing:
+    sites: dict[str, str]
+    site: Integers
+    """Per person, as is `split`."""
+    split: Integers
+    staging: Staging
+    due: Integers
+    """Per example, its stage from 0."""
+    span: tuple[int, int] | None = None
+    """At a real site: the first stage that any site trains in, from 0, and the number of stages."""
+
+
+def settle_task(study: Study) -> Study:
+    """With the task and the sites filled in. Real pairs are kept whole, at one simulated site."""
+    data, window = study.data, study.task.window
+    by_site = isinstance(data.table, Path) and not data.table.exists() and "*" in data.table.name
+    if by_site and not (data.site or study.sites):
+        study = study.with_data(site="file")
+        data = study.data
+    compared = data.comparisons is not None
+    forecasts = (
+        data.patient and data.time and not (data.has_labels or study.graders or study.labels)
+    )
+    predict = study.task.predict or ("next-visit" if forecasts else "same-visit")
+    if study.task.horizons and window is None:
+        window = study.task.horizons[0] / 4
+    task = study.task.model_copy(update={"predict": predict, "window": window})
+    sites = None if data.site else study.sites or (Sites(count=1) if compared else Sites())
+    return study.model_copy(update={"task": task, "sites": sites})
+
+
+def settle_split(cohort: Cohort, study: Study) -> Study:
+    share = {"validation": partitions.validation_share(cohort, study)}
+    return study.model_copy(update={"split": study.split.model_copy(update=share)})
+
+
+def arranged(
+    study: Study, only: pd.DataFrame | None = None
+) -> tuple[Cohort, Study, Pairs, Placing]:
+    table, study = read_table(settle_task(study))
+    cohort = read_cohort(table, study) if only is None else read_as_it_was(table, study, None, only)
+    name = table.name
+    del table
+    if study.pretraining and cohort.dated and not study.pretraining.month:
+        pretraining = study.pretraining.model_copy(update={"month": 30.44})
+        study = study.model_copy(update={"pretraining": pretraining})
+    study = _with_sizes(settle_split(cohort, study), cohort)
+    person, split = cohort.visits["person"].to_numpy(), partitions.draw_splits(cohort, study)
+    pairs = example_pairs(cohort, study)
+    if only is not None:
+        pairs, then = in_ledger(cohort, pairs, only)
+        split[person[pairs.outcome]] = then["split"]
+
+    def stage(split: Integers) -> tuple[Integers, Staging]:
+        trained = pairs.outcome[split[person[pairs.outcome]] == 0]
+        if not (cohort.given and len(trained)):
+            _require_examples(cohort, pairs, trained, study, name)
+        return trained, assign_stages(cohort, study, trained)
+
+    trained, staging = stage(split)
+    earliest = trained[staging.of_visit[trained] == staging.of_visit[trained].min()]
+    cohort, site, site_keys = partitions.place(cohort, study, earliest)
+    if study.split.hold_out is not None:
+        split = np.where(site == _site_number(str(study.split.hold_out), site_keys), 2, split)
+        trained, staging = stage(split)
+    if only is not None and not cohort.given:
+        staging.of_visit[pairs.outcome] = then["stage"]
+    placing = Placing(site_keys, site, split, staging, staging.of_visit[pairs.outcome] - 1)
+    return cohort, study.model_copy(update={"stream": staging.stream}), pairs, placing
+
+
+def arranged_after(
+    study: Study, known: EarlierRun, only: pd.DataFrame | None = None
+) -> tuple[Cohort, Study, Pairs, Placing]:
+    """As one more stage of a finished run."""
+    cohort, read, name = new_table.read_later(study, known, only=only)
+    cohort, site, sites = partitions.place(cohort, study, np.arange(len(cohort.visits)))
+    split, site, sites = new_table.as_before(
+        cohort, known, partitions.draw_splits(cohort, read), site, sites
+    )
+    if study.split.hold_out is not None:
+        split = np.where(site == _site_number(str(study.split.hold_out), sites), 2, split)
+    pairs = example_pairs(cohort, study)
+    pairs = pairs if only is None else in_ledger(cohort, pairs, only)[0]
+    pairs, due, notes = new_table.new_and_held_out(cohort, pairs, split, known, name)
+    count = len(known.stage_names) + 1
+    stream = study.stream.model_copy(update={"stages": max(study.stream.stages or 1, count)})
+    staging = Staging(stream, np.full(len(cohort.visits), count), [*known.stage_names, "update"])
+    staging.of_visit[pairs.outcome] = due + 1
+    if new := [site for site in sites if site not in known.sites]:
+        notes.append(f"New sites: {', '.join(new[:20])}{', ...' * (len(new) > 20)}.")
+    cohort = replace(cohort, notes=cohort.notes + notes)
+    return (
+        cohort,
+        study.model_copy(update={"stream": stream}),
+        pairs,
+        Placing(sites, site, split, staging, due),
+    )
+
+
+def example_pairs(cohort: Cohort, study: Study) -> Pairs:
+    rows = np.arange(len(cohort.visits))
+    return (
+        Pairs(rows, rows)
+        if cohort.given or study.graders or study.labels
+        else pair_visits(cohort, study.task)
+    )
+
+
+def _with_sizes(study: Study, cohort: Cohort) -> Study:
+    """With the images' sizes filled in, so that a later table's get the same."""
+    data, forms = study.data, dict(study.forms)
+    for name, images in cohort.images.items():
+        if name == "image":
+            data = data.model_copy(update={"image_size": images.shape[1]})
+        else:
+            forms[name] = forms[name].model_copy(
+                update={"image_size": images.shape[1], "field": images.field}
+            )
+    return study.model_copy(update={"data": data, "forms": forms})
+
+
+def _require_examples(
+    cohort: Cohort, pairs: Pairs, trained: Integers, study: Study, name: str
+) -> None:
+    for t, target in enumerate(study.data.targets):
+        measured = ~np.isnan(cohort.targets.values[:, t])
+        if not measured.any():
+            why = "the column is empty. Check data.targets and data.missing"
+        elif study.task.horizons and not measured[pairs.outcome].any():
+            why = (
+                "no visit is near a horizon. Check the unit of task.horizons, or widen task.window"
+            )
+        elif not measured[pairs.outcome].any():
+            why = (
+                "no patient has it at a later visit than their first. Check data.patient and "
+                'data.time, or set task.predict = "same-visit"'
+            )
+        elif not measured[trained].any():
+            why = "all patients who have it are held out. Add patients, or change the split"
+        else:
+            continue
+        raise InputError(f"{name} has no usable examples of '{target}': {why}.")
+
+
+def _site_number(name: str, site_keys: dict[str, str]) -> int:
+    keys = list(site_keys.values())
+    if word_key(name) not in keys:
+        raise InputError(f"split.hold_out: there is no site '{name}'. {suggest(name, site_keys)}")
+    return keys.index(word_key(name))

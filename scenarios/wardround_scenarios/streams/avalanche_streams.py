@@ -1,0 +1,53 @@
+"""A site's examples as an Avalanche benchmark. The one module that imports Avalanche."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+from torch.utils.data import TensorDataset
+
+from wardround.examples.arrays import Examples
+from wardround.examples.scenario import Benchmark
+
+with warnings.catch_warnings(action="ignore"):  # It warns of QP solvers that we do not use.
+    from avalanche.benchmarks import CLExperience, CLScenario, EagerCLStream
+    from avalanche.benchmarks.utils import DataAttribute
+    from avalanche.benchmarks.utils.classification_dataset import TaskAwareClassificationDataset
+
+Encode = Callable[[Examples], tuple[Tensor, Tensor]]
+
+
+class Stage(CLExperience):  # type: ignore[misc]
+    """An experience whose `examples` can be read in bulk, which is far faster than by item."""
+
+    task_label, task_labels = 0, (0,)
+
+    def __init__(self, examples: Examples, encode: Encode) -> None:
+        super().__init__(current_experience=None, origin_stream=None)
+        self.examples, self._encode = examples, encode
+
+    @cached_property
+    def dataset(self) -> Any:
+        """Items are (inputs, target, 0), as Avalanche's strategies take them."""
+        x, y = self._encode(self.examples)
+        tasks = DataAttribute([0] * len(y), "targets_task_labels", use_in_getitem=True)
+        targets = DataAttribute(y.flatten().tolist(), "targets")
+        return TaskAwareClassificationDataset(
+            [TensorDataset(x, y)], data_attributes=[targets, tasks]
+        )
+
+    @property
+    def classes_in_this_experience(self) -> list[int]:
+        return sorted(self.dataset.targets.uniques)
+
+
+def benchmark_of(streams: Mapping[str, Sequence[Examples]], encode: Encode) -> Benchmark:
+    benchmark: Benchmark = CLScenario(
+        [
+            EagerCLStream(split, [Stage(examples, encode) for examples in stages])
+            for split, stages in streams.items()
+        ]
+    )
+    return benchmark

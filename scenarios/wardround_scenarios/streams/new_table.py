@@ -1,0 +1,149 @@
+"""Tables that come after a run: a new batch's examples, and the cases to predict for."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from wardround.errors import InputError
+from wardround.examples.arrays import Columns, Integers
+from wardround.examples.ledger import EarlierRun
+from wardround.examples.scenario import Cases
+from wardround.study import Study
+from wardround.text import natural
+from wardround_scenarios.cohorts import partitions, site_checks
+from wardround_scenarios.cohorts.cohort import Cohort, read_cohort
+from wardround_scenarios.cohorts.histories import (
+    Pairs,
+    make_examples,
+    make_visits,
+    series_starts,
+    shown_times,
+)
+from wardround_scenarios.cohorts.recognition import example_keys, read_as_it_was, recognised
+from wardround_scenarios.tables.records import read_table
+
+
+def read_later(
+    study: Study, known: EarlierRun, ungraded: bool = False, only: pd.DataFrame | None = None
+) -> tuple[Cohort, Study, str]:
+    """With the run's columns, whatever else the table has."""
+    table, study = read_table(study, known)
+    table = site_checks.without_file_name(table, known) if ungraded else table
+    optional = {"split": study.data.split} | ({"site": study.data.site} if ungraded else {})
+    absent = {key: None for key, name in optional.items() if name and not table.has(name)}
+    graders = [] if ungraded and not study.task.forecasts else study.data.graders
+    data = study.data.model_copy(update=absent | {"subgroups": [], "graders": graders})
+    stream = study.stream.model_copy(update={"batch": None})
+    own = study.model_copy(update={"data": data, "stream": stream})
+    table = replace(table, data=data)
+    if only is not None:
+        return read_as_it_was(table, own, known, only), own, table.name
+    if "site" in absent:
+        site_checks.require_distinct_ids(table, study, known)
+    cohort = read_cohort(table, own, ungraded, known)
+    if "site" in absent:
+        site_checks.require_distinct_visits(table, study, cohort)
+    site_checks.require_same_names(table, cohort, known)
+    if not ungraded:
+        cohort = recognised(cohort, own, known.ledger, table.name)
+    return cohort, own, table.name
+
+
+def as_before(
+    cohort: Cohort, known: EarlierRun, split: Integers, site: Integers, sites: dict[str, str]
+) -> tuple[Integers, Integers, dict[str, str]]:
+    """Each person's split and site, which a returning one keeps; and the old sites with the new."""
+    names = {key: name for name, key in (sites | dict(known.sites)).items()}
+    merged = {names[key]: key for key in sorted(names, key=natural)}
+    places = {key: place for place, key in enumerate(merged.values())}
+    site = np.array([places[key] for key in sites.values()])[site]
+    before = known.ledger.drop_duplicates("person")
+    found = pd.Index(before["person"]).get_indexer(cohort.people["key"])
+    earlier = np.array([places[key] for key in known.sites.values()])[before["site"].to_numpy()]
+    if len(before):
+        split = np.where(found < 0, split, before["split"].to_numpy()[found])
+        site = np.where(found < 0, site, earlier[found])
+    return split, site, merged
+
+
+def new_and_held_out(
+    cohort: Cohort, pairs: Pairs, split: Integers, known: EarlierRun, name: str
+) -> tuple[Pairs, Integers, list[str]]:
+    """The new examples, in a stage of their own, and old held-out ones, in theirs; from 0."""
+    before, last = known.ledger.drop_duplicates("example"), len(known.stage_names)
+    found = pd.Index(before["example"]).get_indexer(pd.Index(example_keys(cohort, pairs)))
+    if not len(found):
+        raise InputError(
+            f"{name} gives no example. A forecast needs a visit with a target, and an earlier "
+            "visit of the same patient: bring their earlier rows along."
+        )
+    stages = np.append(before["stage"].to_numpy(np.int64) - 1, last)[found]
+    if (found >= 0).all():
+        raise InputError(
+            f"The run has had every example of {name} already, by stage {stages.max() + 1}. "
+            "Nothing was changed."
+        )
+    kept = np.flatnonzero(
+        (found < 0) | (split[cohort.visits["person"].to_numpy()[pairs.outcome]] > 0)
+    )
+    notes = [f"Old examples, which are not trained on again: {(found >= 0).sum():,}."]
+    return pairs[kept], stages[kept], notes * bool((found >= 0).any())
+
+
+def require_same(columns: Columns, known: EarlierRun, name: str) -> None:
+    if (columns.numbers, columns.categories) != (known.columns.numbers, known.columns.categories):
+        raise InputError(
+            f"{name} should give its times as the run's table did: both dates, or both numbers."
+        )
+    if dict(columns.pictures) != dict(known.columns.pictures):
+        raise InputError("The images have another size than the run's. Leave image_size as it was.")
+
+
+def cases(study: Study, known: EarlierRun, ahead: Sequence[float]) -> Cases:
+    """Each row or, for a forecast, each history's last visit at each time ahead."""
+    cohort, study, name = read_later(study, known, ungraded=True)
+    rows = np.arange(len(cohort.visits))
+    pairs = Pairs(rows, rows)
+    if study.task.forecasts:
+        last = rows[np.append(np.diff(series_starts(cohort)) > 0, True)].repeat(len(ahead))
+        pairs = Pairs(last, last, np.tile(np.array(ahead, np.float64), len(last) // len(ahead)))
+    examples, columns, codebook = make_examples(cohort, pairs, study)
+    require_same(columns, known, name)
+    visits = cohort.visits.iloc[pairs.origin]
+    person, time = visits["person"].to_numpy(), visits["time"].to_numpy()
+    site, names = cohort.people["site"].to_numpy(), cohort.sites.spellings if cohort.sites else [""]
+    if study.sites and study.sites.partition != "feature-shifted":
+        _, site, drawn = partitions.place(cohort, study, rows)
+        _, site, drawn = as_before(cohort, known, site, site, drawn)
+        names = list(drawn)
+    index = {
+        "site": np.array(names, object)[site[person]],
+        "patient": cohort.people["id"].to_numpy(object)[person],
+    }
+    if cohort.series:
+        index["series"] = np.array(cohort.series.spellings, object)[visits["series"]]
+    for key, times in ("from_time", time), ("time", time + examples.ahead):
+        index[key] = shown_times(times, cohort, bool(study.data.time))
+    return Cases(
+        study,
+        known.columns,
+        codebook,
+        cohort.targets.spelling,
+        pd.DataFrame(index),
+        examples,
+        tuple(images.pixels for images in cohort.images.values()),
+        make_visits(cohort, study) if study.architecture().longitudinal else None,
+        (*cohort.notes, *_unseen_categories(cohort, known)),
+    )
+
+
+def _unseen_categories(cohort: Cohort, known: EarlierRun) -> Iterator[str]:
+    features, seen = cohort.features, set(known.levels)
+    for place, (name, levels) in enumerate(
+        zip(features.category_names, features.levels, strict=True)
+    ):
+        if new := [f"'{x}'" for x in levels if x and (place, x) not in seen]:
+            shown = ", ".join(new[:5]) + ", ..." * (len(new) > 5)
+            yield f"Values of '{name}' that the model has not seen, and ignores: {shown}."

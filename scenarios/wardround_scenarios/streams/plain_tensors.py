@@ -1,0 +1,53 @@
+"""Examples as the two tensors that other libraries train on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wardround.examples.arrays import Codebook, Columns, Examples
+from wardround.examples.encoder import Encoder
+from wardround.examples.encoding import Encoding
+from wardround.examples.survey import Survey
+from wardround.learning.inputs.gallery import Gallery
+
+
+@dataclass(frozen=True)
+class PlainTensors:
+    """Inputs are scaled as in a run, with room from the start for those that join later.
+
+    The target is the first: a label's code, or a column of standardised scores. With images, the
+    inputs are the first form's instead.
+    """
+
+    train: Sequence[Sequence[Examples]]
+    """By site and stage."""
+    columns: Columns
+    codebook: Codebook
+    pixels: Sequence[Path | np.ndarray]
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        encoding, first = Encoding.blank(self.columns), True
+        for examples in filter(len, map(Examples.join, zip(*self.train, strict=True))):
+            survey = Survey.of(examples, self.columns, self.codebook)
+            encoding, first = encoding.extend(survey, self.columns, first), False
+        return Encoder(encoding, self.columns, self.codebook, from_last_value=False)
+
+    def __call__(self, examples: Examples) -> tuple[Tensor, Tensor]:
+        examples = examples[
+            ~np.isnan(examples.targets[:, 0]) & (examples.pictures[:, :1] >= 0).all(1)
+        ]
+        batch = self.encoder.batch(replace(examples, votes=examples.votes[:, :0]))
+        y = (
+            torch.tensor(examples.targets[:, 0]).long()
+            if self.codebook.labels
+            else batch.truth[:, :1]
+        )
+        if self.pixels:
+            return Gallery(self.pixels[0]).load(torch.tensor(examples.pictures[:, 0])), y
+        return batch.inputs, y

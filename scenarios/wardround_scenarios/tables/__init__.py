@@ -1,0 +1,1 @@
+"""Reads files, stores and forms into one table of typed columns."""

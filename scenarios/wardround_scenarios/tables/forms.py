@@ -1,0 +1,213 @@
+"""Joins forms to visits, and holds their values to their schemas."""
+
+import itertools
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wardround.errors import InputError
+from wardround.study import Study
+from wardround.study.form_keys import Entry
+from wardround.text import fold, word_key
+from wardround_scenarios.tables import cells
+from wardround_scenarios.tables.reading import Table
+
+KEYS = ("site", "patient", "series", "time", "item")
+
+
+def joined(table: Table | None, forms: Mapping[str, Table], study: Study) -> tuple[Table, Study]:
+    """Each form's columns at the visits that it names. Without a table, at all that any names."""
+    table, filled, notes = table or _visits(forms, study), dict(study.forms), []
+    for name, form in forms.items():
+        keys = [key for key in KEYS if _has(form, key) and _has(table, key)]
+        if not {"patient", "item"} & {*keys}:
+            raise InputError(f"{form.name} needs the column of data.patient, to be joined.")
+        if "site" not in keys and _has(table, "site") and "item" not in keys:
+            _require_unique_patients(table, form)
+        form = replace(form, frame=form.frame[~form.frame.astype(str).duplicated()])
+        apart = _told_apart([table])
+        ours, theirs = _keys(table, keys, apart), _keys(form, keys, apart)
+        if (twice := theirs.duplicated()).any():
+            problem = "an earlier row is for the same visit, with other values. Keep one."
+            raise form.fault(int(twice.argmax()), _header(form, keys[-1]), problem)
+        rows, own = (
+            theirs.get_indexer(ours),
+            form.frame.drop(columns=[_header(form, k) for k in keys]),
+        )
+        if unused := len(theirs) - len(np.unique(rows[rows >= 0])):
+            notes.append(f"Rows of the form '{name}' that match no visit: {unused:,}.")
+        own = own[
+            [
+                x
+                for x in own.columns
+                if x and fold(x) not in {fold(getattr(study.data, k) or "") for k in KEYS}
+            ]
+        ]
+        if not study.forms[name].pictures and not study.forms[name].named:
+            roles = (*study.data.targets, study.data.split, study.stream.batch)
+            columns = [
+                x for x in own.columns if fold(x) not in {fold(role or "") for role in roles}
+            ]
+            filled[name] = study.forms[name].model_copy(update={"columns": columns})
+        for header in filter(table.has, own.columns) if not study.forms[name].pictures else ():
+            raise InputError(f"'{header}' is on the form '{name}' and elsewhere too. Rename one.")
+        own = own[[header for header in own.columns if not table.has(header)]]
+        added = _decimal_points(own, form, table).reset_index(drop=True).reindex(rows)
+        table = replace(
+            table, frame=pd.concat([table.frame, added.set_axis(table.frame.index)], axis=1)
+        )
+    fields = {k: x for form in filled.values() if not form.masked for k, x in form.fields.items()}
+    bounds = {name: field.bounds for name, field in fields.items() if field.bounds}
+    words = [name for name, field in fields.items() if field.type == "category"]
+    keys_ = {
+        "bounds": bounds | study.data.bounds,
+        "categorical": [*dict.fromkeys(study.data.categorical + words)],
+    }
+    study = study.model_copy(update={"forms": filled, "data": study.data.model_copy(update=keys_)})
+    return replace(table, data=study.data, notes=(*table.notes, *notes)), study
+
+
+def validated(table: Table, study: Study) -> Table:
+    """With values that break a schema refused or blanked, and a mask of the rows to drop."""
+    frame, notes, dropped = table.frame.copy(deep=False), [], np.zeros(len(table.frame), bool)
+    for name, form in ((n, form) for n, form in study.forms.items() if not form.masked):
+        for field, schema in form.fields.items():
+            if not table.has(field):  # It may join in a later update.
+                frame[field] = np.nan
+                notes.append(f"The form '{name}' has no values of '{field}' yet.")
+                continue
+            wrong, wish = _breaches(table, column := table.column(field, f"forms.{name}"), schema)
+            if wrong.any() and form.invalid == "refuse":
+                row = int(wrong.argmax())
+                fix = f"Correct it, or set forms.{name}.invalid."
+                problem = f"'{frame[column].iloc[row]}' should be {wish}. {fix}"
+                raise table.fault(row, column, problem)
+            if wrong.any():
+                frame[column] = frame[column].mask(wrong)
+                notes.append(
+                    f"Values of '{field}' taken as missing, for not being {wish}: {wrong.sum():,}."
+                )
+        if form.missing == "drop":
+            blanked = replace(table, frame=frame)
+            columns = cells.expand(blanked, form.named, f"forms.{name}", set())
+            lacking = np.any([cells.words(blanked, column).missing for column in columns], axis=0)
+            notes += [f"Rows left out for a gap in the form '{name}': {lacking.sum():,}."] * bool(
+                lacking.any()
+            )
+            dropped |= lacking
+    return replace(table, frame=frame, notes=(*table.notes, *notes), dropped=dropped)
+
+
+def require_joinable(new: Table, whole: Table) -> None:
+    """Of rows for a store. `whole` has the form's rows so far, and then the `new` ones."""
+    keys, start = [key for key in KEYS if _has(whole, key)], len(whole.frame) - len(new.frame)
+    old = replace(whole, frame=whole.frame[:start])
+    for key in keys:
+        column = _header(new, key)
+        if (empty := _empty(new, key)).any():
+            raise new.fault(
+                int(empty.argmax()), column, "it is empty. Fill it in or remove the row."
+            )
+        if start and _empty(old, key).all():
+            raise InputError(f"{new.name} has '{column}', which the form's rows lack. Remove it.")
+    distinct = np.flatnonzero(~whole.frame.astype(str).duplicated())
+    apart = _told_apart([new, old] if start else [new])
+    twice = distinct[_keys(whole, keys, apart)[distinct].duplicated()] - start
+    for row in twice[twice >= 0]:
+        problem = "the form or an earlier row has this visit, with other values. Keep one."
+        raise new.fault(int(row), _header(new, keys[-1]), problem)
+
+
+def _empty(table: Table, key: str) -> np.ndarray:
+    return cells.words(table, _header(table, key), name=key != "time").missing
+
+
+def _breaches(table: Table, column: str, schema: Entry) -> tuple[np.ndarray, str]:
+    if schema.type == "category":
+        words, allowed = cells.words(table, column), [*map(str, schema.categories or ())]
+        known = np.isin(words.keys, ["", *map(word_key, allowed)]) | (not allowed)
+        return ~known[words.codes], f"one of {', '.join(allowed)}"
+    values, unreadable = cells.parsed(table, column)
+    low, high = schema.bounds or (-np.inf, np.inf)
+    wrong = (
+        unreadable
+        | (values < low)
+        | (values > high)
+        | ((values % 1 > 0) & (schema.type == "integer"))
+    )
+    wish = "a whole number" if schema.type == "integer" else "a number"
+    return wrong, wish + f" from {low:g} to {high:g}" * bool(schema.bounds)
+
+
+def _has(table: Table, key: str) -> bool:
+    return bool((name := getattr(table.data, key)) and table.has(name))
+
+
+def _header(table: Table, key: str) -> str:
+    return table.column(getattr(table.data, key), f"data.{key}")
+
+
+def _told_apart(tables: Iterable[Table]) -> set[str]:
+    """The ids, less their leading zeros, that one table has in two spellings: two patients."""
+    found = set()
+    for table, key in itertools.product(tables, ("patient", "item")):
+        if _has(table, key):
+            words = cells.words(table, _header(table, key), name=True, exact=True)
+            counts = Counter(word.lstrip("0") for word in words.keys)
+            found |= {bare for bare, count in counts.items() if count > 1}
+    return found
+
+
+def _keys(table: Table, keys: list[str], apart: Container[str] = ()) -> pd.MultiIndex:
+    """Leading zeros, which spreadsheets drop, count only in the ids that are `apart`."""
+    columns: list[Any] = []
+    for key in keys:
+        if key == "time":
+            columns.append(cells.times(table, _header(table, key))[0].round(6))
+        else:
+            words = cells.words(
+                table, _header(table, key), name=True, exact=key in ("patient", "item")
+            )
+            bare = [x if x.lstrip("0") in apart else x.lstrip("0") for x in words.keys]
+            columns.append(np.array(bare, object)[words.codes])
+    return pd.MultiIndex.from_arrays(columns)
+
+
+def _require_unique_patients(table: Table, form: Table) -> None:
+    people = _keys(table, ["site", "patient"], _told_apart([table])).unique()
+    if people.get_level_values(1).has_duplicates:
+        raise InputError(
+            f"{form.name} needs the column of data.site, since ids repeat across sites."
+        )
+
+
+def _decimal_points(own: pd.DataFrame, form: Table, table: Table) -> pd.DataFrame:
+    """Numbers that are still text, with the table's decimal mark."""
+    if form.decimal == table.decimal:
+        return own
+    return own.replace(
+        rf"^(\s*[-+]?\d*)[{form.decimal}](\d+\s*)$", rf"\1{table.decimal}\2", regex=True
+    )
+
+
+def _visits(forms: Mapping[str, Table], study: Study) -> Table:
+    """Those of the forms that say most about which visit a row is."""
+    if not forms:
+        raise InputError(
+            "data.store has none of the study's [forms]. Name them, or add their rows."
+        )
+    keys = max(([key for key in KEYS if _has(form, key)] for form in forms.values()), key=len)
+    names, frames, seen = [getattr(study.data, key) for key in keys], [], []
+    apart = _told_apart(forms.values())
+    for form in (form for form in forms.values() if all(_has(form, key) for key in keys)):
+        frames.append(form.frame[[_header(form, key) for key in keys]].set_axis(names, axis=1))
+        if "time" in keys:
+            times, dated = cells.times(form, _header(form, "time"))
+            frames[-1][study.data.time] = cells.moments(times) if dated else times
+        seen.append(_keys(form, keys, apart))
+    frame = pd.concat(frames)[~seen[0].append(seen[1:]).duplicated()]
+    return Table(frame.set_axis(range(1, len(frame) + 1)), "The store's visits", study.data)

@@ -1,0 +1,119 @@
+"""A study's one long table, from its files, its store and its forms."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from wardround.errors import InputError
+from wardround.examples.ledger import EarlierRun
+from wardround.study import Study
+from wardround.study.data_keys import Data
+from wardround.text import fold, word_key
+from wardround_scenarios.tables import cells, forms
+from wardround_scenarios.tables.reading import Table, matching, read_source, site_name
+from wardround_scenarios.tables.stores import open_store
+from wardround_scenarios.tables.wide import lengthened
+
+Source = Path | pd.DataFrame
+
+
+def read_table(study: Study, known: EarlierRun | None = None) -> tuple[Table, Study]:
+    """And the study with its forms' columns and bounds filled in. `known` makes it a later one."""
+    data, table = study.data, None
+    if provider := data.provider():
+        name = f"The data set {data.source.name}" if data.source else "The synthetic cohort"
+        table = Table(provider.table(), name, data)
+    elif data.table is not None:
+        files = isinstance(data.table, Path)
+        sources = (matching(data.table) or [data.table]) if files else [data.table]
+        by_site = files and (not data.table.exists() or _names_its_site(data, known))
+        table = read_sources(sources, data, "The DataFrame", data.features, by_site)
+        table = lengthened(table, later=bool(known))
+    elif not data.store:
+        raise InputError("data.table is required: a file name, or in Python a DataFrame.")
+    own = {}
+    with open_store(data.store) as store:
+        for name, form in study.forms.items():
+            if form.masked or (form.named and table and all(map(table.has, form.named))):
+                continue
+            if form.table is not None:
+                sources = (
+                    [form.table]
+                    if hasattr(form.table, "columns")
+                    else matching(form.table) or [form.table]
+                )
+            else:
+                sources = store.sources(name) if store and not form.pictures else []
+            if sources:
+                plain = data.model_copy(update={"header": None, "sheet": None})
+                own[name] = read_sources(sources, plain, f"The form '{name}'", form.named)
+    table, study = forms.joined(table, own, study)
+    if table.frame.empty:
+        raise InputError(f"{table.name} has no rows below its header.")
+    if known:
+        table = replace(table, notes=(*table.notes, *_absent_forms(table, study, known)))
+    return forms.validated(table, study), study
+
+
+def _names_its_site(data: Data, known: EarlierRun | None) -> bool:
+    """Whether one later file is like those of a run that had a file for each site."""
+    return known is not None and (
+        data.site == "file" or word_key(site_name(data.table)) in known.sites.values()
+    )
+
+
+def _absent_forms(table: Table, study: Study, known: EarlierRun) -> Iterator[str]:
+    columns = known.columns
+    homes = zip((*columns.numbers, *columns.categories), columns.forms, strict=True)
+    present = {form for column, form in homes if table.has(column)}
+    for name, form in study.forms.items():
+        fix = f"Add its columns, or give --set forms.{name}.table=FILE."
+        if form.images and not form.masked and not table.has(form.images):
+            raise InputError(f"{table.name} has no '{form.images}', of the form '{name}'. {fix}")
+        if name in columns.forms and name not in present:
+            yield f"The form '{name}' is absent, and counts as missing. {fix}"
+
+
+def read_sources(
+    sources: Sequence[Source], data: Data, name: str, more: Sequence[str], by_site: bool = False
+) -> Table:
+    """As one table. `by_site`, files that lack the site's column give it their names."""
+    ids = [column for column in (data.patient, data.site, data.series, data.item) if column]
+    words = [*ids, *data.categorical, *([*data.targets, *data.graders] * (data.kind != "score"))]
+    wanted = [*ids, *data.targets, *more]
+    tables = [read_source(source, data, name, wanted, words) for source in sources]
+    unsited = [bool(by_site and data.site and not table.has(data.site)) for table in tables]
+    if unsited == [False]:
+        return tables[0]
+    spelling: dict[str, str] = {}
+    frames, sites = [], []
+    for table, lacks in zip(tables, unsited, strict=True):
+        frame = in_common_terms(table)
+        if lacks:
+            sites.append(site_name(Path(table.name)))
+            frame[data.site] = sites[-1]
+        frame = frame.rename(columns=lambda header: spelling.setdefault(fold(header), header))
+        frames.append(frame.loc[:, ~frame.columns.duplicated(keep=False)])  # Such are of no use.
+    labels = [x.name if isinstance(x, Path) else str(n) for n, x in enumerate(sources, 1)]
+    whole, notes = pd.concat(frames, keys=labels), [x for table in tables for x in table.notes]
+    name = str(data.table) if by_site else name
+    return Table(whole, name, data, notes=tuple(notes), file_sites=tuple(sites))
+
+
+def in_common_terms(table: Table) -> pd.DataFrame:
+    """Each file has its own decimal mark and its own spelling of dates."""
+    frame, time = table.frame.copy(), table.data.time
+    if time and table.has(time):
+        times, dated = cells.times(table, column := table.column(time, "data.time"))
+        frame[column] = cells.moments(times) if dated else times
+    for place in (
+        np.flatnonzero([kind.kind == "O" for kind in frame.dtypes]) if table.decimal == "," else ()
+    ):
+        number = r"^(\s*[-+]?\d*),(\d+\s*)$"
+        frame.isetitem(
+            int(place), frame.iloc[:, int(place)].replace(number, r"\1.\2", regex=True).array
+        )
+    return frame

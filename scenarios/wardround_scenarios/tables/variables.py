@@ -1,0 +1,222 @@
+"""Picks a study's features and targets out of its table."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardround.errors import InputError
+from wardround.examples.arrays import Floats, looked_up
+from wardround.examples.ledger import EarlierRun
+from wardround.study import Study
+from wardround.text import fold, inert, natural, word_key
+from wardround_scenarios.tables import cells
+from wardround_scenarios.tables.cells import expand
+from wardround_scenarios.tables.reading import Table
+
+MOST_LEVELS = 2000
+MOST_LABELS = 200
+
+
+@dataclass(frozen=True)
+class Features:
+    number_names: list[str]
+    numbers: NDArray[np.float32]
+    category_names: list[str]
+    categories: NDArray[np.int32]
+    levels: list[list[str]]
+    forms: dict[str, str]
+    """The form of each column that is on one."""
+
+
+@dataclass(frozen=True)
+class Targets:
+    values: Floats
+    """Scores, or codes of `labels`."""
+    labels: list[str]
+    spelling: dict[str, str]
+
+    def including(self, spelling: Mapping[str, str]) -> "Targets":
+        """With these labels too, spelled so."""
+        merged = self.spelling | dict(spelling)
+        labels = sorted(merged, key=natural)
+        return Targets(self.recoded(labels), labels, merged)
+
+    def recoded(self, labels: list[str]) -> Floats:
+        """The values, as codes of a longer list of labels."""
+        return looked_up(map(labels.index, self.labels), self.values) if labels else self.values
+
+
+def _chosen(table: Table, study: Study) -> tuple[list[str], list[str], set[str], dict[str, str]]:
+    """The numeric features, the categorical ones, those declared so, and each one's form."""
+    data, forms, masked = study.data, dict[str, str](), set[str]()
+    for form, keys in study.forms.items():
+        patterns = (
+            []
+            if keys.pictures
+            else [x for x in keys.named if not keys.masked or table.has(x) or "*" in x]
+        )
+        for name in expand(table, patterns, f"forms.{form}.columns", _roles(table, study)):
+            if keys.masked:
+                masked.add(name)
+            elif forms.setdefault(name, form) != form:
+                raise InputError(
+                    f"'{name}' is on the forms '{forms[name]}' and '{form}'. Choose one."
+                )
+    heads = [table.column(data.heads, "data.heads")] if data.heads else []
+    named = expand(table, data.features, "data.features", _roles(table, study))
+    graders = expand(table, data.graders, "data.graders", set())
+    targets = {*_target_columns(table, optional=True), *graders}
+    if study.task.predict == "same-visit" and (leaked := sorted(targets.intersection(named))):
+        raise InputError(f"'{leaked[0]}' is a target, so it cannot be a feature too.")
+    # Past targets are inputs anyway.
+    names = [
+        x for x in dict.fromkeys([*named, *forms, *heads]) if x not in targets and x not in masked
+    ]
+    declared = {*expand(table, data.categorical, "data.categorical", set()), *heads}
+    kinds = dict(zip(table.frame.columns, (d.kind for d in table.frame.dtypes), strict=True))
+    text = {
+        x: None
+        for x in names
+        if x in declared or (kinds[x] not in "iuf" and not cells.holds_numbers(table, x))
+    }
+    return [name for name in names if name not in text], list(text), declared, forms
+
+
+def _as_known(
+    table: Table, known: EarlierRun
+) -> tuple[list[str], list[str], set[str], dict[str, str]]:
+    columns = known.columns
+    every = [*columns.numbers, *columns.categories]
+    own = {
+        role: [x for x, its in zip(every, columns.roles, strict=True) if its == role]
+        for role in ("number", "level")
+    }
+    forms = {name: form for name, form in zip(every, columns.forms, strict=True) if form != "table"}
+    return own["number"], own["level"], set(own["level"]), forms
+
+
+def read_features(table: Table, study: Study, known: EarlierRun | None) -> Features:
+    """After a run, they are that run's, and a whole form may be absent."""
+    numeric, text, declared, forms = _as_known(table, known) if known else _chosen(table, study)
+    if known:
+        frame = table.frame.assign(
+            **{
+                x: np.nan
+                for x in forms
+                if not any(table.has(y) for y in forms if forms[y] == forms[x])
+            }
+        )
+        table = replace(table, frame=frame)
+        headers = {table.column(name, "a feature of the run"): name for name in numeric + text}
+        table = replace(table, frame=frame[list(headers)].set_axis(list(headers.values()), axis=1))
+    fix = "If the column holds categories, add it to data.categorical."
+    numbers = cells.numbers(table, numeric, fix, np.float32).astype(np.float32, copy=False)
+    words = [cells.words(table, name) for name in text]
+    for place, level in known.levels if known else ():  # A memory of old examples may have it.
+        if place < len(words) and level not in words[place].keys:
+            words[place].keys.append(level)
+            words[place].spellings.append(level)
+    categories = np.empty((len(table.frame), len(words)), np.int32)
+    for place, (name, column) in enumerate(zip(text, words, strict=True)):
+        if name not in declared and cells.holds_dates(column):
+            raise InputError(
+                f"{table.name}: '{name}' holds dates. Turn them into a number, such as an age, "
+                "or take the column out of data.features."
+            )
+        if len(column.keys) > MOST_LEVELS:
+            raise InputError(
+                f"{table.name}: '{name}' has {len(column.keys):,} categories, and the limit is "
+                f"{MOST_LEVELS:,}. Group them, or take the column out of data.features."
+            )
+        categories[:, place] = column.codes
+    levels = [column.keys for column in words]
+    return Features(numeric, numbers, list(text), categories, levels, forms)
+
+
+def read_targets(table: Table, optional: bool) -> Targets:
+    names = _target_columns(table, optional)
+    if len(set(names)) < len(names):
+        raise InputError("data.targets names a column twice.")
+    return (
+        read_labels(table, names)
+        if names
+        else Targets(np.full((len(table.frame), len(table.data.targets)), np.nan), [], {})
+    )
+
+
+def _target_columns(table: Table, optional: bool = False) -> list[str]:
+    """With graders' labels, the target that stands for theirs needs no column."""
+    data = table.data
+    implied = data.has_labels and data.targets[0] in ("grade", "severity")
+    if (implied or optional) and not table.has(data.targets[0]):
+        return []
+    return [table.column(name, "data.targets") for name in data.targets]
+
+
+def read_labels(table: Table, names: list[str]) -> Targets:
+    """Columns of scores, grades or classes, as `data.kind` says."""
+    data = table.data
+    if data.kind == "score":
+        fix = 'For labels, set data.kind = "class" or "grade".'
+        return Targets(cells.numbers(table, names, fix).astype(np.float64), [], {})
+    columns = [cells.words(table, name) for name in names]
+    keys = [column.keys for column in columns]
+    if data.heads:
+        tasks = cells.words(table, table.column(data.heads, "data.heads"))
+        columns = [_by_task(column, tasks) for column in columns]
+        keys = [column.keys for column in columns]
+    if data.kind == "grade":
+        keys = [_grades(table, name, column) for name, column in zip(names, columns, strict=True)]
+    pairs = (
+        zip(own, column.spellings, strict=True) for own, column in zip(keys, columns, strict=True)
+    )
+    spelling = dict(sorted((pair for own in pairs for pair in own if pair[0]), reverse=True))
+    if len(spelling) > MOST_LABELS:
+        raise InputError(
+            f"{table.name}: the targets have {len(spelling):,} labels, and the limit is "
+            f'{MOST_LABELS}. If they are measurements, set data.kind = "score".'
+        )
+    labels = sorted(spelling, key=natural)
+    codes = [np.array([labels.index(key) if key else np.nan for key in own]) for own in keys]
+    values = [own[column.codes] for own, column in zip(codes, columns, strict=True)]
+    return Targets(np.column_stack(values).astype(np.float64), labels, spelling)
+
+
+def _by_task(labels: cells.Words, tasks: cells.Words) -> cells.Words:
+    pairs, codes = np.unique(
+        np.column_stack([tasks.codes, labels.codes]), axis=0, return_inverse=True
+    )
+    keys = [
+        labels.keys[label] and f"{tasks.keys[task]}/{labels.keys[label]}" for task, label in pairs
+    ]
+    return cells.Words(codes, keys, keys)
+
+
+def _grades(table: Table, name: str, column: cells.Words) -> list[str]:
+    """Each word's grade as a number: its own, or its place in `data.levels`."""
+    if not table.data.levels:
+        fix = "For grades that are words, list them in order in data.levels."
+        rows = np.unique(column.codes, return_index=True)[1]
+        values = cells.numbers(table, [name], fix)[rows, 0]
+        return ["" if np.isnan(value) else f"{value:.15g}" for value in values]
+    places = {word_key(str(x)): str(place) for place, x in enumerate(table.data.levels)}
+    places |= {inert(key): place for key, place in places.items()} | {"": ""}
+    for code, key in enumerate(column.keys):
+        if key not in places:
+            problem = f"'{column.spellings[code]}' is not in data.levels. Correct it, or add it."
+            raise table.fault(int((column.codes == code).argmax()), name, problem)
+    return [places[key] for key in column.keys]
+
+
+def _roles(table: Table, study: Study) -> set[str]:
+    data = study.data
+    named = data.patient, data.site, data.series, data.time, data.split, data.item
+    images = (form.images for form in study.pictures().values())
+    graders = expand(table, data.graders, "data.graders", set())
+    return {
+        fold(name)
+        for name in (*named, *images, *graders, study.stream.batch, *data.targets)
+        if name
+    }

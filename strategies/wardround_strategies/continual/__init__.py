@@ -1,0 +1,1 @@
+"""Strategies against forgetting, and for sparsity and pruning."""

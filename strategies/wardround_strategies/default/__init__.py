@@ -1,0 +1,1 @@
+"""The default recipe and its parts."""

@@ -1,0 +1,63 @@
+"""The online Laplace approximation (Ritter et al., 2018), across sites."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+from annotated_types import Ge
+
+from wardround.strategy import Moment, Pull, Server, Site, Store, Strategy
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+WIDEST = 1024
+"""The side of the largest matrix that a site sends."""
+
+
+@dataclass(frozen=True)
+class Curvature(Strategy):
+    """For any model: EWC with the whole Gauss-Newton curvature, and a Gaussian prior.
+
+    Adds `(w - mode)' (H + prior) (w - mode) / 2` over the stage's number of examples, where H sums
+    all earlier examples. H is whole for up to 1,024 weights. Beyond that each dense layer has
+    Kronecker factors, and what is too wide for those keeps its diagonal.
+    """
+
+    search: ClassVar = {"prior": (0.5, 0.05, 0.15, 1.5, 5.0)}
+
+    prior: Annotated[float, Ge(0), "A weight's prior precision, per input of its unit."] = 0.5
+
+    def prepare(self, server: Server) -> None:
+        # Centred on the first weights, the prior keeps what pre-training has learned.
+        shared, weights = server.shared, server.weights
+        known = shared.get("known", weights.isfinite())
+        shared["mode"] = shared.get("mode", weights).where(known, weights)
+        shared["known"] = weights.isfinite()  # A new block gets False here.
+
+    def regularise(self, moment: Moment) -> Iterator[Pull]:
+        strength = moment.weights.new_zeros(moment.layout.size)
+        for part in moment.layout.split(strength).values():
+            if part.dim() > 1:
+                part.fill_(self.prior * math.prod(part.shape[1:]))
+        strength += moment.shared.get("diagonal", 0)
+        yield Pull(strength.div_(moment.examples), moment.shared["mode"])
+
+    def correct(self, site: Site, weights: Tensor, gradient: Tensor) -> None:
+        from wardround_strategies.default.curvature_sums import add_pull
+
+        add_pull(site, weights, gradient)
+
+    def summarise(self, site: Site) -> Store:
+        from wardround_strategies.default.curvature_sums import curvature_sums
+
+        return curvature_sums(site, min(WIDEST, site.widest))
+
+    def consolidate(self, server: Server, summaries: Store) -> None:
+        from wardround_strategies.default.curvature_sums import accumulate
+
+        accumulate(server, summaries)
+        server.shared["mode"] = server.weights

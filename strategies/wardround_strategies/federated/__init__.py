@@ -1,0 +1,1 @@
+"""Strategies for choosing, merging and personalising sites."""
