@@ -30,7 +30,10 @@ OUTSIDE = {
         "runs.simulation.run.Run.score_exactly",
     ],
     "checkpoints": ["runs.simulation.run.Run.save"],
-    "tables and report": ["runs.results.writing.Outcome.of", "runs.results.writing.Outcome.write"],
+    "tables and report": [
+        "runs.results.writing.Results.simulated",
+        "runs.results.writing.Results.write",
+    ],
 }
 
 

@@ -14,7 +14,7 @@ from scipy.special import expit
 from scipy.stats import ttest_rel
 
 from wardround.analysis.comparison.inference import Sample, infer
-from wardround.analysis.comparison.influence import estimates
+from wardround.scoring.influence import estimates
 
 SETTINGS = [
     # patients, splits, a given split, metric

@@ -5,12 +5,13 @@ import torch
 
 import clock
 from wardround.learning.curvature.fisher import diagonal_fisher
-from wardround.learning.losses.objective import Batch, Squared
+from wardround.learning.inputs.batch import Batch
 from wardround.learning.network import Network
 from wardround.learning.training import batches, loop
 from wardround.learning.training.optimisers import Optimiser, Settings
 from wardround.learning.training.proximal import Regulariser
 from wardround.models import MLP, Shape
+from wardround.outcomes.score import Squared
 from wardround.strategy import Pull, Shrink
 
 INPUTS, RATE, STEPS = 120_000, 1e-5, 12

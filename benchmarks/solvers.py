@@ -17,7 +17,7 @@ import torchode
 
 import wardround
 from wardround.examples.arrays import Examples
-from wardround.examples.predictor import Predictor
+from wardround.forecasting.predictor import Predictor
 from wardround.models.node.ode import Solver
 from wardround.runs.folder.storage import load_checkpoint
 

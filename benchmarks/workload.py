@@ -11,9 +11,9 @@ from torch import nn
 
 import wardround
 from wardround.examples.arrays import Examples
-from wardround.examples.encoder import Encoder, build_network
-from wardround.examples.encoding import Encoding
 from wardround.examples.survey import Survey
+from wardround.forecasting.encoder import Encoder, build_network
+from wardround.outcomes import outcome_of
 
 ROWS, HELD_OUT, BATCH, HIDDEN = 160, 20, 32, [100, 100]
 SPLITS = ("train", "validation", "test")
@@ -96,12 +96,16 @@ class Workload:
         """For a peer: our first network, and each site's examples as we encode them."""
         scenario = wardround.check(wardround.Study(**self.keys())).portable()
         columns, study = scenario.columns, scenario.study
-        surveys = [Survey.at(site, 1, columns, scenario.codebook) for site in scenario.sites]
-        encoding = Encoding.blank(columns).extend(sum(surveys[1:], surveys[0]), columns, True)
-        model = study.architecture()
-        network = build_network(model, encoding, columns, 0, model.grown(encoding.shape(columns)))
-        encoder = Encoder(encoding, columns, scenario.codebook, True)
-        encoder = encoder.over(scenario.sites, scenario.galleries)
+        outcome = outcome_of(columns, None, scenario.codebook)
+        encoding = outcome.extended(
+            Survey.total(outcome.survey_at(x, 1) for x in scenario.sites), True
+        )
+        outcome, model = (
+            outcome_of(columns, encoding, scenario.codebook, True),
+            study.architecture(),
+        )
+        network = build_network(model, outcome, 0, model.grown(encoding.shape(columns)))
+        encoder = Encoder(outcome).over(scenario.sites, scenario.galleries)
         train = [encoder.batch(site.streams["train"][0]) for site in scenario.sites]
         test = encoder.batch(Examples.join([site.streams["test"][0] for site in scenario.sites]))
         return network, [*map(self._tensors, train)], self._tensors(test), encoding.units[0]

@@ -14,9 +14,11 @@ import helpers
 from helpers import FLAT, SEEN, final, flat, spy, standardised, visits, weights
 from wardround import InputError
 from wardround.learning.curvature import gauss_newton
-from wardround.learning.losses.objective import Batch, Softmax, Squared
+from wardround.learning.inputs.batch import Batch
 from wardround.learning.network import Network
 from wardround.models import MLP, Basis, Shape
+from wardround.outcomes.label import Softmax
+from wardround.outcomes.score import Squared
 from wardround_strategies.default import curvature, evidence, posterior
 
 PLAIN = {"name": "evidence", "weighted": False, "outlier": 1e9}

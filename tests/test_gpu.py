@@ -19,8 +19,8 @@ from wardround.federation.site.handlers.curricula import difficulty
 from wardround.federation.site.memory import memory_advice, own_share
 from wardround.learning import devices
 from wardround.learning.inputs import gallery
+from wardround.learning.inputs.batch import Batch
 from wardround.learning.inputs.gallery import Gallery
-from wardround.learning.losses.objective import Batch
 from wardround.learning.training.instruments import Instruments
 from wardround.models.image_encoders import ImageEncoder
 from wardround.models.node.ode import Field, Solver

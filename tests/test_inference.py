@@ -13,7 +13,7 @@ from statsmodels.stats.multitest import multipletests
 
 from helpers import ROOT
 from wardround.analysis.comparison.inference import Sample, holm, infer
-from wardround.analysis.comparison.influence import estimates
+from wardround.scoring.influence import estimates
 
 sys.path.append(str(ROOT / "benchmarks"))
 import false_alarms

@@ -9,7 +9,7 @@ import pytest
 import wardround
 from helpers import COLUMNS, cli, contents, graded_items, judgments, visits, weights, write_study
 from wardround import InputError
-from wardround.examples.ledger import person_key
+from wardround.data.ledger import person_key
 from wardround.runs.folder import storage
 
 TABLE = visits(150)

@@ -12,7 +12,8 @@ import torch
 import wardround
 from helpers import FLAT, final, flat, visits, weights
 from wardround import InputError, plugins
-from wardround.learning.losses.objective import Batch, Softmax
+from wardround.learning.inputs.batch import Batch
+from wardround.outcomes.label import Softmax
 
 RATE, STEPS, ROUNDS = 0.1, 3, 4
 TABLE = flat(sizes=(20, 30, 50), inputs=3).assign(batch=lambda t: t["id"] % 3 + 1)

@@ -9,7 +9,7 @@ import pytest
 import wardround
 from helpers import COLUMNS, contents, graded_items, judgments, visits, weights, write_study
 from wardround import InputError
-from wardround.examples.ledger import person_key
+from wardround.data.ledger import person_key
 from wardround.runs.folder.model_file import load_ledger
 
 TABLE = visits().assign(id=lambda t: t["id"].str[1:])

@@ -5,11 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import helpers
-from wardround.learning.losses.objective import Batch, Squared
+from wardround.learning.inputs.batch import Batch
 from wardround.learning.training import batches, loop
 from wardround.learning.training.optimisers import Optimiser, Settings
 from wardround.learning.training.proximal import Regulariser
 from wardround.models import MLP, Linear
+from wardround.outcomes.score import Squared
 
 CPU = torch.device("cpu")
 SITES = [range(23), range(23, 33), range(33, 36)]

@@ -14,10 +14,11 @@ from flwr.serverapp.strategy import FedAvg
 from sklearn.datasets import load_digits
 
 from wardround.learning.curvature.fisher import diagonal_fisher
-from wardround.learning.losses.objective import Batch, Softmax
+from wardround.learning.inputs.batch import Batch
 from wardround.learning.network import Network
 from wardround.learning.training.proximal import Regulariser
 from wardround.models import Model, Shape
+from wardround.outcomes.label import Softmax
 from wardround.strategy import Pull
 
 STAGES, ROUNDS, RATE = 3, 8, 0.3

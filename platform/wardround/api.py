@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from wardround import plugins, runs
+from wardround import disk, runs
 from wardround.errors import InputError
-from wardround.runs import folder as folders
+from wardround.runs.folder import File, RunFolder
 from wardround.study import Study
 from wardround.study.files import StudyLike, load_study, study_name
 
@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
     from wardround.analysis.comparison.result import Comparison
     from wardround.analysis.grading.page import Page
-    from wardround.examples.scenario import Scenario
+    from wardround.data.scenario import Scenario
+    from wardround.data.source import DataSource
     from wardround.runs.purge import Purged
     from wardround.runs.result import Result
 
@@ -44,13 +45,12 @@ def run(
     Raises `InputError` for anything that the user can fix.
     """
     chosen = _load(study, set, {"data.table": table, "seed": seed, "engine.name": engine})
-    if out is not None:
-        folders.require_free(Path(out))
+    if folder := None if out is None else RunFolder(Path(out)):
+        folder.require_free()
     scenario, name = _scenario(chosen), study_name(study)
-    folder = folders.fresh_folder(name) if out is None else Path(out)
-    with folders.locked(folder):
-        outcome = runs.start(scenario, folder, name, progress)
-    return _result(scenario, folder, outcome.notes)
+    with (folder := folder or RunFolder.fresh(name)).locked():
+        notes = runs.start(scenario, folder, name, progress).notes
+    return _result(folder, scenario.study, [*scenario.notes, *notes])
 
 
 def compare(
@@ -75,7 +75,9 @@ def compare(
     chosen = _load(study, set, given | {"compare.methods": names})
     from wardround.analysis.comparison import run_comparison
 
-    return run_comparison(chosen, study_name(study), None if out is None else Path(out), progress)
+    return run_comparison(
+        chosen, study_name(study), None if out is None else RunFolder(Path(out)), progress
+    )
 
 
 def resume(
@@ -90,11 +92,11 @@ def resume(
 
     One that began from a DataFrame, or whose file has moved, needs its `table` or labels again.
     """
-    path = Path(folder)
-    record, file = folders.read_record(path), path / "study.toml"
+    path = RunFolder(Path(folder))
+    record, file = path.record(), path / File.STUDY
     if "token" in record:
         raise InputError(f"{path} is of a run at real sites. Start its app again to resume it.")
-    if "comparison" not in record and ("purged" in record or (path / "versions").is_dir()):
+    if "comparison" not in record and ("purged" in record or path.versions()):
         return _resume_later(path, table, progress)
     given = {"data.table": table, "data.grades": grades, "data.comparisons": comparisons}
     study = _load(file if file.exists() else runs.recorded_study(record), None, given)
@@ -106,10 +108,10 @@ def resume(
         from wardround.analysis.comparison import run_comparison
 
         return run_comparison(study, record["name"], path, progress)
-    with folders.locked(path):
+    with path.locked():
         scenario = _scenario(study)
-        outcome = runs.carry_on(scenario, path, progress)
-    return _result(scenario, path, outcome.notes)
+        notes = runs.carry_on(scenario, path, progress).notes
+    return _result(path, scenario.study, [*scenario.notes, *notes])
 
 
 def check(
@@ -135,7 +137,7 @@ def init(table: PathLike, out: PathLike | None = None) -> Path:
     if file.exists() or not (home := file.absolute().parent).is_dir():
         raise InputError(f"{file} exists already, or its folder does not. Choose another --out.")
     shown = path.relative_to(home) if path.is_relative_to(home) else path
-    folders.write_text(file, plugins.find("builders", "draft")(path, shown.as_posix()))
+    disk.write_text(file, _source().draft(path, shown.as_posix()))
     return file
 
 
@@ -150,13 +152,11 @@ def update(
 
     The earlier model stays under `versions/`. `set` may change how files are read.
     """
-    folders.read_record(path := Path(folder))
+    (path := RunFolder(Path(folder))).record()
     from wardround.runs import update
-    from wardround.runs.result import Result
 
-    with folders.locked(path):
-        study, notes = update.update(path, table, set or {}, progress)
-    return Result(path.absolute(), study, tuple(notes))
+    with path.locked():
+        return _result(path, *update.update(path, table, set or {}, progress))
 
 
 def predict(
@@ -174,7 +174,8 @@ def predict(
     """
     from wardround.runs import predict
 
-    return predict.predict(Path(folder), table, Path(out) if out else None, ahead, set or {})
+    file = Path(out) if out else None
+    return predict.predict(RunFolder(Path(folder)), table, file, ahead, set or {})
 
 
 def purge(
@@ -189,10 +190,10 @@ def purge(
 
     The result lists the models that learned from them. `retrain` makes those anew without them.
     """
-    folders.read_record(path := Path(folder))
+    (path := RunFolder(Path(folder))).record()
     from wardround.runs import purge
 
-    with folders.locked(path):
+    with path.locked():
         return purge.purge(path, str(patient), site, retrain, progress)
 
 
@@ -205,7 +206,7 @@ def store(
 ) -> int:
     """Adds a table's rows to a form in the study's store, and returns how many there were."""
     source = Path(table) if isinstance(table, str | os.PathLike) else table
-    return int(plugins.find("builders", "add")(_load(study, set, {}), form, source))
+    return _source().add_rows(_load(study, set, {}), form, source)
 
 
 def grade(
@@ -228,7 +229,8 @@ def grade(
     chosen = _load(study, set, {"data.table": table, "seed": seed})
     from wardround.analysis.grading.page import write_grading_page
 
-    return write_grading_page(chosen, Path(out), classes, count, site, Path(run) if run else None)
+    folder = RunFolder(Path(run)) if run else None
+    return write_grading_page(chosen, Path(out), classes, count, site, folder)
 
 
 def export(
@@ -245,7 +247,7 @@ def export(
     The table settles the columns and the stages. If it is only one site's, name all `sites`.
     """
     chosen = _load(study, set, {"data.table": table, "seed": seed})
-    folders.require_free(folder := Path(out or f"{study_name(study)}-app"))
+    RunFolder(folder := Path(out or f"{study_name(study)}-app")).require_free()
     from wardround.deployment.exporting import require_exportable, write_app
 
     require_exportable(chosen)
@@ -263,20 +265,18 @@ def new(kind: str, name: str, out: PathLike | None = None) -> Path:
     return new_strategy(name, Path(name if out is None else out))
 
 
-def _resume_later(path: Path, table: pd.DataFrame | PathLike | None, progress: bool) -> Result:
-    """After an update or a purge. Only an update that was cut short is left to do."""
-    from wardround.runs import update
-    from wardround.runs.result import Result
+def _resume_later(path: RunFolder, table: pd.DataFrame | PathLike | None, progress: bool) -> Result:
+    """Resumes after an update or a purge. Only an update that was cut short is left to do."""
+    from wardround.runs.update import train_after
 
-    with folders.locked(path):
-        *earlier, last = update.versions(path) or [path]
-        study, notes = runs.recorded_study(folders.read_record(last)), list[str]()
-        if not (last / "report.html").exists():
-            study, notes = update.train_after(
-                earlier[-1], _load(study, None, {"data.table": table}), progress
-            )
-        update.publish(last, path)
-    return Result(path.absolute(), study, tuple(notes))
+    with path.locked():
+        *earlier, last = path.versions() or [path]
+        study, notes = runs.recorded_study(last.record()), list[str]()
+        if not last.finished:
+            study = _load(study, None, {"data.table": table})
+            study, notes = train_after(earlier[-1], last, study, progress)
+        last.copy_to(path)
+    return _result(path, study, notes)
 
 
 def _load(study: StudyLike, keys: Mapping[str, Any] | None, given: Mapping[str, Any]) -> Study:
@@ -284,12 +284,18 @@ def _load(study: StudyLike, keys: Mapping[str, Any] | None, given: Mapping[str, 
 
 
 def _scenario(study: Study) -> Scenario:
-    from wardround.examples.scenario import build_scenario
+    from wardround.data.source import build_scenario
 
     return build_scenario(study)
 
 
-def _result(scenario: Scenario, folder: Path, notes: Sequence[str]) -> Result:
+def _source() -> DataSource:
+    from wardround.data.source import data_source
+
+    return data_source()
+
+
+def _result(folder: RunFolder, study: Study, notes: Sequence[str]) -> Result:
     from wardround.runs.result import Result
 
-    return Result(folder.absolute(), scenario.study, (*scenario.notes, *notes))
+    return Result(folder.path.absolute(), study, tuple(notes))

@@ -15,6 +15,15 @@ class DivergedError(InputError):
 class SolveError(DivergedError):
     """An ODE could not be solved. The site's host adds where."""
 
+    @classmethod
+    def after(cls, failure: AssertionError) -> "SolveError":
+        """The error for a failed assertion, which is how torchdiffeq gives up."""
+        return cls(
+            f"the ODE solver gave up ({str(failure).splitlines()[0][:40]}). "
+            "Lower the phase's learning_rate, "
+            'raise model.max_steps or model.tolerance, or set model.solver = "rk4".'
+        )
+
 
 class StoppedError(RuntimeError):
     """The run cannot go on for now, and can be resumed. One message; exit status 1."""

@@ -1,48 +1,52 @@
-"""JSON and tensors: the one form in which anything is sent or stored."""
+"""JSON and tensors, the one form in which anything is sent or stored."""
 
+from __future__ import annotations
+
+import functools
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, get_origin, get_type_hints
 
 import numpy as np
-import torch
-from torch import Tensor
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 T = TypeVar("T")
+Store: TypeAlias = dict[str, "Tensor"]
+"""Tensors by name."""
 
 
 @dataclass(frozen=True)
 class Payload:
-    """Whoever holds a payload may read its tensors but not change them."""
+    """Facts for JSON, and named tensors. Whoever holds one may not change its tensors."""
 
     facts: dict[str, Any] = field(default_factory=dict)
     tensors: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, parts: Mapping[str, Any]) -> "Payload":
-        """Arrays become tensors, and everything else facts."""
-        arrays = {name: x for name, x in parts.items() if isinstance(x, np.ndarray)}
-        facts = {name: x for name, x in parts.items() if name not in arrays}
-        return cls(facts, {name: torch.from_numpy(x) for name, x in arrays.items()})
+    def of(cls, arrays: Mapping[str, np.ndarray]) -> Payload:
+        import torch
 
-    def parts(self) -> dict[str, Any]:
-        """The reverse of `of`."""
-        return self.facts | {name: tensor.numpy() for name, tensor in self.tensors.items()}
+        return cls({}, {name: torch.from_numpy(x) for name, x in arrays.items()})
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: tensor.numpy() for name, tensor in self.tensors.items()}
 
     def size(self) -> int:
         """The bytes that it takes to send."""
         return len(json.dumps(self.facts)) + sum(x.nbytes for x in self.tensors.values())
 
-    def including(self, name: str, inner: "Payload") -> "Payload":
+    def including(self, name: str, inner: Payload) -> Payload:
         return Payload(self.facts | {name: inner.facts}, self.tensors | under(name, inner.tensors))
 
-    def __getitem__(self, name: str) -> "Payload":
+    def __getitem__(self, name: str) -> Payload:
         """The payload that was included under this name."""
         return Payload(self.facts[name], within(name, self.tensors))
 
 
-SiteState = dict[str, Payload]
+SiteState: TypeAlias = dict[str, Payload]
 """What a site keeps, by name."""
 
 
@@ -55,3 +59,79 @@ def within(prefix: object, named: Mapping[str, T]) -> dict[str, T]:
     """The entries named `prefix/name`, by name."""
     start = f"{prefix}/"
     return {name[len(start) :]: value for name, value in named.items() if name.startswith(start)}
+
+
+def pack(value: Any) -> Payload:
+    """A dataclass as a payload, by the types of its fields. A field that is None is left out.
+
+    A `Store` goes under its field's name, but one named `tensors` keeps the names that it has.
+    """
+    packed = Payload()
+    for name, form in _forms(value.__class__):
+        if (own := getattr(value, name)) is None:
+            continue
+        if form == "fact":
+            packed.facts[name] = own
+        elif form == "store":
+            packed.tensors.update(own if name == "tensors" else under(name, own))
+        elif form == "tensor":
+            packed.tensors[name] = own
+        elif form == "array":
+            packed.tensors.update(Payload.of({name: own}).tensors)
+        else:
+            packed = packed.including(name, pack(own))
+    return packed
+
+
+def unpack(cls: type[T], payload: Payload) -> T:
+    """The reverse of `pack`. A missing field without a default raises `TypeError`."""
+    found: dict[str, Any] = {}
+    for name, form in _forms(cls):  # type: ignore[arg-type]
+        if form == "store":
+            found[name] = payload.tensors if name == "tensors" else within(name, payload.tensors)
+        elif name in payload.facts:
+            found[name] = payload.facts[name] if form == "fact" else unpack(form, payload[name])
+        elif (tensor := payload.tensors.get(name)) is not None:
+            found[name] = tensor.numpy() if form == "array" else tensor
+    return cls(**found)
+
+
+@functools.cache
+def _forms(cls: Any) -> list[tuple[str, Any]]:
+    from torch import Tensor
+
+    def form(hint: Any) -> Any:
+        if get_origin(hint) is np.ndarray:
+            return "array"
+        plain = {Tensor: "tensor", Tensor | None: "tensor", dict[str, Tensor]: "store"}
+        return hint if is_dataclass(hint) else plain.get(hint, "fact")
+
+    hints = get_type_hints(cls, localns={"Tensor": Tensor, "Store": dict[str, Tensor]})
+    return [(own.name, form(hints[own.name])) for own in fields(cls)]
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Tensors and counts that add up over sites, field by field."""
+
+    @classmethod
+    def total(cls, parts: Iterable[Self]) -> Self | None:
+        """Adds the parts as they come, in memory that does not grow. None if there are none."""
+        total = functools.reduce(_added, map(vars, parts), None)
+        return None if total is None else cls(**total)
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(**_added(_added(None, vars(self)), vars(other)))
+
+
+def _added(total: Any, part: Any) -> Any:
+    """Adds in place, to a total that began as a copy."""
+    if isinstance(part, dict):
+        total = total or {}
+        return total | {name: _added(total.get(name), x) for name, x in part.items()}
+    if isinstance(part, list):
+        return [*map(_added, total or [None] * len(part), part)]
+    if total is None or part is None:
+        return total if part is None else part * 1
+    total += part
+    return total

@@ -8,13 +8,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
+
+import numpy as np
 
 from wardround.errors import InputError
+from wardround.outcomes import KINDS, Outcome
 from wardround.strategy import Strategy, clash
-
-if TYPE_CHECKING:
-    import numpy as np
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Baseline(Reference, ABC):
     """Fits each target outside the loop, and ignores the study's model and training."""
 
     pools: ClassVar = True
-    kinds: ClassVar[tuple[str, ...]] = ("score", "grade", "class")
+    problems: ClassVar[tuple[str, ...]] = ("regression", "classification")
     learns: ClassVar = True
 
     @abstractmethod
@@ -92,7 +92,7 @@ class Arrangement:
     remembers: bool
 
     @classmethod
-    def of(cls, method: Sequence[Strategy], kind: str) -> Arrangement:
+    def of(cls, method: Sequence[Strategy], outcome: type[Outcome]) -> Arrangement:
         references = [part for part in method if isinstance(part, Reference)]
         baselines = [part for part in references if isinstance(part, Baseline)]
         flags = ("pools", "retrains", "isolates", "resets")
@@ -101,8 +101,11 @@ class Arrangement:
             raise InputError("'site-only' cannot be joined with a method that pools the sites.")
         if baselines and (len(baselines) > 1 or len(references) < len(method)):
             raise InputError("a baseline stands alone, or with 'cumulative'.")
-        if baselines and kind not in baselines[0].kinds:
-            raise InputError(f"this baseline is for scores, and data.kind is '{kind}'.")
+        if baselines and outcome.problem not in baselines[0].problems:
+            suited = (f"{name}s" for name, x in KINDS.items() if x.problem in baselines[0].problems)
+            raise InputError(
+                f"this baseline is for {', '.join(suited)}, and data.kind is '{outcome.name}'."
+            )
         if reason := clash(method):
             raise InputError(reason)
         remembers = any(part.remembers for part in method)

@@ -11,41 +11,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+from wardround.learning.training.penalties import Pull as Pull
+from wardround.learning.training.penalties import Shrink as Shrink
+from wardround.payloads import Store as Store
 
 if TYPE_CHECKING:
     from numpy.random import Generator
     from torch import Tensor
 
-    from wardround.federation.server.editing import Editor
+    from wardround.learning.inputs.batch import Batch
     from wardround.learning.layout import Layout
-    from wardround.learning.losses.objective import Batch
     from wardround.learning.network import Network
     from wardround.models import Model
     from wardround.scoring.spread import Spread
-
-Store: TypeAlias = dict[str, "Tensor"]
 
 
 def along(key: str, parameter: str, axis: int) -> str:
     """The key under which a stored tensor's last axis follows one axis of a parameter."""
     return f"{key}|{parameter}|{axis}"
-
-
-@dataclass(frozen=True)
-class Pull:
-    """The term `sum(strength * (weights - centre) ** 2) / 2`, taken by proximal steps."""
-
-    strength: Tensor | float
-    centre: Tensor
-
-
-@dataclass(frozen=True)
-class Shrink:
-    """The terms `l1 * |W|_1 + l21 * |W|_2,1` on every weight matrix, thresholded by the server."""
-
-    l1: float = 0.0
-    l21: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -71,6 +56,38 @@ class Validation:
     examples: int
     loss: float | None
     accuracy: float | None
+
+
+class Editor(Protocol):
+    """The model as it stands at the server. Strategies may change it in `prepare` and `extend`."""
+
+    @property
+    def network(self) -> Network: ...
+
+    @property
+    def weights(self) -> Tensor: ...
+
+    @property
+    def pruned(self) -> Tensor:
+        """A flat mask of the weights that stay at zero."""
+
+    def validate(self) -> Validation:
+        """Asks the sites how the model does on the stage's validation examples."""
+
+    def grow(self) -> None:
+        """Makes room for new inputs and labels, and adds the blocks that the model asks for."""
+
+    def prune(self, chosen: Tensor) -> None:
+        """Sets the weights in a flat mask to zero for good, with any unit that they cut off."""
+
+    def compact(self) -> None:
+        """Removes the units that nothing reads. The outputs stay as they are."""
+
+    def remember(self) -> None:
+        """Notes the model and all strategies' stores, the sites' too, for `roll_back`."""
+
+    def roll_back(self) -> None:
+        """Returns to what `remember` noted, once."""
 
 
 @dataclass

@@ -12,6 +12,8 @@ import numpy as np
 import pandas as pd
 
 from wardround.errors import InputError
+from wardround.outcomes import KINDS
+from wardround.outcomes.score import FEW
 from wardround.study import Study
 from wardround.study.data_keys import Data
 from wardround.text import natural
@@ -46,7 +48,7 @@ MEANINGS = {
     "features": "no other column ever reaches a model",
 }
 CODES = (-999, -99, -9, -4, -1, 99, 999, 9999)
-FEW, MANY_LEVELS = 7, 50
+MANY_LEVELS = 50
 
 
 def draft(path: Path, shown: str) -> str:
@@ -77,14 +79,8 @@ def draft(path: Path, shown: str) -> str:
             left_out[name] = "they look like ids or names"
     usable = [name for name in names if name not in left_out]
     target = _target(table, usable or names, numeric, keys)
-    keys |= {
-        "targets": [target],
-        "kind": "score"
-        if target in numeric and counts[target] > FEW
-        else "grade"
-        if target in numeric and counts[target] > 2
-        else "class",
-    }
+    kinds = (x for x in KINDS if KINDS[x].looks_like(target in numeric, int(counts[target])))
+    keys |= {"targets": [target], "kind": next(kinds)}
     numbers = table.frame[
         [x for x in dict.fromkeys([*usable, target]) if x in numeric]
     ].select_dtypes("number")

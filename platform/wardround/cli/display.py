@@ -17,7 +17,7 @@ from wardround.text import figure, title
 
 if TYPE_CHECKING:
     from wardround.analysis.comparison.result import Comparison
-    from wardround.examples.scenario import Scenario
+    from wardround.data.scenario import Scenario
     from wardround.runs.purge import Purged
     from wardround.runs.result import Result
 
@@ -36,15 +36,14 @@ def result(run: Result | Comparison) -> None:
 
 def _comparison(found: Comparison) -> None:
     from wardround.report.verdicts import ranked
-    from wardround.scoring.metrics import HEADLINE
 
-    metric, rows = HEADLINE[found.study.data.kind], []
+    metric, rows = found.study.data.outcome.metrics.headline, []
     needs = found.tables["costs"].set_index("method")["needs"]
     for target in found.summary["target"].unique():
         for method, row in ranked(found.summary, target, metric).iterrows():
             interval = f"{figure(row['ci_low'])} to {figure(row['ci_high'])}"
             rows.append((target, str(method), needs[str(method)], figure(row["mean"]), interval))
-    _table(("Target", "Method", "Needs", title(metric), "95% interval"), rows, left=3)
+    table(("Target", "Method", "Needs", title(metric), "95% interval"), rows, left=3)
     lines(found.verdicts)
 
 
@@ -56,7 +55,7 @@ def _run(run: Result) -> None:
     ]
     if rows:
         header = "Target", "On test patients", "Model", title(summary.columns[3]), "Examples"
-        _table(header, rows, left=2)
+        table(header, rows, left=2)
     lines([*run.notes, *run.warnings])
 
 
@@ -73,7 +72,7 @@ def scenario(found: Scenario) -> None:
         rows.insert(-1, (f"{len(found.site_keys) - MOST_SITES:,} more",))
     stages = (f"{stage}\n{name}" for stage, name in enumerate(found.stage_names, 1))
     lines(["Examples (train/validation/test) by site and stage:"])
-    _table(("Site", *stages, "all"), rows, left=1)
+    table(("Site", *stages, "all"), rows, left=1)
     inputs = [*columns.numbers, *columns.categories]
     method = "+".join(strategy.name for strategy in study.strategies) or "fedavg"
     lines(
@@ -90,7 +89,7 @@ def scenario(found: Scenario) -> None:
         shown = [
             (name, sites, f"{share:.1%}") for name, share, sites in gaps.head(MOST_SITES).to_numpy()
         ]
-        _table(("Column with gaps", "Wholly absent at", "Missing"), shown, left=2, wrap=True)
+        table(("Column with gaps", "Wholly absent at", "Missing"), shown, left=2, wrap=True)
     lines(f"'{name}' may tell the future: {why}." for name, why in suspects.items())
 
 
@@ -102,14 +101,10 @@ def purged(found: Purged) -> None:
     )
     if len(found.models):
         lines(["To make those anew, from the last model before, run this again with --retrain."])
+    elif found.retrained:
+        lines(["The models were made anew without them."])
     else:
-        lines(
-            [
-                "The models were made anew without them."
-                if found.retrained
-                else "No model learned from them."
-            ]
-        )
+        lines(["No model learned from them."])
     lines(["Your own tables, images and grading pages are as they were."])
 
 
@@ -121,7 +116,7 @@ def catalogue() -> None:
             for name, default, meaning in entry.options:
                 option = name if default is None else f"{name} = {json.dumps(default, default=str)}"
                 rows.append((f"  {option}", meaning))
-        _table((group.capitalize(), ""), rows, left=2, wrap=True)
+        table((group.capitalize(), ""), rows, left=2, wrap=True)
 
 
 def _console(width: int | None = None) -> Console:
@@ -129,20 +124,16 @@ def _console(width: int | None = None) -> Console:
     return Console(markup=False, highlight=False, emoji=False, width=width)
 
 
-def _table(
+def table(
     header: Sequence[str], rows: Iterable[Sequence[str]], left: int, wrap: bool = False
 ) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=not wrap)
+    """Prints a table with `left` columns of words, and then figures."""
+    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=not wrap)
     for place, name in enumerate(header):
-        table.add_column(name, justify="left" if place < left else "right", no_wrap=not place)
+        grid.add_column(name, justify="left" if place < left else "right", no_wrap=not place)
     for row in rows:
-        table.add_row(*row)
-    _console(None if wrap else 10_000).print(table)  # A figure is never cut short.
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int) -> None:
-    """With so many columns of words, and then figures."""
-    _table(header, rows, left)
+        grid.add_row(*row)
+    _console(None if wrap else 10_000).print(grid)  # A figure is never cut short.
 
 
 def lines(texts: Iterable[str]) -> None:

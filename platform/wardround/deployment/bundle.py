@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from wardround import seeds
-from wardround.examples.manifest import Manifest
+from wardround.data.manifest import Manifest
 from wardround.runs.folder import check_format
 from wardround.study import Study, load_study, plugin_files
 
 STUDY, MANIFEST = "study.toml", "charter.json"
-HELLO = "query.hello"
-"""The message to which a node answers with its site's name."""
+
 RUN = "run"
 """The payload in each message that names the run, so that a site keeps each run's state apart."""
 

@@ -11,10 +11,10 @@ from pathlib import Path
 import tomli_w
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from wardround.data.manifest import Manifest
+from wardround.data.scenario import Scenario
 from wardround.deployment.bundle import MANIFEST, STUDY
 from wardround.errors import InputError
-from wardround.examples.manifest import Manifest
-from wardround.examples.scenario import Scenario
 from wardround.runs.folder import FORMAT
 from wardround.study import Study, study_text
 from wardround.study.plugin_files import PluginFiles

@@ -43,7 +43,7 @@ class Journal:
         number = int(paths[-1].stem) + 1 if paths else 1
         path = self.folder / f"{number:09}.safetensors"
         storage.save(path, Payload({"note": note}).including("stores", stores))
-        times = [storage.note_of(path)["note"]["saved"] for path in paths]
+        times = [storage.load(path, facts_only=True).facts["note"]["saved"] for path in paths]
         spare = max((time for time in times if time < self.saved), default=BEGINNING)
         for old in [path for path, time in zip(paths, times, strict=True) if time < spare][:-1]:
             old.unlink()

@@ -9,29 +9,29 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
-from wardround import plugins
-from wardround.deployment.bundle import HELLO, RUN, Bundle
+from wardround.data.scenario import Scenario
+from wardround.data.source import build_scenario, data_source
+from wardround.deployment.bundle import RUN, Bundle
 from wardround.deployment.journal import Journal
+from wardround.disk import write_text
 from wardround.errors import InputError, suggest
-from wardround.examples.encoding import Encoding
-from wardround.examples.scenario import Scenario, build_scenario
 from wardround.federation import records
 from wardround.federation.engines.grid import SERVER_NODE, address
+from wardround.federation.messages import Briefing, Hello, ModelRequest, Score, request_in
 from wardround.federation.privacy import sent_log
 from wardround.federation.records import (
     BODY,
     BRIEFING,
-    Ask,
     ClientApp,
     Context,
     Message,
-    RecordDict,
 )
-from wardround.federation.site.host import Host
+from wardround.federation.site import host
 from wardround.federation.site.workspace import HostedSites
-from wardround.payloads import Payload
-from wardround.runs.folder import storage, write_text
-from wardround.runs.results.forecasts import Forecasts, write_predictions
+from wardround.payloads import Payload, unpack
+from wardround.runs.folder import File, storage
+from wardround.runs.results.forecasts import Forecasts, public_columns
+from wardround.runs.results.tables import write_table
 from wardround.runs.simulation.run import arranged
 from wardround.study import Study
 from wardround.study.files import FILE_KEYS
@@ -43,13 +43,8 @@ LABEL_FILES = {"grades": ["item", "grader", "grade"], "comparisons": ["first", "
 
 
 def client_app(folder: Path) -> ClientApp:
-    """For the app that was exported to this folder."""
-    app = ClientApp()
-    for kind in (*Ask, HELLO):
-        category, _, action = kind.partition(".")
-        register = getattr(app, category)(action or "default")
-        register(lambda message, context: _reply(folder, message, context))
-    return app
+    """The ClientApp of the study that was exported to this folder."""
+    return host.client_app(lambda message, context: _reply(folder, message, context))
 
 
 def _reply(folder: Path, message: Message, context: Context) -> Message:
@@ -60,7 +55,7 @@ def _reply(folder: Path, message: Message, context: Context) -> Message:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(home / ".lock"):
             answer = Node(Bundle.open(folder), settings, home, message).answer()
-        return Message(records.put(RecordDict(), BODY, answer), reply_to=message)
+        return records.answer(message, answer)
     except Exception as error:
         with (home / ERRORS).open("a", encoding="utf-8") as log:
             log.write(f"{error}\n" if isinstance(error, InputError) else traceback.format_exc())
@@ -91,44 +86,39 @@ class Node:
         self._node = list(self._scenario.site_keys).index(self._name) + 1
 
     def answer(self) -> Payload:
-        message, kind = self._message, self._message.metadata.message_type
         self._home.mkdir(exist_ok=True)
         if not (known := self._home / "fingerprint").exists():
             write_text(known, self._scenario.fingerprint)
         if known.read_text(encoding="utf-8") != self._scenario.fingerprint:
             raise InputError("The site's table has changed since the run began. Restore it.")
-        answer = Payload({"site": self._name}) if kind == HELLO else self._work(Ask(kind))
-        asked = records.get(message.content, BODY)
-        sent_log.append(
-            self._home / sent_log.FILE, sent_log.entries(self._name, kind, asked, answer)
-        )
-        return answer
-
-    def _work(self, ask: Ask) -> Payload:
         scenario, node, content = self._scenario, self._node, self._message.content
+        request, run = request_in(self._message), records.get(content, RUN).facts
+        kept = self._home / f"{BRIEFING}.safetensors"
         if BRIEFING in content:
-            storage.save(self._home / f"{BRIEFING}.safetensors", records.get(content, BRIEFING))
-        briefing = (
-            Payload() if ask == Ask.SURVEY else storage.load(self._home / f"{BRIEFING}.safetensors")
-        )
-        facts = records.get(content, BODY).facts
-        request = [ask, *(facts.get(key) for key in ("stage", "round", "part"))]
-        run = records.get(content, RUN).facts
-        journal = Journal(self._home, run["life"], run["saved"], request)
-        before = journal.recall()
+            storage.save(kept, records.get(content, BRIEFING))
+        briefing = storage.load(kept) if isinstance(request, ModelRequest) else Payload()
+        name = [request.route, *map(vars(request).get, ("stage", "round", "part"))]
+        journal = Journal(self._home, run["life"], run["saved"], name)
+        before = {} if isinstance(request, Hello) else journal.recall()
         site = arranged(scenario.sites, scenario.study.arrangement())[node - 1]
-        given = scenario.study, scenario.columns, scenario.codebook, {node: site}
-        host = Host(HostedSites(*given, scenario.galleries), {node: before | {BRIEFING: briefing}})
-        host.changes()
-        (reply,) = host.deliver(
-            [address(content, ask, SERVER_NODE, node, self._message.metadata.group_id)]
+        given = (
+            scenario.study,
+            scenario.columns,
+            scenario.codebook,
+            {node: site},
+            scenario.galleries,
         )
-        if host.changes():
-            journal.keep(host.states()[node])
-        if ask == Ask.SCORE:
-            encoding = Encoding.restore(briefing["encoding"].parts())
-            table = Forecasts.gather(scenario, encoding, host.states()).table()
-            write_predictions(self._home, table)
+        own = host.Host(HostedSites(*given), {node: before | {BRIEFING: briefing}})
+        group = self._message.metadata.group_id
+        (reply,) = own.deliver([address(content, request.route, SERVER_NODE, node, group)])
+        if own.states(changed=True):
+            journal.keep(own.states()[node])
+        if isinstance(request, Score):
+            forecasts = Forecasts.gather(
+                scenario, unpack(Briefing, briefing).encoding, own.states()
+            )
+            write_table(self._home / File.PREDICTIONS, public_columns(forecasts.table()))
+        sent_log.append(self._home / File.SENT, own.sent)
         return records.get(reply.content, BODY)
 
     def _site_name(self) -> str:
@@ -147,10 +137,7 @@ class Node:
         if "number" in self._settings and "{site}" not in table:
             return build_scenario(self._bundle.study({"data.table": table} if table else {}))
         study = self._own_study(table.replace("{site}", self._name))
-        scenario: Scenario = plugins.find("builders", "site")(
-            study, self._bundle.manifest, self._name
-        )
-        return scenario
+        return data_source().site_scenario(study, self._bundle.manifest, self._name)
 
     def _own_study(self, table: str) -> Study:
         """With the node's files in place of all that the exporting machine had."""

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from logging import INFO, WARNING
 from typing import Any
 
-from wardround.deployment.bundle import HELLO, RUN
+from wardround.deployment.bundle import RUN
 from wardround.federation import records
 from wardround.federation.engines.grid import SERVER_NODE, SiteGrid, address
+from wardround.federation.messages import Hello, request_in
 from wardround.federation.records import BODY, ErrorCode, Grid, Message, RecordDict, log
-from wardround.payloads import Payload
+from wardround.payloads import Payload, pack
 
 POLL, RETRY = 0.2, 20.0
 Life = tuple[int, str]
@@ -44,7 +45,7 @@ class NodeGrid(SiteGrid):
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterator[Message]:
         due = {message.metadata.dst_node_id: message for message in messages}
-        insists = any(records.get(x.content, BODY).facts["attempt"] for x in due.values())
+        insists = any(request_in(x).attempt for x in due.values())
         began, sent = time.monotonic(), dict[str, tuple[int, Life]]()
         yield from self._stale()
         while due and time.monotonic() - began < (timeout or float("inf")):
@@ -71,7 +72,7 @@ class NodeGrid(SiteGrid):
         for reply in self._pull(self._overdue):
             site = self._overdue.pop(reply.metadata.reply_to_message_id)
             if not reply.has_error():
-                yield _passed_on(reply, address(RecordDict(), HELLO, SERVER_NODE, site, ""))
+                yield _passed_on(reply, address(RecordDict(), Hello.route, SERVER_NODE, site, ""))
 
     def _roll_call(self) -> None:
         """Learns which sites are up, and asks each new node which it is."""
@@ -81,8 +82,8 @@ class NodeGrid(SiteGrid):
         for node, life in up.items():
             if node in self._known or time.monotonic() < self._again.get(life, -math.inf):
                 continue
-            request = records.put(RecordDict(), BODY, Payload({"stage": 0, "round": 0}))
-            self._hellos[self._push(address(request, HELLO, SERVER_NODE, 0, ""), life[0])] = life
+            request = records.put(RecordDict(), BODY, pack(Hello()))
+            self._hellos[self._push(address(request, Hello.route, SERVER_NODE, 0, ""), node)] = life
             self._again[life] = math.inf
         for reply in self._pull(self._hellos):
             node, _ = life = self._hellos.pop(reply.metadata.reply_to_message_id)
@@ -90,12 +91,8 @@ class NodeGrid(SiteGrid):
             name = None if reply.has_error() else records.get(reply.content, BODY).facts.get("site")
             site = self._names.index(name) + 1 if name in self._names else None
             if site is None:
-                log(
-                    WARNING,
-                    "Node %d %s.",
-                    node,
-                    _problem(reply) if reply.has_error() else "is no site",
-                )
+                problem = _problem(reply) if reply.has_error() else "is no site"
+                log(WARNING, "Node %d %s.", node, problem)
             elif any(self._known.get(other) == site for other in up.keys() - {node}):
                 log(WARNING, "Node %d is ignored: another node is the site '%s'.", node, name)
             else:

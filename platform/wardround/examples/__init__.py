@@ -1,1 +1,1 @@
-"""What a scenario gives the platform, and how its examples become a model's inputs."""
+"""Examples as arrays, and the encoding that scales them for a model."""

@@ -4,14 +4,12 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from wardround.examples.comparisons import Comparisons
-    from wardround.examples.visits import Visits
+from wardround.text import natural
 
 SPLITS = ("train", "validation", "test")
 SCORED = SPLITS[1:]
@@ -28,7 +26,7 @@ class Columns:
     numbers: tuple[str, ...]
     categories: tuple[str, ...]
     targets: tuple[str, ...]
-    kind: Literal["score", "grade", "class"]
+    kind: str
     forecasts: bool
     """Whether the task is next-visit."""
     roles: tuple[str, ...]
@@ -80,15 +78,35 @@ def _tupled(value: Any) -> Any:
 class Codebook:
     """What the codes in a site's examples stand for. It stays at the site."""
 
-    levels: tuple[tuple[str, ...], ...]
+    levels: tuple[tuple[str, ...], ...] = ()
     """Per categorical column; the empty level means missing."""
-    labels: tuple[str, ...]
+    labels: tuple[str, ...] = ()
     """Of all targets, in natural order. A grade's label is its number."""
 
 
 def looked_up(values: Iterable[float], codes: Floats) -> Floats:
     """The value that each code stands for; a missing code stays NaN."""
     return np.asarray(np.array([*values, np.nan])[np.nan_to_num(codes, nan=-1).astype(int)])
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The target columns of a table."""
+
+    values: Floats
+    """Scores, or codes of `labels`."""
+    labels: list[str]
+    spelling: dict[str, str]
+
+    def including(self, spelling: Mapping[str, str]) -> "Targets":
+        """With these labels too, spelled so."""
+        merged = self.spelling | dict(spelling)
+        labels = sorted(merged, key=natural)
+        return Targets(self.recoded(labels), labels, merged)
+
+    def recoded(self, labels: list[str]) -> Floats:
+        """The values, as codes of a longer list of labels."""
+        return looked_up(map(labels.index, self.labels), self.values) if labels else self.values
 
 
 @dataclass(frozen=True)
@@ -130,6 +148,46 @@ class Examples:
 
 
 @dataclass(frozen=True)
+class Comparisons:
+    """A site's pairs of examples, each pair once."""
+
+    rows: Integers
+    """`[pairs, 2]`: the examples' `rows`."""
+    wins: Floats
+    """How often each was found the more severe. A tie is half for each."""
+
+    def among(self, rows: Integers) -> tuple[Integers, Floats]:
+        """The pairs of these examples, by their places among them; and their wins."""
+        order, own = np.argsort(rows), np.isin(self.rows, rows).all(1)
+        return order[np.searchsorted(rows, self.rows[own], sorter=order)], self.wins[own]
+
+    @classmethod
+    def join(cls, parts: Sequence["Comparisons"]) -> "Comparisons":
+        return cls(np.concatenate([x.rows for x in parts]), np.concatenate([x.wins for x in parts]))
+
+
+@dataclass(frozen=True)
+class Visits:
+    """In the order of the numbers that examples give as their `origin`."""
+
+    examples: Examples
+    """Each visit as the origin of a forecast over no time."""
+    depth: Integers
+    """How many earlier visits a model may read."""
+    elapsed: Floats
+
+    def __getitem__(self, which: Integers) -> "Visits":
+        return Visits(self.examples[which], self.depth[which], self.elapsed[which])
+
+    @classmethod
+    def join(cls, parts: Sequence["Visits"]) -> "Visits":
+        """In order, and each visit once."""
+        arrays = ([getattr(p, name) for p in parts] for name in ("depth", "elapsed"))
+        whole = cls(Examples.join([part.examples for part in parts]), *map(np.concatenate, arrays))
+        return whole[np.unique(whole.examples.origin, return_index=True)[1]]
+
+
+@dataclass(frozen=True)
 class SiteData:
     """All that one site owns."""
 
@@ -138,6 +196,6 @@ class SiteData:
     """Names the site's random streams, however its name is spelled."""
     streams: Mapping[str, Sequence[Examples]]
     """Per split, the examples of each stage."""
-    visits: "Visits | None" = None
+    visits: Visits | None = None
     """For a longitudinal model."""
-    comparisons: "Comparisons | None" = None
+    comparisons: Comparisons | None = None

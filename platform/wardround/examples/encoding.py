@@ -12,7 +12,7 @@ import numpy as np
 
 from wardround.examples.arrays import Columns, Floats, Integers
 from wardround.examples.survey import Survey
-from wardround.models import Shape
+from wardround.learning.model import Shape
 from wardround.text import natural
 
 CONSTANT = 1e-5
@@ -49,8 +49,12 @@ class Encoding:
     """The forms of images or volumes that training has seen."""
     retired: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        for name in "levels", "outputs":  # JSON turns tuples into lists.
+            object.__setattr__(self, name, [*map(tuple, getattr(self, name))])
+
     @classmethod
-    def blank(cls, columns: Columns) -> "Encoding":
+    def blank(cls, columns: Columns, outputs: list[tuple[int, str | None]]) -> "Encoding":
         """The encoding before any stage: only declared bounds are known."""
         centre, scale = _declared(columns, columns.numbers, 2 * len(columns.numbers))
         count = len(columns.targets)
@@ -61,12 +65,12 @@ class Encoding:
             [],
             *_declared(columns, columns.targets, count),
             [[] for _ in range(count)],
-            [] if columns.kind == "class" else [(target, None) for target in range(count)],
+            outputs,
             [None] * count,
         )
 
     def extend(self, survey: Survey, columns: Columns, first: bool) -> "Encoding":
-        """This encoding with what a stage's training examples add to it."""
+        """Adds a stage's new inputs and scales. `Outcome.extended` also adds its labels."""
         grown = self._with_inputs(survey, columns, first)._with_targets(survey, columns)
         counts = zip(columns.pictures, survey.pictures, strict=True)
         grown = replace(grown, pictures=[x for x, n in counts if n or x in self.pictures])
@@ -118,12 +122,6 @@ class Encoding:
         """The targets' scales, with 1 for one that has not varied yet."""
         return np.where(self.target_scale > 0, self.target_scale, 1.0)
 
-    @classmethod
-    def restore(cls, parts: dict[str, Any]) -> "Encoding":
-        """From its fields after a trip through JSON, which turns tuples into lists."""
-        pairs: dict[str, Any] = {name: [*map(tuple, parts[name])] for name in ("levels", "outputs")}
-        return cls(**parts | pairs)
-
     def _with_inputs(self, survey: Survey, columns: Columns, first: bool) -> "Encoding":
         seen = {(c, level) for c, counts in enumerate(survey.levels) for level in counts}
         new = sorted(seen - set(self.levels), key=lambda pair: (pair[0], natural(pair[1])))
@@ -154,29 +152,8 @@ class Encoding:
         centre, scale = _settle(self.target_centre, self.target_scale, survey.targets)
         # The last bit of a long decimal depends on who saved the file. The model must not.
         centre, scale = (x.astype(np.float32).astype(np.float64) for x in (centre, scale))
-        if not columns.scaled_targets:
-            scale = np.ones_like(scale)
-        labels, outputs, commonest = list(self.labels), list(self.outputs), list(self.commonest)
-        for target, counts in enumerate(survey.labels):
-            new = sorted(set(counts) - set(labels[target]), key=natural)
-            # Two labels need one logit between them, as in logistic regression.
-            binary = not labels[target] and len(new) == 2
-            outputs += [(target, label) for label in new[binary:]]
-            if new and not labels[target]:
-                commonest[target] = max(new, key=counts.__getitem__)
-            labels[target] = sorted(labels[target] + new, key=natural)
-            if columns.kind == "grade" and scale[target] and not self.target_scale[target]:
-                scale[target] = max(scale[target], np.diff([*map(float, labels[target])]).min())
-        if columns.kind == "class":  # Class codes are a site's own, so their sums mean nothing.
-            centre, scale = self.target_centre, self.target_scale
-        return replace(
-            self,
-            target_centre=centre,
-            target_scale=scale,
-            labels=labels,
-            outputs=outputs,
-            commonest=commonest,
-        )
+        scale = scale if columns.scaled_targets else np.ones_like(scale)
+        return replace(self, target_centre=centre, target_scale=scale)
 
 
 def _declared(columns: Columns, names: tuple[str, ...], size: int) -> tuple[Floats, Floats]:

@@ -1,8 +1,7 @@
-"""What the server and the sites say to each other, as Flower records."""
+"""Payloads as Flower records. The rest of the platform imports Flower through this module."""
 
 import json
 import os
-from enum import StrEnum
 from typing import Any
 
 # Flower reads these as it loads, and every module of ours reaches Flower through this one first.
@@ -12,6 +11,7 @@ os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
 import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, Metadata, RecordDict
 from flwr.clientapp import ClientApp
+from flwr.clientapp.typing import ClientAppCallable, Mod
 from flwr.common.constant import ErrorCode, SType
 from flwr.common.logger import log
 from flwr.serverapp import Grid, ServerApp
@@ -20,62 +20,20 @@ from torch import Tensor
 
 from wardround.payloads import Payload
 
-__all__ = [
-    "Array",
-    "ArrayRecord",
-    "Ask",
-    "ClientApp",
-    "ConfigRecord",
-    "Context",
-    "Error",
-    "ErrorCode",
-    "Grid",
-    "Message",
-    "Metadata",
-    "RecordDict",
-    "Run",
-    "ServerApp",
-    "get",
-    "log",
-    "put",
-]
+__all__ = ["Array", "ArrayRecord", "ClientApp", "ClientAppCallable", "ConfigRecord", "Context"]
+__all__ += ["Error", "ErrorCode", "Grid", "Message", "Metadata", "Mod", "RecordDict", "Run"]
+__all__ += ["ServerApp", "log"]
 
 BODY = "body"
 """The payload in a message that holds the request or the reply."""
 BRIEFING = "briefing"
-"""The payload with the blueprint, the encoding and the shared stores. It is sent only when it has
-changed, and a site keeps it in its `Context.state`."""
+"""The payload with the `Briefing`, in a message and in a site's `Context.state`."""
 LOCAL = "local"
 """The payload in a site's state that holds its strategies' stores."""
 EARLIER = "earlier"
 """And those stores as they were before a change that the server may roll back."""
 FORECASTS = "forecasts"
 """The payload in a site's state that holds its own patients' latest forecasts. It is never sent."""
-WITHHELD = "withheld"
-"""The only fact of a reply that the privacy rule has stopped: the reason."""
-
-
-class Ask(StrEnum):
-    """The types of message, in the order of a stage."""
-
-    SURVEY = "query.survey"
-    PRETRAIN = "train.pretrain"
-    INSPECT = "query.inspect"
-    RANK = "query.rank"
-    PROBE = "query.probe"
-    TRAIN = "train"
-    VALIDATE = "evaluate.validate"
-    ERRORS = "query.errors"
-    SUMMARISE = "query.summarise"
-    HEADS = "evaluate.heads"
-    ORDER = "evaluate.order"
-    CALIBRATE = "evaluate.calibrate"
-    SCORE = "evaluate"
-
-
-def label(kind: str) -> str:
-    """A type of message, as logs name it."""
-    return "score" if kind == Ask.SCORE else kind.rpartition(".")[2]
 
 
 class _TensorArray(Array):
@@ -113,6 +71,11 @@ def get(records: RecordDict, name: str) -> Payload:
     text: Any = records[name]["json"]
     arrays: Any = records[f"{name}.tensors"]
     return Payload(json.loads(text), {key: _tensor(array) for key, array in arrays.items()})
+
+
+def answer(message: Message, body: Payload) -> Message:
+    """The reply to a message, with this body."""
+    return Message(put(RecordDict(), BODY, body), reply_to=message)
 
 
 def absence(message: Message, reason: str = "did not answer") -> Message:

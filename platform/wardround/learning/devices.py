@@ -5,13 +5,15 @@ copy to it. So whatever decides a shape or a loop (rows, visits, times, images' 
 the host, and is `sent` when the device needs it too. On a CPU the same code copies nothing.
 """
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor
 
 CPU = torch.device("cpu")
+WORTH_THREADS = 2**20
 HUGE = 2**20
 """NumPy asks for huge pages from this many floats on."""
 
@@ -59,3 +61,18 @@ def mixed_precision(
     """
     mixed = training and (wish == "bfloat16" or (wish == "auto" and has_bfloat16(device)))
     return torch.autocast(device.type, torch.bfloat16) if mixed else nullcontext()
+
+
+@contextmanager
+def threads_for(values: float) -> Iterator[None]:
+    """Keeps a block on one thread, if its operations each touch few values.
+
+    OpenMP's threads spin while they wait for each other. They gain nothing on small tensors, and
+    when another process wants the same cores they make such work forty times slower.
+    """
+    before = torch.get_num_threads()
+    torch.set_num_threads(before if values >= WORTH_THREADS else 1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,8 +1,5 @@
 """Modules that accept a leading axis of sites on their parameters and inputs."""
 
-import itertools
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
 
@@ -43,29 +40,21 @@ class Dense(nn.Module):
         return y
 
 
-class Perceptron(nn.Module):
-    """Dense layers whose output starts at zero."""
+class Norm(nn.Module):
+    """BatchNorm over any number of axes. One value a channel uses the running statistics."""
 
-    stacks = True
+    running_mean: Tensor
+    running_var: Tensor
 
-    def __init__(
-        self,
-        inputs: int,
-        hidden: Sequence[int],
-        outputs: int,
-        activation: str = "relu",
-        skip: bool = False,
-    ) -> None:
+    def __init__(self, channels: int) -> None:
         super().__init__()
-        widths = [inputs, *hidden]
-        self.hidden = nn.ModuleList(Dense(*pair) for pair in itertools.pairwise(widths))
-        self.output = Dense(widths[-1], outputs, gain=0)
-        self.skip = Dense(inputs, outputs, gain=0, bias=False) if skip else None
-        self.activation = getattr(torch, activation)
+        self.weight = nn.Parameter(torch.ones(channels))
+        self.bias = nn.Parameter(torch.zeros(channels))
+        self.register_buffer("running_mean", torch.zeros(channels))
+        self.register_buffer("running_var", torch.ones(channels))
+        self.frozen = False
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        x = inputs
-        for layer in self.hidden:
-            x = self.activation(layer(x))
-        outputs: Tensor = self.output(x)
-        return outputs if self.skip is None else outputs + self.skip(inputs)
+    def forward(self, x: Tensor) -> Tensor:
+        learns = self.training and not self.frozen and x.numel() > x.shape[1]
+        statistics = self.running_mean, self.running_var
+        return nn.functional.batch_norm(x, *statistics, self.weight, self.bias, learns)

@@ -3,18 +3,20 @@
 import copy
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from wardround import seeds
+from wardround.learning.inputs.batch import Batch
+from wardround.learning.layers import Dense
 from wardround.learning.layout import Layout
-from wardround.learning.losses.objective import Batch, Objective
-from wardround.models import Model, Shape
+from wardround.learning.losses.objective import Objective
+from wardround.learning.model import Model, Shape
 
-Loss = Callable[[torch.nn.Module, Batch, Tensor], Tensor]
+Loss = Callable[[Batch, Tensor], Tensor]
 FORWARD_VALUES = 2**24
 """Inputs that go through the module at once when nothing is learned."""
 
@@ -40,13 +42,16 @@ class Network:
         plan = [] if shape.blueprint is None else [json.dumps(shape.blueprint)]
         with seeded(torch.device("cpu"), seed, "first weights", *plan):
             self.module = model.build(shape).to(device)
-        self.shape, self.objective, self.device = shape, objective, device
+        self.model, self.shape, self.objective, self.device = model, shape, objective, device
         self._loss: Loss | None = None
-        self.stacks: bool = getattr(self.module, "stacks", False)
+        self.traits = model.traits(self.module)
+        self.stacks, blocks = self.traits.stacks, self.traits.blocks
+        self.dense = [layer for layer in self.module.modules() if type(layer) is Dense]
+        """The layers whose gradients the trainer adds in place."""
         learned = {n: p for n, p in self.module.named_parameters() if p.requires_grad}
-        labels = (getattr(self.module, name, None) if plan else None for name in ("axes", "units"))
+        labels = (blocks.axes, blocks.units) if blocks else ()
         self.layout = Layout({name: p.shape for name, p in learned.items()}, *labels)
-        self.frozen: set[str] = getattr(self.module, "frozen", set()) if plan else set()
+        self.frozen = blocks.frozen if blocks else set()
         """The names of the parameters and buffers that must not change."""
         self.first_weights = self.layout.join(learned)
         names = {id(parameter): place for place, parameter in enumerate(learned.values())}
@@ -105,7 +110,7 @@ class Network:
     def losses(self, batch: Batch, real: Tensor) -> Tensor:
         """One for each example. `real` is False for padding."""
         if self._loss:
-            return self._loss(self.module, batch, real)
+            return self._loss(batch, real)
         return self.objective.loss(self(batch), batch)
 
     def learning(self, loss: Loss) -> "Network":
@@ -127,3 +132,29 @@ class Network:
         self.bind(weights)
         self.module.eval()
         return torch.cat([self(part) for part in self.pieces(batch)])
+
+    def recorded(
+        self, batch: Batch, layers: Iterable[nn.Module]
+    ) -> tuple[Tensor, list[tuple[nn.Module, Tensor, Tensor]]]:
+        """The outputs, and each call of these layers with its input and its output."""
+        calls = []
+
+        def record(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+            calls.append((layer, inputs[0].detach(), output))
+            return output.clone()  # An in-place activation must not change what we differentiate.
+
+        hooks = [layer.register_forward_hook(record) for layer in layers]
+        try:
+            self.module.eval()
+            return self(batch), calls
+        finally:
+            for hook in hooks:
+                hook.remove()
+
+    def features(self, weights: Tensor, batch: Batch) -> Tensor:
+        """What the model's head reads, `[examples, features]`, in evaluation mode."""
+        self.bind(weights)
+        head = [layer for layer in self.traits.head if layer is not None]
+        with torch.no_grad():
+            calls = (self.recorded(part, head)[1] for part in self.pieces(batch))
+            return torch.cat([torch.cat([x.flatten(1) for _, x, _ in own], 1) for own in calls])

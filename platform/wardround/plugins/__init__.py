@@ -13,12 +13,9 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import TypeAdapter, ValidationError
-
 from wardround.errors import InputError, suggest
 
-Group = Literal["strategies", "models", "scenarios", "cohorts", "studies", "builders"]
-"""The last is the scenarios package's own way in, and not for plug-ins."""
+Group = Literal["strategies", "models", "scenarios", "cohorts", "studies", "data"]
 _LOADED: dict[str, tuple[Path, int]] = {}
 MOVED: dict[Path, Path] = {}
 """On another machine: where the copies of the files that a study names are."""
@@ -43,6 +40,12 @@ def find(group: Group, name: str) -> Any:
         raise InputError(
             f"Cannot load '{name}': {error}. Is it installed, or beside the study?"
         ) from error
+
+
+def import_modules(package: str) -> None:
+    """Imports each module of a package, for what it registers."""
+    for module in pkgutil.iter_modules(sys.modules[package].__path__):
+        importlib.import_module(f"{package}.{module.name}")
 
 
 def load_file(path: Path) -> None:
@@ -75,6 +78,8 @@ def create(group: Group, name: str, options: Mapping[str, Any]) -> Any:
             raise InputError(f"'{name}', option '{option}': {value} is not a finite number.")
         if option not in valid:
             raise InputError(f"'{name}' has no option '{option}'. {suggest(option, valid)}")
+    from pydantic import ValidationError
+
     try:
         return _adapter(cls).validate_python(options)
     except ValidationError as error:
@@ -99,5 +104,7 @@ def describe(cls: type) -> list[tuple[str, Any, str]]:
 
 
 @functools.cache
-def _adapter(cls: type) -> TypeAdapter[Any]:
+def _adapter(cls: type) -> Any:
+    from pydantic import TypeAdapter
+
     return TypeAdapter(cls)

@@ -1,5 +1,1 @@
-"""report.html: one page that needs no script, font or network."""
-
-from wardround.report.run_page import write_report
-
-__all__ = ["write_report"]
+"""Makes the HTML of pages that need no script, font or network."""

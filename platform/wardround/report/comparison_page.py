@@ -1,57 +1,48 @@
 """Chooses what a comparison's report shows."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from wardround.analysis.comparison.curves import curve_charts
-from wardround.analysis.comparison.tables import INTERVAL, Analysis
-from wardround.examples.scenario import Scenario
+from wardround.data.scenario import Description
+from wardround.outcomes import ERRORS
 from wardround.report.charts import Chart, Series
-from wardround.report.pages import write_page
+from wardround.report.pages import render
 from wardround.report.verdicts import ranked, verdicts
-from wardround.scoring.metrics import ERRORS, HEADLINE
 from wardround.study import Study, study_text
 from wardround.study.overrides import flatten
 from wardround.text import natural, title
 
 MOST_GROUPS, MOST_FEATURES = 40, 15
-COLUMNS = ("rmse", "mae", "pcc", "wcc", "accuracy", "kappa", "auc", "brier", "coverage")
+INTERVAL = ["mean", "ci_low", "ci_high"]
+Tables = Mapping[str, pd.DataFrame]
 
 
-def write_comparison_page(
-    path: Path, name: str, study: Study, scenario: Scenario, analysis: Analysis
-) -> None:
-    tables = analysis.tables
+def comparison_page(name: str, study: Study, scenario: Description, tables: Tables) -> str:
+    """The page of a comparison, from its tables by name."""
     costs = tables["costs"].set_index("method")
     colours = {method: place for place, method in enumerate(costs.index)}
     features = tables["features"].groupby("method", sort=False).head(MOST_FEATURES)
-    write_page(
-        path,
+    sent = (costs["bytes"] / 1e6).dropna()
+    return render(
         "comparison.html",
         name=name,
         study=study,
         scenario=scenario,
         reference=title(scenario.columns.reference),
         costs=costs.to_dict("index"),
-        curves=curve_charts(tables["curve"], "".join(flatten(study.compare.curve))),
+        curves=_curves(tables["curve"], "".join(flatten(study.compare.curve))),
         welch=tables["welch"].to_dict("records"),
         anova=tables["anova"].to_dict("records"),
         cost_charts=[
             _forest("Time", "seconds a run", costs["seconds"].to_frame("mean"), colours),
-            _forest(
-                "Sent",
-                "MB to and from all sites",
-                (costs["bytes"] / 1e6).dropna().to_frame("mean"),
-                colours,
-            ),
+            _forest("Sent", "MB to and from all sites", sent.to_frame("mean"), colours),
             _forest("Size", "weights at the end", costs["weights"].to_frame("mean"), colours),
         ],
         targets=[
-            _target(scenario, analysis, target, colours)
+            _target(scenario, tables, target, colours)
             for target in tables["summary"]["target"].unique()
         ],
         features=[
@@ -66,53 +57,35 @@ def write_comparison_page(
 
 
 def _target(
-    scenario: Scenario, analysis: Analysis, target: str, colours: dict[str, int]
+    scenario: Description, tables: Tables, target: str, colours: dict[str, int]
 ) -> dict[str, Any]:
-    kind, reference = scenario.columns.kind, scenario.columns.reference
-    metric, summary = HEADLINE[kind], analysis.tables["summary"]
+    metrics, reference = scenario.study.data.outcome.metrics, scenario.columns.reference
+    metric, summary = metrics.headline, tables["summary"]
     best = ranked(summary, target, metric)
     methods = [*best.index, *(method for method in colours if method not in best.index)]
     cells = summary[summary["target"] == target].set_index(["method", "metric"])[INTERVAL]
-    shown = [
-        name for name in (*COLUMNS, "calibration_slope") if name in cells.index.unique("metric")
-    ]
+    shown = [x for x in (*metrics.ranges, "calibration_slope") if x in cells.index.unique("metric")]
     naive = ranked(summary, target, f"{reference}_{metric}")["mean"].head(1)
     forgetting = (
         ranked(summary, target, f"forgetting_{metric}").reindex(methods).dropna(subset="mean")
     )
 
-    def of(table: pd.DataFrame) -> pd.DataFrame:
-        return (
-            table[(table["target"] == target) & (table["metric"] == metric)]
-            if len(table)
-            else table
-        )
+    def of(name: str) -> pd.DataFrame:
+        rows = tables[name]
+        return rows[(rows["target"] == target) & (rows["metric"] == metric)] if len(rows) else rows
 
-    charts = [
-        _forest(
-            f"{title(metric)} of the final model",
-            f"mean and 95% interval; dotted: {title(reference).lower()}",
-            best,
-            colours,
-            naive.tolist(),
-        )
-    ]
+    named, label = title(metric), f"mean and 95% interval; dotted: {title(reference).lower()}"
+    charts = [_forest(f"{named} of the final model", label, best, colours, naive.tolist())]
     if len(forgetting):
         charts.append(
-            _forest(
-                "Forgetting", f"{title(metric)} lost on earlier stages", forgetting, colours, [0]
-            )
+            _forest("Forgetting", f"{named} lost on earlier stages", forgetting, colours, [0])
         )
     if scenario.stages > 1:
-        rows = analysis.stages[analysis.stages["target"] == target]
-        charts.append(
-            Chart(
-                f"{title(metric)} on all stages",
-                "after training stage",
-                _lines(rows, "stage", "value", colours),
-            )
+        stages = _lines(
+            tables["stages"][tables["stages"]["target"] == target], "stage", "value", colours
         )
-    points = analysis.reliability[analysis.reliability["target"] == target]
+        charts.append(Chart(f"{named} on all stages", "after training stage", stages))
+    points = tables["reliability"][tables["reliability"]["target"] == target]
     ends = [points["forecast"].min(), points["forecast"].max()]
     lines = [
         *_lines(points, "forecast", "outcome", colours),
@@ -121,29 +94,43 @@ def _target(
     charts.append(
         Chart("Calibration: the mean outcome", "mean forecast, in each tenth of them", lines)
     )
-    subgroups = of(analysis.tables["subgroups"])
+    subgroups = of("subgroups")
     if len(subgroups):
         subgroups = subgroups.assign(
             group=subgroups["column"] + ": " + subgroups["group"].astype(str)
         )
-    differences = of(analysis.tables["differences"])
+    differences = of("differences")
     return {
         "name": target,
         "metric": metric,
         "lower_is_better": metric in ERRORS,
-        "verdicts": verdicts(analysis.tables, target, kind),
+        "verdicts": verdicts(tables, target, metrics.leading),
         "methods": methods,
         "metrics": shown,
         "cells": dict(zip(cells.index, cells.to_numpy(), strict=True)),
         "charts": charts,
         "differences": differences.to_dict("records"),
-        "gain": _gain(of(analysis.tables["sites"]), metric, colours),
+        "gain": _gain(of("sites"), metric, colours),
         "groups": {
-            "sites": _grid(of(analysis.tables["sites"]), "site", methods),
+            "sites": _grid(of("sites"), "site", methods),
             "subgroups": _grid(subgroups, "group", methods),
-            "left_out": _grid(of(analysis.tables["left_out"]), "site", methods),
+            "left_out": _grid(of("left_out"), "site", methods),
         },
     }
+
+
+def _curves(curve: pd.DataFrame, key: str) -> list[Chart]:
+    """Means along `compare.curve`, with their standard errors."""
+
+    def line(colour: int, name: object, x: pd.DataFrame) -> Series:
+        band = x["mean"] - x["sem"], x["mean"] + x["sem"]
+        return Series(str(name), x["at"], x["mean"], colour, "marked", *band)
+
+    charts = []
+    for (target, metric), own in curve.groupby(["target", "metric"]):
+        lines = [line(i, *group) for i, group in enumerate(own.groupby("method", sort=False))]
+        charts.append(Chart(f"{title(str(metric))} of {target}", key, lines))
+    return charts
 
 
 def _forest(
@@ -153,19 +140,11 @@ def _forest(
     colours: dict[str, int],
     rules: Sequence[float] = (),
 ) -> Chart:
-    """A row per method."""
-    series = [
-        Series(
-            str(name),
-            [row["mean"]],
-            [-i],
-            colours[str(name)],
-            "dots",
-            [row.get("ci_low", 0)],
-            [row.get("ci_high", row["mean"])],
-        )
-        for i, (name, row) in enumerate(rows.iterrows())
-    ]
+    """A chart with a row for each method."""
+    series = []
+    for i, (name, row) in enumerate(rows.iterrows()):
+        band = [row.get("ci_low", 0)], [row.get("ci_high", row["mean"])]
+        series.append(Series(str(name), [row["mean"]], [-i], colours[str(name)], "dots", *band))
     return _by_rows(heading, label, series, [s.label for s in series], rules, 460)
 
 
@@ -205,14 +184,8 @@ def _gain(rows: pd.DataFrame, metric: str, colours: dict[str, int]) -> Chart | N
         Series(name, gains[name], nudge - np.arange(len(gains)), colours[name], "dots")
         for name, nudge in zip(gains.columns, nudges, strict=True)
     ]
-    return _by_rows(
-        f"Each site's gain over {base}",
-        f"{title(metric)} gained",
-        series,
-        list(gains.index),
-        [0],
-        700,
-    )
+    heading, label = f"Each site's gain over {base}", f"{title(metric)} gained"
+    return _by_rows(heading, label, series, list(gains.index), [0], 700)
 
 
 def _grid(rows: pd.DataFrame, column: str, methods: Sequence[str]) -> dict[str, Any] | None:

@@ -5,19 +5,19 @@ from typing import Any
 
 import pandas as pd
 
+from wardround.data.scenario import Description
 from wardround.federation.server.state import State
-from wardround.models.progressive.blueprint import Blueprint
+from wardround.forecasting.encoder import build_network
+from wardround.outcomes import outcome_of
 from wardround.report.charts import Chart, Series
-from wardround.runs.results.cycles import best_accuracies, cycles_table
 
 
-def growth_section(state: State) -> dict[str, Any] | None:
-    """For a model that has blocks or was pruned."""
+def growth_section(data: Description, state: State, cycles: pd.DataFrame) -> dict[str, Any] | None:
+    """The section, for a model that has blocks or was pruned."""
     curve = pd.DataFrame([point for point in state.curve if "size" in point], dtype=float)
     if curve.empty or (state.blueprint is None and curve["size"].equals(curve["unpruned"])):
         return None
-    x, cycles = curve.index + 1, cycles_table(state)
-    ends = cycles["rounds"].cumsum()
+    x, ends = curve.index + 1, cycles["rounds"].cumsum()
     heading, score = "Validation accuracy", curve["accuracy"]
     if score.isna().all():
         heading, score = "Validation loss", curve["validation_loss"]
@@ -33,17 +33,19 @@ def growth_section(state: State) -> dict[str, Any] | None:
     ]
     return {
         "charts": charts[int(score.isna().all()) :],
-        "best": best_accuracies(state),
-        "branches": _branches(state),
+        "best": state.best_accuracies(),
+        "branches": _branches(data, state) if state.blueprint else [],
     }
 
 
-def _branches(state: State) -> list[tuple[str, int, list[int]]]:
-    assert state.layout
-    plan, sizes = Blueprint.restore(state.blueprint), Counter[str]()
-    widths: dict[str, Counter[str]] = {}
-    for name, part in state.layout.split(state.weights).items() if plan.blocks else ():
-        sizes[plan.blocks[name.split(".")[1]].branch] += part.numel()
-    for name, block in plan.blocks.items():
-        widths.setdefault(block.branch, Counter())[block.layer] += len(plan.units.get(name, ()))
+def _branches(data: Description, state: State) -> list[tuple[str, int, list[int]]]:
+    outcome, study = outcome_of(data.columns, state.encoding), data.study
+    network = build_network(study.architecture(), outcome, study.seed, state.blueprint)
+    sizes, widths = Counter[str](), dict[str, Counter[str]]()
+    if blocks := network.traits.blocks:
+        for name, part in network.layout.split(state.weights).items():
+            sizes[blocks.homes[name.split(".")[1]]["branch"]] += part.numel()
+        for name, home in blocks.homes.items():
+            units = len(blocks.units.get(name, ()))
+            widths.setdefault(home["branch"], Counter())[home["layer"]] += units
     return [(name, sizes[name], [*(+own).values()]) for name, own in widths.items()]

@@ -1,12 +1,10 @@
 """Renders the templates. All text is escaped."""
 
 import functools
-from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from wardround.runs.folder import write_text
 from wardround.text import figure, title
 
 
@@ -23,5 +21,5 @@ def _environment() -> Environment:
     return environment
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
-    write_text(path, _environment().get_template(template).render(values))
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)

@@ -1,20 +1,17 @@
 """Chooses what a run's report shows."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from wardround.examples.scenario import Scenario
+from wardround.data.scenario import Description, Scenario
 from wardround.federation.server.state import State
+from wardround.outcomes import ERRORS
 from wardround.report.charts import Chart, Series
 from wardround.report.growth import growth_section
-from wardround.report.pages import write_page
+from wardround.report.pages import render
 from wardround.report.trajectories import sample_trajectories
-from wardround.runs.result import summarise
-from wardround.runs.results.incidents import run_notes
-from wardround.scoring.metrics import ERRORS, HEADLINE
 from wardround.study import study_text
 from wardround.text import title
 
@@ -23,50 +20,45 @@ MOST_POINTS, MOST_LOGGED = 600, 20
 CONTINUAL = ("forgetting", "backward_transfer", "next_stage", "forward_transfer")
 
 
-def write_report(
-    path: Path,
-    name: str,
-    scenario: Scenario,
-    state: State,
-    metrics: pd.DataFrame,
-    predictions: pd.DataFrame,
-    features: pd.DataFrame,
-    extras: dict[str, pd.DataFrame],
-) -> None:
-    study, test = scenario.study, metrics[metrics["split"] == "test"]
-    summary, scored = summarise(metrics, study), set(test["target"])
-    write_page(
-        path,
+def run_page(
+    name: str, data: Description, state: State, tables: dict[str, pd.DataFrame], notes: list[str]
+) -> str:
+    """The page of a run, from its tables by name. Only a `Scenario` has patients to show."""
+    study, scenario = data.study, data if isinstance(data, Scenario) else None
+    test = tables["metrics"][tables["metrics"]["split"] == "test"]
+    logged = tables["logged"].groupby("name", sort=False) if "logged" in tables else ()
+    targets = [
+        _target(data, target, tables["summary"], test)
+        | {
+            "trajectories": scenario
+            and sample_trajectories(scenario, state, tables["predictions"], target)
+        }
+        for target in data.columns.targets
+        if target in set(test["target"])
+    ]
+    return render(
         "run.html",
         name=name,
-        scenario=scenario,
+        scenario=data,
         study=study,
-        notes=[*scenario.notes, *run_notes(scenario, state)],
-        incidents=_incidents(extras["incidents"]) if "incidents" in extras else [],
-        reference=title(scenario.columns.reference),
-        patients=scenario.index["person"].nunique() if len(scenario.index) else 0,
+        notes=notes,
+        incidents=_incidents(tables["incidents"]) if "incidents" in tables else [],
+        reference=title(data.columns.reference),
+        patients=scenario.index["person"].nunique() if scenario else 0,
         learning=[
             _learning_curve(heading, rounds)
             for heading, phase in (("Pre-training loss", True), ("Loss on the stage in hand", None))
             if (rounds := [point for point in state.curve if point.get("pretraining") is phase])
         ],
-        growth=growth_section(state),
-        agreement=extras.get("agreement"),
-        ranking=_ranking(extras.get("rankings")),
-        logged=[
-            _logged(str(name), rows) for name, rows in extras["logged"].groupby("name", sort=False)
-        ][:MOST_LOGGED]
-        if "logged" in extras
-        else [],
+        growth=growth_section(data, state, tables["cycles"]) if "cycles" in tables else None,
+        agreement=tables.get("agreement"),
+        ranking=_ranking(tables.get("rankings")),
+        logged=[_logged(str(name), rows) for name, rows in logged][:MOST_LOGGED],
         diversity=state.diversity,
-        features=features,
+        features=tables.get("features", ()),
         inputs=len(state.encoding.inputs),
-        targets=[
-            _target(scenario, state, target, summary, test, predictions)
-            for target in scenario.columns.targets
-            if target in scored
-        ],
-        attrition=_attrition(scenario) if len(scenario.index) else [],
+        targets=targets,
+        attrition=_attrition(scenario) if scenario else [],
         weights=len(state.weights),
         zeros=int((state.weights == 0).sum()),
         study_text=study_text(study.without_tables()),
@@ -110,14 +102,9 @@ def _learning_curve(heading: str, rounds: list[dict[str, Any]]) -> Chart:
 
 
 def _target(
-    scenario: Scenario,
-    state: State,
-    target: str,
-    summary: pd.DataFrame,
-    test: pd.DataFrame,
-    predictions: pd.DataFrame,
+    scenario: Description, target: str, summary: pd.DataFrame, test: pd.DataFrame
 ) -> dict[str, Any]:
-    metric, last = HEADLINE[scenario.columns.kind], scenario.stages
+    metric, last = scenario.study.data.outcome.metrics.headline, scenario.stages
     naive = f"{scenario.columns.reference}_{metric}"
     rows = test[test["target"] == target]
     pooled: dict[Any, float] = (
@@ -161,11 +148,6 @@ def _target(
             and not name.startswith(scenario.columns.reference)
         },
         "sites": _sites(scenario, rows, metric, naive),
-        "trajectories": sample_trajectories(
-            scenario, state, predictions[predictions["target"] == target]
-        )
-        if scenario.columns.forecasts and len(predictions)
-        else [],
     }
 
 
@@ -176,14 +158,13 @@ def _gain(values: Any, baseline: Any, metric: str) -> Any:
     return np.nan_to_num(5 * gain).clip(-1, 1)
 
 
-def _sites(scenario: Scenario, rows: pd.DataFrame, metric: str, naive: str) -> dict[str, Any]:
+def _sites(scenario: Description, rows: pd.DataFrame, metric: str, naive: str) -> dict[str, Any]:
     final = rows[(rows["stage"] == scenario.stages) & (rows["eval_stage"] == "all")]
-    others = ("mae", "pcc") if metric == "rmse" else ("accuracy", "kappa", "auc")
+    others = list(scenario.study.data.outcome.metrics.ranges)[:3]
     names = list(dict.fromkeys([metric, naive, *others]))
     sites = [*list(scenario.site_keys)[:MOST_SITES], "all"]
-    table = final.pivot(index="site", columns="metric", values="value").reindex(
-        sites, columns=names
-    )
+    table = final.pivot(index="site", columns="metric", values="value")
+    table = table.reindex(sites, columns=names)
     n = final.groupby("site")["n"].max().reindex(sites, fill_value=0)
     gain = _gain(table[metric].to_numpy(), table[naive].to_numpy(), metric)
     return {"metrics": names, "rows": list(zip(sites, n, table.to_numpy(), gain, strict=True))}

@@ -3,31 +3,34 @@
 import numpy as np
 import pandas as pd
 
-from wardround.examples.predictor import Predictor
-from wardround.examples.scenario import Scenario
+from wardround.data.scenario import Scenario
 from wardround.federation.server.state import State
-from wardround.learning.threads import threads_for
+from wardround.forecasting.predictor import Predictor
+from wardround.learning.devices import threads_for
 from wardround.report.charts import Chart, Series, Ticks
 
 PATIENTS = 6
 
 
-def sample_trajectories(scenario: Scenario, state: State, predictions: pd.DataFrame) -> list[Chart]:
-    """From one target's rows. Patients are chosen by their number of visits, never by fit."""
+def sample_trajectories(
+    scenario: Scenario, state: State, predictions: pd.DataFrame, target: str
+) -> list[Chart]:
+    """One target's charts. Patients are chosen by their number of visits, never by fit."""
+    predictions = predictions[predictions["target"] == target]
+    if not scenario.columns.forecasts or predictions.empty:
+        return []
     if "horizon" in predictions:
         predictions = predictions[predictions["horizon"] == predictions["horizon"].min()]
     study, arrangement = scenario.study, scenario.study.arrangement()
-    continuous = study.architecture().longitudinal and not (
-        arrangement.baseline or arrangement.isolates
-    )
-    predictor = Predictor(scenario, state) if continuous else None
+    shared = not (arrangement.baseline or arrangement.isolates)
+    continuous = study.architecture().longitudinal and shared
+    predictor = Predictor(scenario, state.model) if continuous else None
     keys = [name for name in ("person", "series") if name in predictions]
     visits = predictions.groupby(keys)["end"].transform("size")
     histories = predictions[visits >= visits.median()].groupby(keys)
     ranked = histories.size().sort_values(kind="stable").index
-    picks = np.unique(
-        np.linspace(0, len(ranked) - 1, min(PATIENTS, len(ranked))).round().astype(int)
-    )
+    places = np.linspace(0, len(ranked) - 1, min(PATIENTS, len(ranked)))
+    picks = np.unique(places.round().astype(int))
     chosen = (key if isinstance(key, tuple) else (key,) for key in ranked[picks])
     with threads_for(64 * scenario.columns.pixels):
         return [_chart(scenario, predictor, histories.get_group(key)) for key in chosen]
@@ -36,7 +39,7 @@ def sample_trajectories(scenario: Scenario, state: State, predictions: pd.DataFr
 def _chart(scenario: Scenario, predictor: Predictor | None, rows: pd.DataFrame) -> Chart:
     first, ticks = rows.iloc[0], None
     values = rows[["reference", "observed", "predicted"]]
-    if scenario.columns.kind != "score":
+    if scenario.study.data.outcome.labelled:
         places = {scenario.spelling[label]: i for i, label in enumerate(scenario.codebook.labels)}
         ticks = _thinned([(float(i), label[:8]) for label, i in places.items()])
         values = values.map(places.__getitem__)
@@ -60,15 +63,8 @@ def _chart(scenario: Scenario, predictor: Predictor | None, rows: pd.DataFrame) 
         series.insert(1, Series("Continuous forecast", x, y))
     name = ", ".join(str(first[key]) for key in ("patient", "series") if key in first)
     label = f"days from {first['from_time']:%Y-%m-%d}" if dated else str(scenario.study.data.time)
-    title = f"Patient {name} at {first['site']}"
-    return Chart(
-        title,
-        label,
-        series,
-        y_ticks=ticks,
-        patient=(first["patient"], first["site"]),
-        size=(300, 190),
-    )
+    title, whose = f"Patient {name} at {first['site']}", (first["patient"], first["site"])
+    return Chart(title, label, series, y_ticks=ticks, patient=whose, size=(300, 190))
 
 
 def _thinned(ticks: Ticks) -> Ticks:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from wardround.scoring.metrics import ERRORS, HEADLINE
+from wardround.outcomes import ERRORS
 from wardround.text import figure, title
 
 OPPOSITE = {"better": "worse", "worse": "better", "undecided": "undecided"}
@@ -23,11 +23,11 @@ def ranked(summary: pd.DataFrame, target: str, metric: str) -> pd.DataFrame:
 
 
 def verdicts(
-    tables: Mapping[str, pd.DataFrame], target: str, kind: str
+    tables: Mapping[str, pd.DataFrame], target: str, metrics: Sequence[str]
 ) -> list[tuple[str, list[str]]]:
-    """For each leading metric a heading, and a sentence for each method from the best down."""
+    """For each metric a heading, and a sentence for each method from the best down."""
     found, differences = [], tables["differences"]
-    for metric in [HEADLINE[kind]] + ["auc"] * (kind != "score"):
+    for metric in metrics:
         rows = ranked(tables["summary"], target, metric)
         tests = differences[(differences["target"] == target) & (differences["metric"] == metric)]
         against = {}
@@ -35,14 +35,10 @@ def verdicts(
             against[ours, theirs], against[theirs, ours] = verdict, OPPOSITE[verdict]
         sentences = []
         for method, mean in rows["mean"].items():
+            rest = rows.index.drop([method])
+            groups = {v: [x for x in rest if against.get((method, x)) == v] for v in PHRASES}
             clauses = [
-                f"{phrase} {_listed(others, len(rows) - 1)}"
-                for verdict, phrase in PHRASES.items()
-                if (
-                    others := [
-                        x for x in rows.index.drop([method]) if against.get((method, x)) == verdict
-                    ]
-                )
+                f"{PHRASES[v]} {_listed(own, len(rest))}" for v, own in groups.items() if own
             ]
             sentences.append(
                 f"{method} ({figure(mean)}) {'; it '.join(clauses) or 'stands alone'}."

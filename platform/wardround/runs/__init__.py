@@ -3,37 +3,39 @@
 from __future__ import annotations
 
 import tomllib
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from wardround import disk
 from wardround.errors import InputError
-from wardround.runs import folder as folders
+from wardround.runs.folder import File, RunFolder
 from wardround.runs.progress import progress_bars
 from wardround.study import Study, study_text
 from wardround.study.files import FRAMES
 
 if TYPE_CHECKING:
-    from wardround.examples.scenario import Scenario
-    from wardround.runs.simulation import Outcome
+    from wardround.data.scenario import Scenario
+    from wardround.runs.results.writing import Results
 
 
-def start(scenario: Scenario, folder: Path, name: str, progress: bool) -> Outcome:
-    """In a folder that the caller has locked."""
-    folders.require_free(folder)
+def start(scenario: Scenario, folder: RunFolder, name: str, progress: bool) -> Results:
+    """Begins a run in a folder that the caller has locked."""
+    folder.require_free()
     text = study_text(scenario.study)
-    folders.write_record(folder, name=name, data=scenario.fingerprint, study=text)
+    folder.write_record(name=name, data=scenario.fingerprint, study=text)
     try:
         return carry_on(scenario, folder, progress)
     except InputError:
-        if not any(folder.glob("*.safetensors")):  # Nothing was learned, so free the folder.
-            for file in "study.toml", folders.RECORD:
+        if not (
+            folder.has(File.CHECKPOINT) or folder.has(File.MODEL)
+        ):  # Nothing was learned, so free the folder.
+            for file in File.STUDY, File.RECORD:
                 (folder / file).unlink()
         raise
 
 
-def carry_on(scenario: Scenario, folder: Path, progress: bool) -> Outcome:
-    """In a locked folder that holds a run. Refuses if that is not this scenario's."""
-    record = folders.read_record(folder)
+def carry_on(scenario: Scenario, folder: RunFolder, progress: bool) -> Results:
+    """Finishes the run in a locked folder, if it is this scenario's."""
+    record = folder.record()
     if settled(scenario.study) != settled(recorded_study(record)):
         raise InputError(
             f"{folder} holds a run of another study, or its study.toml was edited. "
@@ -44,8 +46,8 @@ def carry_on(scenario: Scenario, folder: Path, progress: bool) -> Outcome:
             f"The table of {folder} has changed since the run began, or its images or labels have. "
             "Restore them, or run anew."
         )
-    if not (folder / "study.toml").exists():
-        folders.write_text(folder / "study.toml", record["study"])
+    if not (folder / File.STUDY).exists():
+        disk.write_text(folder / File.STUDY, record["study"])
     with progress_bars(scenario.stages, scenario.study.training.rounds, progress) as report:
         from wardround.runs.simulation import simulate
 

@@ -7,25 +7,15 @@ from typing import Any
 
 from wardround import runs
 from wardround.errors import InputError
-from wardround.runs import folder as folders
+from wardround.runs.folder import RunFolder
 from wardround.study import Study, load_study
 
-ABOUT_FILES = [
-    "image_file",
-    "grades",
-    "comparisons",
-    "decimal",
-    "date_format",
-    "missing",
-    "sheet",
-    "header",
-    "wide",
-    "table",
-]
+ABOUT_FILES = {"table", "image_file", "grades", "comparisons", "sheet", "header", "wide"}
+ABOUT_FILES |= {"decimal", "date_format", "missing"}
 
 
-def one_run(folder: Path) -> dict[str, Any]:
-    record = folders.read_record(folder)
+def one_run(folder: RunFolder) -> dict[str, Any]:
+    record = folder.record()
     if record.get("comparison"):
         raise InputError(
             f"{folder} is a comparison. Name one of its runs, as in {folder}/METHOD/seed-0."
@@ -36,9 +26,8 @@ def one_run(folder: Path) -> dict[str, Any]:
 def later_study(record: dict[str, Any], table: Any, keys: Mapping[str, Any]) -> Study:
     """`table` may also be a store, if the run read one. Only keys about files may change."""
     for key in keys:
-        if not key.startswith(("data.", "forms.", "engine.")) or not (
-            key.startswith("engine.") or {*key.split(".")[1:3]} & {*ABOUT_FILES}
-        ):
+        about_files = key.startswith(("data.", "forms.")) and {*key.split(".")[1:3]} & ABOUT_FILES
+        if not (about_files or key.startswith("engine.")):
             raise InputError(
                 f"--set {key}: the model has fixed that. Only the engine and file keys can change."
             )

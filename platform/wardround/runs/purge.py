@@ -11,17 +11,15 @@ import numpy as np
 import pandas as pd
 import torch
 
-from wardround import plugins, runs
+from wardround import disk, runs
+from wardround.data.ledger import Subject, leading_zeros, person_key, spelled_keys
+from wardround.data.source import build_scenario, data_source
 from wardround.errors import InputError, suggest
-from wardround.examples.ledger import Subject, leading_zeros, person_key, spelled_keys
-from wardround.examples.scenario import build_scenario
 from wardround.federation.records import FORECASTS
 from wardround.payloads import Payload
-from wardround.runs import folder as folders
 from wardround.runs import update
-from wardround.runs.folder import storage
+from wardround.runs.folder import File, Holds, RunFolder, storage
 from wardround.runs.folder.model_file import load_ledger, save_ledger
-from wardround.runs.predict import written
 from wardround.study import Study, load_study
 from wardround.text import word_key
 
@@ -37,9 +35,9 @@ class Purged:
     retrained: bool
 
 
-def purge(root: Path, patient: str, site: str | None, retrain: bool, progress: bool) -> Purged:
-    """In a run's or a comparison's folder, which the caller has locked."""
-    record = folders.read_record(root)
+def purge(root: RunFolder, patient: str, site: str | None, retrain: bool, progress: bool) -> Purged:
+    """Purges a patient from a run's or a comparison's folder, which the caller has locked."""
+    record = root.record()
     study = runs.recorded_study(record)
     if not (study.data.patient or study.data.item):
         raise InputError("The study has no data.patient or data.item, so nobody can be found.")
@@ -49,25 +47,21 @@ def purge(root: Path, patient: str, site: str | None, retrain: bool, progress: b
         )
     if retrain:
         update.require_real_labels(study)
-    homes = [
-        x.parent
-        for x in sorted(root.rglob(folders.RECORD))
-        if not folders.read_record(x.parent).get("comparison")
-    ]
-    for home in (home for home in homes if not (home / "report.html").exists()):
+    homes = [home for home in root.within() if not home.record().get("comparison")]
+    for home in (home for home in homes if not home.finished):
         raise InputError(f"The run in {home} is not finished. Resume it, or delete it, first.")
     subject = _identify(homes, study, patient.strip(), site)
-    own = ("predictions.csv", "rankings.csv")
-    files = [path for x in homes for path in (*(x / name for name in own), *map(Path, written(x)))]
-    rows, exact = plugins.find("builders", "remove")(study, subject, files)
+    files = [path for home in homes for path in home.holding(Holds.ROWS)]
+    rows, exact = data_source().remove_patient(study, subject, files)
     if not rows and not subject.zeros:
         raise InputError(f"Nothing in {root} is of the patient '{patient}'. Check the id.")
     models = []
     for home in homes:
-        _drop_charts(home / "report.html", subject, exact)
+        for page in home.holding(Holds.CHARTS):
+            _drop_charts(page, subject, exact)
         _drop_memories(home, person_key(subject.site, subject.id))
         if stage := _drop_from_ledger(home, subject, exact):
-            models.append((home, stage))
+            models.append((home.path, stage))
     if record.get("comparison"):
         _note_purged(root, _hash(subject.site, subject.id, exact), 0)
     try:
@@ -79,18 +73,15 @@ def purge(root: Path, patient: str, site: str | None, retrain: bool, progress: b
         ) from None
     finally:
         if study.pictures():
-            shutil.rmtree(folders.cache_folder() / "images", ignore_errors=True)
-    return Purged(
-        rows,
-        pd.DataFrame([] if retrain else models, columns=["folder", "stage"]),
-        retrain and bool(models),
-    )
+            shutil.rmtree(disk.cache_folder() / "images", ignore_errors=True)
+    owing = pd.DataFrame([] if retrain else models, columns=["folder", "stage"])
+    return Purged(rows, owing, retrain and bool(models))
 
 
-def _identify(homes: list[Path], study: Study, patient: str, site: str | None) -> Subject:
+def _identify(homes: list[RunFolder], study: Study, patient: str, site: str | None) -> Subject:
     word, sites = word_key(patient, exact=True), dict[str, str]()
     for home in homes if study.data.site else ():
-        sites |= storage.load(home / storage.MODEL).facts["sites"]
+        sites |= storage.load(home / File.MODEL, facts_only=True).facts["sites"]
     if site is not None and sites and word_key(site) not in sites.values() and not study.data.store:
         raise InputError(f"--site: there is no '{site}'. {suggest(site, sites)}")
     chosen = word_key(site or "") if sites else ""
@@ -105,7 +96,7 @@ def _identify(homes: list[Path], study: Study, patient: str, site: str | None) -
     return Subject(word, chosen, frozenset(zeros[chosen]), others, any(zeros[x] for x in others))
 
 
-def _spellings(homes: list[Path], sites: list[str], word: str) -> dict[str, set[int]]:
+def _spellings(homes: list[RunFolder], sites: list[str], word: str) -> dict[str, set[int]]:
     """Per site: the leading zeros with which the runs have this id, or had it before a purge."""
     own, zeros = int(leading_zeros([word])[0]), {site: set[int]() for site in sites}
     keys = pd.Series(sites, np.array([person_key(site, word) for site in sites], np.uint64))
@@ -115,7 +106,7 @@ def _spellings(homes: list[Path], sites: list[str], word: str) -> dict[str, set[
         ledger = ledger[ledger["person"].isin(keys.index)]
         for site, count in zip(ledger["person"].map(keys), ledger["zeros"], strict=True):
             zeros[site].add(count)
-        purged |= {*folders.read_record(home).get("purged", {})}
+        purged |= {*home.record().get("purged", {})}
     for site in sites if purged else ():
         if _hash(site, word, False) in purged:
             zeros[site].add(own)
@@ -136,10 +127,10 @@ def _drop_charts(report: Path, subject: Subject, exact: bool) -> None:
         return "" if theirs else found[0]
 
     chart = r'<figure data-patient="([^"]*)" data-site="([^"]*)".*?</figure>'
-    folders.write_text(report, re.sub(chart, kept, report.read_text(encoding="utf-8"), flags=re.S))
+    disk.write_text(report, re.sub(chart, kept, report.read_text(encoding="utf-8"), flags=re.S))
 
 
-def _drop_memories(home: Path, key: int) -> None:
+def _drop_memories(home: RunFolder, key: int) -> None:
     """And every held-out forecast, which has no id to be found by. A finished run needs none."""
     state, sites = storage.load_checkpoint(home)
     signed = torch.tensor(key, dtype=torch.uint64).view(torch.int64)
@@ -156,7 +147,7 @@ def _drop_memories(home: Path, key: int) -> None:
     storage.save_checkpoint(home, state, sites)
 
 
-def _drop_from_ledger(home: Path, subject: Subject, exact: bool) -> int:
+def _drop_from_ledger(home: RunFolder, subject: Subject, exact: bool) -> int:
     """The first stage in which they were a training or validation patient; 0 if there is none."""
     ledger = load_ledger(home)
     own = ledger["person"] == person_key(subject.site, subject.id)
@@ -169,21 +160,21 @@ def _drop_from_ledger(home: Path, subject: Subject, exact: bool) -> int:
     return stage
 
 
-def _note_purged(home: Path, key: str, stage: int) -> int:
+def _note_purged(home: RunFolder, key: str, stage: int) -> int:
     """Returns the stage on record: an earlier purge's stands."""
-    facts = {name: x for name, x in folders.read_record(home).items() if name != "format"}
+    facts = home.record()
     purged: dict[str, int] = {key: stage} | facts.get("purged", {})
-    folders.write_record(home, **facts | {"purged": purged})
+    home.write_record(**facts | {"purged": purged})
     return purged[key]
 
 
-def _retrain(root: Path, progress: bool) -> None:
+def _retrain(root: RunFolder, progress: bool) -> None:
     """From the last model that owes them nothing. The old ones stay until all the new are made."""
-    versions, made, stale = update.versions(root), list[Path](), list[Path]()
-    keys, before = sorted(folders.read_record(root)["purged"]), root
-    with tempfile.TemporaryDirectory(dir=root, prefix=".") as scratch:
+    versions, made, stale = root.versions(), list[RunFolder](), list[RunFolder]()
+    keys, before = sorted(root.record()["purged"]), root
+    with tempfile.TemporaryDirectory(dir=root.path, prefix=".") as scratch:
         for number, home in enumerate(versions or [root]):
-            record, ledger = folders.read_record(home), load_ledger(home)
+            record, ledger = home.record(), load_ledger(home)
             if not stale and not any(record["purged"].values()):
                 before = home
                 continue
@@ -194,20 +185,17 @@ def _retrain(root: Path, progress: bool) -> None:
             if study.data.table is None and not (study.data.store or study.data.provider()):
                 raise InputError(f"{home} was trained on a DataFrame. Run the study again.")
             study = load_study(study, {"data.purged": sorted({*keys, *study.data.purged})})
-            (new := Path(scratch, str(number))).mkdir()
+            (new := RunFolder(Path(scratch, str(number)))).path.mkdir()
             if "after" in record:
-                update.train_after(before, study, progress, new, ledger)
+                update.train_after(before, new, study, progress, ledger)
             else:
                 runs.start(build_scenario(study, only=ledger), new, record["name"], progress)
-            facts = {name: x for name, x in folders.read_record(new).items() if name != "format"}
-            folders.write_record(new, **facts | {"purged": dict.fromkeys(keys, 0)})
+            new.write_record(**new.record() | {"purged": dict.fromkeys(keys, 0)})
             made.append(before := new)
         homes = []
         for new in made if versions else ():
-            stages = len(storage.load(new / storage.MODEL).facts["stages"])
-            homes.append(root / update.VERSIONS / str(stages))
-            homes[-1].mkdir(exist_ok=True)
-            update.publish(new, homes[-1])
-        update.publish(before, root)
+            homes.append(root.version(len(storage.load(new / File.MODEL, True).facts["stages"])))
+            new.copy_to(homes[-1])
+        before.copy_to(root)
         for home in {*stale} - {*homes, root}:
-            shutil.rmtree(home)
+            shutil.rmtree(home.path)

@@ -6,22 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from wardround.runs.folder import File
 from wardround.runs.results.tables import TEXT, read_table
 from wardround.study import Study
 from wardround.text import title
-
-SHOWN = (
-    "rmse",
-    "mae",
-    "pcc",
-    "wcc",
-    "accuracy",
-    "kappa",
-    "auc",
-    "brier",
-    "coverage",
-    "pair_accuracy",
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,36 +24,32 @@ class Result:
     @cached_property
     def metrics(self) -> pd.DataFrame:
         """metrics.csv. `eval_stage` and `site` are text, since either may be `all`."""
-        return read_table(self.folder / "metrics.csv")
+        return read_table(self.folder / File.METRICS)
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
         """predictions.csv, with ids and labels as text."""
-        labels = () if self.study.data.kind == "score" else ("observed", "predicted")
-        return read_table(self.folder / "predictions.csv", (*TEXT, *labels))
+        labels = ("observed", "predicted") * self.study.data.outcome.labelled
+        return read_table(self.folder / File.PREDICTIONS, (*TEXT, *labels))
 
     @cached_property
     def cycles(self) -> pd.DataFrame:
         """cycles.csv; empty unless one shared model grew, or was judged on validation."""
-        return self._optional("cycles.csv")
+        return self._optional(File.CYCLES)
 
     @cached_property
     def rankings(self) -> pd.DataFrame:
         """rankings.csv; empty without comparisons."""
-        return self._optional("rankings.csv")
+        return self._optional(File.RANKINGS)
 
     @cached_property
     def agreement(self) -> pd.DataFrame:
         """agreement.csv; empty without graders."""
-        return self._optional("agreement.csv")
+        return self._optional(File.AGREEMENT)
 
-    def _optional(self, name: str) -> pd.DataFrame:
-        path = self.folder / name
-        return (
-            read_table(path, ("item", "patient", "site", "grader"))
-            if path.exists()
-            else pd.DataFrame()
-        )
+    def _optional(self, file: File) -> pd.DataFrame:
+        path, text = self.folder / file, ("item", "patient", "site", "grader")
+        return read_table(path, text) if path.exists() else pd.DataFrame()
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -76,16 +60,17 @@ class Result:
     def warnings(self) -> list[str]:
         """The targets on which validation patients say that the model should not be used."""
         rows = summarise(self.metrics, self.study, "validation")
-        errors = rows[rows["metric"] == "rmse"]
+        metrics = self.study.data.outcome.metrics
+        errors = rows[(rows["metric"] == metrics.headline) & (metrics.headline in metrics.errors)]
         return [
-            f"On validation patients the model has a larger RMSE for {target} than the "
-            f"{title(rows.columns[3]).lower()} forecast."
+            f"On validation patients the model has a larger {title(metrics.headline)} "
+            f"for {target} than the {title(rows.columns[3]).lower()} forecast."
             for target in errors.loc[errors["model"] > 1.05 * errors.iloc[:, 3], "target"]
         ]
 
     @property
     def report(self) -> Path:
-        return self.folder / "report.html"
+        return self.folder / File.REPORT
 
     def __repr__(self) -> str:
         return f"Result in {self.folder}\n{self.summary.to_string(index=False)}"
@@ -102,7 +87,7 @@ def summarise(metrics: pd.DataFrame, study: Study, split: str = "test") -> pd.Da
     rows = [
         (target, metric, own.value, naive.value if naive else float("nan"), own.n)
         for target in study.data.targets
-        for metric in SHOWN
+        for metric in (*study.data.outcome.metrics.ranges, "pair_accuracy")
         if (own := found.get((target, metric)))
         for naive in [found.get((target, f"{reference}_{metric}"))]
     ]

@@ -5,14 +5,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from wardround.examples.arrays import Floats
-from wardround.scoring.metrics import ERRORS, Scores
-
-TRACKED = ("rmse", "mae", "accuracy", "kappa", "auc")
+from wardround.scoring.tallies import Scores
 
 
-def continual(scores: Mapping[int, Scores], stage: int, reference: str) -> dict[str, Scores]:
+def continual(
+    scores: Mapping[int, Scores], stage: int, reference: str, signs: Mapping[str, int]
+) -> dict[str, Scores]:
     """Measures of the model after `stage`, each a `value` and its `n` over `[site, split, target]`.
 
+    `signs` names the metrics, with -1 where lower is better.
     With R[i, j] the metric of the model after stage i on stage j, and means over j:
 
     - `forgetting`: how much worse R[stage, j] is than the best R[i, j] with j <= i < stage.
@@ -24,8 +25,7 @@ def continual(scores: Mapping[int, Scores], stage: int, reference: str) -> dict[
     """
     earlier = [i for i in sorted(scores) if i < stage]
     measures: dict[str, Scores] = {}
-    for metric in (name for name in TRACKED if earlier and name in scores[stage]):
-        sign = -1 if metric in ERRORS else 1
+    for metric, sign in signs.items() if earlier else ():
         gain = {i: sign * scores[i][metric] for i in (*earlier, stage)}
         now = np.stack([gain[stage][:, :, j - 1] for j in earlier])
         then = np.stack([gain[j][:, :, j - 1] for j in earlier])

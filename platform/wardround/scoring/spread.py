@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from wardround.learning.losses.objective import Batch
+from wardround.learning.inputs.batch import Batch
 
 RIDGE = 20.0
 """The slopes start as if this many examples had shown them to be zero."""
@@ -21,11 +21,18 @@ Drivers = Sequence[Sequence[int | None]]
 """Per target, the inputs that are the time ahead, its last value and its last change."""
 
 
-def error_sums(drivers: Drivers, batch: Batch, outputs: Tensor) -> Tensor:
+def error_sums(drivers: Drivers, batch: Batch, forecast: Tensor) -> Tensor:
     """Per target, the Gram matrix of the regressors and the absolute error."""
-    error = (outputs - batch.truth).abs()[..., None]
+    error = (forecast.float() - batch.truth).abs()[..., None]
     rows = torch.cat([_regressors(drivers, batch.inputs), error], -1) * batch.measured[..., None]
     return torch.einsum("ntj,ntk->tjk", rows, rows)
+
+
+def without_regressors(sums: Tensor) -> Tensor:
+    """The same sums for a constant and the error alone."""
+    kept = torch.zeros(sums.shape[-1], dtype=torch.bool, device=sums.device)
+    kept[[0, -1]] = True
+    return sums.where(kept & kept[:, None], 0)
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,19 @@ import itertools
 import re
 from datetime import date, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from wardround.errors import InputError
+from wardround.outcomes import KINDS, Outcome
 from wardround.plugins import Group
 from wardround.study.sections import Choice, Names, Section, path_or_frame
+
+if TYPE_CHECKING:
+    Kind = str
+else:
+    Kind = Literal[*KINDS]
 
 DEFAULT_STAGES = 5
 TABLES = ("table", "grades", "comparisons")
@@ -45,7 +51,7 @@ class Data(Section):
     """When the visit was: numbers in any unit, or dates."""
     targets: Names = Field(min_length=1)
     """The columns to predict. With graders' labels it is the reference, and may be left out."""
-    kind: Literal["score", "grade", "class"] = "score"
+    kind: Kind = "score"
     """What the targets are: numbers, ordered grades or unordered classes."""
     features: Names = []
     """Names or globs. A glob never takes a target, id, site, time, split or batch column."""
@@ -111,6 +117,10 @@ class Data(Section):
         if given.get("grades") is not None or given.get("graders"):
             return {"targets": ["grade"], "kind": "grade"} | given
         return given if given.get("comparisons") is None else {"targets": ["severity"]} | given
+
+    @property
+    def outcome(self) -> type[Outcome]:
+        return KINDS[self.kind]
 
     @property
     def has_labels(self) -> bool:

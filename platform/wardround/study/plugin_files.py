@@ -28,7 +28,7 @@ class PluginFiles:
     def of(cls, studies: Iterable[Study]) -> "PluginFiles":
         paths, named, entries = dict[str, Path](), dict[Path, str](), list[Entry]()
         for study in studies:
-            weights = getattr(study.architecture(), "pretrained", None)
+            weights = study.model.options.get("pretrained")
             for path in (*study.plugins, *([Path(weights)] if isinstance(weights, str) else [])):
                 paths[path.name], named[path] = path, path.name
             chosen: list[tuple[plugins.Group, str]] = [("models", study.model.name)]

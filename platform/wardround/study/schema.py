@@ -152,9 +152,9 @@ class Study(Section):
                 raise InputError(f"the form '{name}' needs columns, fields, images or a table.")
         if data.wide and not data.patient:
             raise InputError("a wide table needs data.patient.")
-        if data.heads and (data.kind != "class" or self.task.forecasts):
+        if data.heads and ("heads" not in data.outcome.takes or self.task.forecasts):
             raise InputError('data.heads needs kind = "class" and predict = "same-visit".')
-        if data.levels and data.kind != "grade":
+        if data.levels and "levels" not in data.outcome.takes:
             raise InputError('data.levels needs kind = "grade".')
         if sum(x is not None for x in (data.table, data.synthetic, data.source)) > 1:
             raise InputError("give only one of data.table, data.synthetic and data.source.")
@@ -170,9 +170,10 @@ class Study(Section):
             and data.targets[1:],
             "[graders] simulates labels, but the study names real ones.": self.graders
             and data.has_labels,
-            'simulated graders need data.kind = "grade".': self.graders and data.kind != "grade",
+            'simulated graders need data.kind = "grade".': self.graders
+            and "graders" not in data.outcome.takes,
             'comparisons need an order: set data.kind = "grade" or "score".': compared
-            and data.kind == "class",
+            and "comparisons" not in data.outcome.takes,
             'comparisons and [labels] need task.predict = "same-visit".': (compared or self.labels)
             and self.task.forecasts,
             "a curriculum cannot split comparisons. Remove [curriculum].": compared
@@ -206,7 +207,7 @@ class Study(Section):
             raise InputError("volumes, and several forms of images, need the model 'progressive'.")
         if learns and not model.blocks and any(form.retired for form in self.forms.values()):
             raise InputError("only the model 'progressive' can retire a form.")
-        if learns and self.pretraining and not getattr(model, "ode", False):
+        if learns and self.pretraining and not model.pretrainable:
             raise InputError("[pretraining] needs the model 'node', with its ODE.")
         if self.pretraining and (
             self.task.predict == "same-visit" or not (data.patient and data.time)
@@ -217,7 +218,7 @@ class Study(Section):
                 "[pretraining] compares the pairs of a batch. Raise training.batch_size."
             )
         sgd = self.training.filled(self.deep).optimizer == "sgd"
-        if sgd and self.training.learning_rate == "auto" and getattr(model, "adjoint", False):
+        if sgd and self.training.learning_rate == "auto" and not model.twice_differentiable:
             raise InputError("with the adjoint, SGD needs a number for training.learning_rate.")
         return self
 
@@ -229,8 +230,8 @@ class Study(Section):
     @property
     def deep(self) -> bool:
         """Whether plain SGD is a poor default."""
-        adjoint = getattr(self.architecture(), "adjoint", False)
-        return bool(self.pictures() or self.pretraining or adjoint)
+        first_order = not self.architecture().twice_differentiable
+        return bool(self.pictures() or self.pretraining or first_order)
 
     @property
     def judges(self) -> bool:
@@ -253,13 +254,13 @@ class Study(Section):
 
     def arrangement(self) -> Arrangement:
         """What the method's references and baseline ask for."""
-        return Arrangement.of(self.method(), self.data.kind)
+        return Arrangement.of(self.method(), self.data.outcome)
 
     def architecture(self) -> Model:
         """The model's validated options."""
         for path in self.plugins:  # A worker gets the study without its validation.
             load_file(path)
-        moved = MOVED.get(Path(str(getattr(self.model, "pretrained", ""))))
+        moved = MOVED.get(Path(str(self.model.options.get("pretrained"))))
         choice = self.model.model_copy(update={"pretrained": str(moved)}) if moved else self.model
         model: Model = choice.create("models", Model)
         return model

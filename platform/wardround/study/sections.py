@@ -58,8 +58,12 @@ class Choice(BaseModel):
             return {"name": address} | dataclasses.asdict(given)
         return {"name": given} if isinstance(given, str) else given
 
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
     def create(self, group: plugins.Group, base: type) -> Any:
-        plugin = plugins.create(group, self.name, self.model_extra or {})
+        plugin = plugins.create(group, self.name, self.options)
         if not isinstance(plugin, base):
             raise InputError(f"'{self.name}' must be a subclass of wardround.{base.__name__}.")
         return plugin

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
+from wardround.data.source import build_scenario
 from wardround.errors import DivergedError, InputError
-from wardround.examples.scenario import build_scenario
 from wardround.models import Model, Shape
-from wardround.runs.folder import storage
+from wardround.runs.folder import File, RunFolder, storage
 from wardround.runs.simulation import simulate
 from wardround.strategy import Strategy
 from wardround.study import Study, load_study
@@ -69,7 +69,7 @@ def check_strategy(strategy: Strategy | type[Strategy] | str) -> dict[str, str]:
                 _run(study, other := next(folders), stops)
                 if any(
                     (other / x).read_bytes() != (folder / x).read_bytes()
-                    for x in (storage.MODEL, "predictions.csv")
+                    for x in (File.MODEL, File.PREDICTIONS)
                 ):
                     raise StrategyError(fault)
 
@@ -87,19 +87,13 @@ def check_strategy(strategy: Strategy | type[Strategy] | str) -> dict[str, str]:
         for name, keys in CASES.items():
             attempt(name, first_run, keys)
         del passed[3:]
-        attempt(
-            "repeatability",
-            again,
-            False,
-            "two equal runs differ. Draw from the hook's `random`, and keep state in the stores.",
+        fault = (
+            "two equal runs differ. Draw from the hook's `random`, and keep state in the stores."
         )
+        attempt("repeatability", again, False, fault)
         if "repeatability" in found:
-            attempt(
-                "resume",
-                again,
-                True,
-                "a resumed run differs. Keep all state in `shared`, `private` or `local`.",
-            )
+            fault = "a resumed run differs. Keep all state in `shared`, `private` or `local`."
+            attempt("resume", again, True, fault)
     if not passed and not faults:
         faults = [f"{name}: {outcome}" for name, outcome in found.items() if outcome != "ok"]
     if faults:
@@ -137,11 +131,11 @@ def _run(study: Study, folder: Path, stops: bool = False) -> None:
 
     while True:
         try:
-            rows = simulate(scenario, folder, "check", progress).metrics
+            rows = simulate(scenario, RunFolder(folder), "check", progress).tables[File.METRICS]
             break
         except _Interrupted:
             pass
-    for fault in _faults(rows, storage.load(folder / storage.MODEL).tensors):
+    for fault in _faults(rows, storage.load(folder / File.MODEL).tensors):
         raise StrategyError(fault)
 
 

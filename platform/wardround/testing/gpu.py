@@ -9,19 +9,20 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
 
 from wardround import api
 from wardround.learning.training.instruments import Instruments
-from wardround.runs.folder import storage
+from wardround.runs.folder import File, storage
 from wardround.study import Study
 from wardround.testing.gpu_studies import Keys, families
 
 TOLERANCE = 0.01
 """For `difference`. Rounding may flip a ReLU, a maximum or an adaptive solver's step."""
-CACHE = "WARDROUND_CACHE"
+
 WAITED = "called a synchronizing CUDA operation"
 
 
@@ -48,7 +49,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Learned:
     """What a run learned."""
 
     weights: np.ndarray
@@ -67,27 +68,27 @@ def check_families(device: str, only: Collection[str] = ()) -> Iterator[Finding]
                     yield Finding(family, error=words)
 
 
-def learn(keys: Keys, device: str, instruments: Instruments) -> Outcome:
+def learn(keys: Keys, device: str, instruments: Instruments) -> Learned:
     """Runs a study, and leaves no files."""
     study = Study.model_validate(keys | {"engine": {"device": device}})
     with _scratch() as folder, instruments.applied():
         result = api.run(study, folder / "run", progress=False)
-        tensors = storage.load(result.folder / storage.MODEL).tensors
+        tensors = storage.load(result.folder / File.MODEL).tensors
         weights = np.concatenate([tensors[name].flatten().numpy() for name in sorted(tensors)])
-        columns = "^predicted$" if study.data.kind == "score" else "^p_"
-        return Outcome(weights, result.predictions.filter(regex=columns).to_numpy(float))
+        columns = "^p_" if study.data.outcome.labelled else "^predicted$"
+        return Learned(weights, result.predictions.filter(regex=columns).to_numpy(float))
 
 
-def comparable(keys: Keys, device: str) -> Outcome:
+def comparable(keys: Keys, device: str) -> Learned:
     """In full float32, and without dropout and augmentation, which each device draws its way."""
     plain = keys | {"training": keys["training"] | {"augment": []}}
-    if hasattr(Study(**keys).architecture(), "precision"):
+    if "precision" in Study(**keys).model.options:
         plain["model"] = keys["model"] | {"precision": "float32"}
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         return learn(plain, device, Instruments(dropout=False))
 
 
-def difference(found: Outcome, expected: Outcome) -> float:
+def difference(found: Learned, expected: Learned) -> float:
     """Of the weights or the forecasts, whichever is worse: the error's RMS over their spread."""
     pairs = (found.weights, expected.weights), (found.forecasts, expected.forecasts)
     if any(a.shape != b.shape for a, b in pairs):
@@ -98,14 +99,11 @@ def difference(found: Outcome, expected: Outcome) -> float:
 @contextmanager
 def _scratch() -> Iterator[Path]:
     """A temporary folder, which also stands in for the user's cache of decoded images."""
-    before = os.environ.get(CACHE)
-    with tempfile.TemporaryDirectory(prefix="wardround-check-") as folder:
-        os.environ[CACHE] = folder
-        try:
-            yield Path(folder)
-        finally:
-            del os.environ[CACHE]
-            os.environ.update({} if before is None else {CACHE: before})
+    with (
+        tempfile.TemporaryDirectory(prefix="wardround-check-") as folder,
+        mock.patch.dict(os.environ, WARDROUND_CACHE=folder),
+    ):
+        yield Path(folder)
 
 
 def _check(family: str, keys: Keys, device: str) -> Finding:

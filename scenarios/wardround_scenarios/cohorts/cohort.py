@@ -8,16 +8,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from wardround import seeds
+from wardround.data.ledger import EarlierRun, at_each_site, leading_zeros, person_keys, purged_among
+from wardround.data.scenario import SUBGROUP
 from wardround.errors import InputError
-from wardround.examples.arrays import Floats, Integers
-from wardround.examples.ledger import (
-    EarlierRun,
-    at_each_site,
-    leading_zeros,
-    person_keys,
-    purged_among,
-)
-from wardround.examples.scenario import SUBGROUP
+from wardround.examples.arrays import Floats, Integers, Targets
 from wardround.study import Study
 from wardround_scenarios.cohorts.row_keys import (
     digest,
@@ -33,7 +27,7 @@ from wardround_scenarios.images.decoding import Images, read_images
 from wardround_scenarios.tables import cells
 from wardround_scenarios.tables.cells import Words
 from wardround_scenarios.tables.reading import Table
-from wardround_scenarios.tables.variables import Features, Targets, read_features, read_targets
+from wardround_scenarios.tables.variables import Features, read_features, read_targets
 
 MOST_SITES = 100_000
 SPLIT_WORDS = {"train": 0, "training": 0, "test": 2, "testing": 2}

@@ -7,8 +7,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from wardround.examples.arrays import Codebook, Columns, Examples, Floats, Integers, looked_up
-from wardround.examples.visits import Visits
+from wardround.examples.arrays import (
+    Codebook,
+    Columns,
+    Examples,
+    Floats,
+    Integers,
+    Visits,
+)
 from wardround.study import Study
 from wardround.study.data_keys import Task
 from wardround.study.label_keys import Labels
@@ -173,7 +179,7 @@ def make_examples(cohort: Cohort, pairs: Pairs, study: Study) -> tuple[Examples,
         data.kind,
         forecasts,
         (*(role for role, _ in history.values()), *roles),
-        scaled_targets=study.scaling.targets or data.kind != "score",
+        scaled_targets=study.scaling.targets or data.outcome.labelled,
         dummies=study.scaling.dummies,
         forms=tuple(features.forms.get(x, "table") for x in (*history, *names, *category_names)),
         pictures={form: images.shape for form, images in cohort.images.items()},
@@ -210,11 +216,9 @@ def _time_inputs(cohort: Cohort, pairs: Pairs, starts: Integers) -> History:
 
 
 def _target_inputs(cohort: Cohort, pairs: Pairs, starts: Integers, study: Study) -> History:
-    values = cohort.targets.values
-    if study.data.kind == "class":
+    if not study.data.outcome.ordered:
         return {}
-    if study.data.kind == "grade":
-        values = looked_up(map(float, cohort.targets.labels), values)
+    values = study.data.outcome.numbers(cohort.targets.values, cohort.targets.labels)
     inputs: History = {}
     for target, column in zip(study.data.targets, values.T, strict=True):
         measured = pd.Series(column).dropna()

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from wardround.errors import InputError
-from wardround.examples.arrays import Examples, Floats, Integers
-from wardround.examples.comparisons import Comparisons
+from wardround.examples.arrays import Comparisons, Examples, Floats, Integers
 from wardround.scoring.rankings import bradley_terry
 from wardround.study import Study
 from wardround_scenarios.cohorts.cohort import Cohort
@@ -65,7 +64,7 @@ def label_examples(
         stages = [stage[labels[end]] for end in ends]
         return np.asarray(np.max([*stages, labels["stage"].to_numpy().clip(0, last + 1) - 1], 0))
 
-    ranked = held if np.isnan(truth).all() and study.data.kind == "score" else held[:0]
+    ranked = held if np.isnan(truth).all() and not study.data.outcome.labelled else held[:0]
     times, late = arrival(ranked, "first", "second"), given.grades[split[given.grades["item"]] > 0]
     truth, stage = _strengths(ranked, times, count) if len(ranked) else truth, stage.copy()
     # A held-out item waits for the last of the labels that make its truth.
@@ -82,7 +81,7 @@ def label_examples(
     visits, grades = keys % count, used.grades.assign(item=np.searchsorted(keys, graded))
     votes = np.zeros((len(keys), len(cohort.targets.labels) or 1))
     np.add.at(votes, (grades["item"], grades["value"].astype(int) * bool(cohort.targets.labels)), 1)
-    targets = np.where(split[visits], truth[visits], consensus(grades, study.data.kind, len(keys)))
+    targets = np.where(split[visits], truth[visits], consensus(grades, study, len(keys)))
     left_out = {"in two splits": torn.sum(), "at two simulated sites": (apart & ~torn).sum()}
     notes = [f"Comparisons left out, of items {why}: {n:,}." for why, n in left_out.items() if n]
     simulated = ", from simulated graders" * bool(study.graders)

@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
+from wardround.data.scenario import Findings
 from wardround.examples.arrays import Floats
-from wardround.examples.scenario import Findings
 from wardround.study import Study
 from wardround_scenarios.cohorts import partitions
 from wardround_scenarios.cohorts.cohort import Cohort, read_cohort

@@ -23,7 +23,7 @@ def validation_share(cohort: Cohort, study: Study) -> float:
         return 0.0
     if study.split.validation is not None:
         return study.split.validation
-    needed = study.data.kind == "score" or study.judges or study.compares
+    needed = study.data.outcome.intervals or study.judges or study.compares
     return 0.1 if needed or not study.data.split else 0.0
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from wardround import seeds
+from wardround.data.ledger import EarlierRun
 from wardround.errors import InputError
-from wardround.examples.ledger import EarlierRun
 from wardround.study import Study
 from wardround_scenarios.cohorts.cohort import Cohort, read_cohort
 from wardround_scenarios.cohorts.histories import Pairs, pair_visits

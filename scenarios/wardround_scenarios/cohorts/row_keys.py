@@ -5,10 +5,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from wardround import seeds
+from wardround.examples.arrays import Targets
 from wardround_scenarios.tables import cells
 from wardround_scenarios.tables.cells import Words
 from wardround_scenarios.tables.reading import Table
-from wardround_scenarios.tables.variables import Features, Targets
+from wardround_scenarios.tables.variables import Features
 
 Keys = NDArray[np.uint64]
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from wardround import seeds
+from wardround.data.ledger import EarlierRun, at_each_site, purged_among
 from wardround.errors import InputError
-from wardround.examples.ledger import EarlierRun, at_each_site, purged_among
 from wardround.study import Study
 from wardround.text import word_key
 from wardround_scenarios.cohorts.cohort import Cohort

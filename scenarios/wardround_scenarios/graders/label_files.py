@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from wardround.errors import InputError
-from wardround.examples.arrays import Floats, Integers
+from wardround.examples.arrays import Floats, Integers, Targets
 from wardround.study import Study
 from wardround.text import live, natural, word_key
 from wardround_scenarios.tables import cells
 from wardround_scenarios.tables.cells import Words, expand
 from wardround_scenarios.tables.reading import Table, matching, read_other
-from wardround_scenarios.tables.variables import Targets, read_labels
+from wardround_scenarios.tables.variables import read_labels
 
 GRADES = {"item": np.int64, "grader": object, "value": np.float64, "stage": np.int64}
 COMPARISONS = {
@@ -58,14 +58,9 @@ class Given:
         return Given(frame(GRADES, [grades]), frame(COMPARISONS, [self.comparisons.assign(**ends)]))
 
 
-def consensus(grades: pd.DataFrame, kind: str, items: int) -> Floats:
-    """Per item: the mean score, the median grade or the commonest class; the lower of two."""
-    values = grades.groupby("item")["value"]
-    if kind == "class":
-        counts = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-        agreed = counts.reset_index().groupby("item")["value"].first()
-    else:
-        agreed = values.mean() if kind == "score" else values.quantile(0.5, interpolation="lower")
+def consensus(grades: pd.DataFrame, study: Study, items: int) -> Floats:
+    """Each item's target, from its graders' labels."""
+    agreed = study.data.outcome.consensus(grades.groupby("item")["value"])
     return agreed.reindex(range(items)).to_numpy(np.float64)
 
 
@@ -97,7 +92,7 @@ def read_given(
     compared = [_comparisons(file, items, sites) for file in files if items]
     given = Given(frame(GRADES, grades), frame(COMPARISONS, compared))
     values = targets.recoded(labels)
-    agreed = consensus(given.grades, data.kind, len(values))[:, None]
+    agreed = consensus(given.grades, study, len(values))[:, None]
     return given, Targets(np.where(np.isnan(values), agreed, values), labels, spelling)
 
 

@@ -17,9 +17,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from wardround import seeds
+from wardround.disk import cache_folder
 from wardround.errors import InputError
 from wardround.examples.arrays import Integers
-from wardround.runs.folder import cache_folder
 from wardround.study.form_keys import Form
 from wardround_scenarios.images import volumes
 from wardround_scenarios.tables import cells

@@ -28,9 +28,10 @@ class AvalancheBenchmark:
     def defaults(self) -> dict[str, dict[str, Any]]:
         table, x = self._read()
         data = {"item": "item", "split": "split", "targets": ["label"]}
-        data["kind"] = "score" if table["label"].dtype.kind == "f" else "class"
+        numeric = table["label"].dtype.kind == "f"
+        data["kind"] = "score" if numeric else "class"
         data |= {"images": "item"} if self._pictures(x) else {"features": ["x*"]}
-        data |= {"heads": "task"} if table["task"].nunique() > 1 and data["kind"] == "class" else {}
+        data |= {"heads": "task"} if table["task"].nunique() > 1 and not numeric else {}
         stream = {"by": "batch", "batch": "experience", "stages": int(table["experience"].max())}
         return {"data": data, "stream": stream}
 

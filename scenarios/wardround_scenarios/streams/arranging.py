@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from wardround.data.ledger import EarlierRun
 from wardround.errors import InputError, suggest
 from wardround.examples.arrays import Integers
-from wardround.examples.ledger import EarlierRun
 from wardround.study.data_keys import Sites
 from wardround.study.schema import Study
 from wardround.text import word_key

@@ -8,8 +8,8 @@ from typing import Any
 from torch import Tensor
 from torch.utils.data import TensorDataset
 
+from wardround.data.scenario import Benchmark
 from wardround.examples.arrays import Examples
-from wardround.examples.scenario import Benchmark
 
 with warnings.catch_warnings(action="ignore"):  # It warns of QP solvers that we do not use.
     from avalanche.benchmarks import CLExperience, CLScenario, EagerCLStream

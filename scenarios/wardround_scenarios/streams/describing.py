@@ -5,11 +5,9 @@ import hashlib
 import numpy as np
 import pandas as pd
 
-from wardround.examples.arrays import SPLITS, Codebook, Examples, Integers
-from wardround.examples.comparisons import Comparisons
-from wardround.examples.ledger import LEDGER, EarlierRun
-from wardround.examples.scenario import SUBGROUP, Judgments
-from wardround.examples.visits import Visits
+from wardround.data.ledger import LEDGER, EarlierRun
+from wardround.data.scenario import SUBGROUP, Judgments
+from wardround.examples.arrays import SPLITS, Codebook, Comparisons, Examples, Integers, Visits
 from wardround.scoring.intervals import ENOUGH
 from wardround_scenarios.cohorts.cohort import Cohort
 from wardround_scenarios.cohorts.histories import Pairs, shown_times

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from wardround.data.ledger import EarlierRun
+from wardround.data.scenario import Items
 from wardround.errors import InputError
 from wardround.examples.arrays import SPLITS
-from wardround.examples.ledger import EarlierRun
-from wardround.examples.scenario import Items
 from wardround.study import Study
 from wardround_scenarios.cohorts import partitions
 from wardround_scenarios.cohorts.cohort import read_cohort

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from wardround.data.ledger import EarlierRun
+from wardround.data.scenario import Cases
 from wardround.errors import InputError
 from wardround.examples.arrays import Columns, Integers
-from wardround.examples.ledger import EarlierRun
-from wardround.examples.scenario import Cases
 from wardround.study import Study
 from wardround.text import natural
 from wardround_scenarios.cohorts import partitions, site_checks

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from wardround.examples.arrays import Codebook, Columns, Examples
-from wardround.examples.encoder import Encoder
-from wardround.examples.encoding import Encoding
-from wardround.examples.survey import Survey
+from wardround.forecasting.encoder import Encoder
 from wardround.learning.inputs.gallery import Gallery
+from wardround.outcomes import outcome_of
 
 
 @dataclass(frozen=True)
@@ -32,11 +31,11 @@ class PlainTensors:
 
     @cached_property
     def encoder(self) -> Encoder:
-        encoding, first = Encoding.blank(self.columns), True
+        outcome, first = outcome_of(self.columns, None, self.codebook), True
         for examples in filter(len, map(Examples.join, zip(*self.train, strict=True))):
-            survey = Survey.of(examples, self.columns, self.codebook)
-            encoding, first = encoding.extend(survey, self.columns, first), False
-        return Encoder(encoding, self.columns, self.codebook, from_last_value=False)
+            encoding, first = outcome.extended(outcome.survey(examples), first), False
+            outcome = replace(outcome, encoding=encoding)
+        return Encoder(outcome)
 
     def __call__(self, examples: Examples) -> tuple[Tensor, Tensor]:
         examples = examples[

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from wardround.data.manifest import Manifest
+from wardround.data.scenario import Scenario
 from wardround.errors import InputError
 from wardround.examples.arrays import looked_up
-from wardround.examples.manifest import Manifest
-from wardround.examples.scenario import Scenario
 from wardround.study import Study
 from wardround.text import word_key
 from wardround_scenarios.cohorts import partitions

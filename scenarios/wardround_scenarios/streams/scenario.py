@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from wardround.data.ledger import EarlierRun
+from wardround.data.scenario import Benchmark, Scenario
 from wardround.errors import InputError, suggest
 from wardround.examples.arrays import PAIRS, SPLITS, Columns, Examples, Integers
-from wardround.examples.ledger import EarlierRun
-from wardround.examples.scenario import Benchmark, Scenario
 from wardround.study.schema import Study
 from wardround.text import fold
 from wardround_scenarios.cohorts.cohort import Cohort
@@ -19,6 +19,7 @@ from wardround_scenarios.cohorts.histories import (
     make_visits,
 )
 from wardround_scenarios.cohorts.labelled import label_examples
+from wardround_scenarios.cohorts.leak_checks import inspect
 from wardround_scenarios.streams import new_table
 from wardround_scenarios.streams.arranging import Placing, arranged, arranged_after
 from wardround_scenarios.streams.describing import (
@@ -34,13 +35,9 @@ from wardround_scenarios.streams.describing import (
 def build(
     study: Study, known: EarlierRun | None = None, only: pd.DataFrame | None = None
 ) -> Scenario:
-    """Reads the study's table, and spreads its examples over splits, sites and stages.
-
-    To make a model anew, `only` is its ledger: the table may have grown since.
-    """
-    return assemble(
-        *(arranged_after(study, known, only) if known else arranged(study, only)), known
-    )
+    """Reads the study's table, and spreads its examples over splits, sites and stages."""
+    parts = arranged_after(study, known, only) if known else arranged(study, only)
+    return assemble(*parts, known)
 
 
 def assemble(
@@ -115,20 +112,21 @@ def assemble(
     return Scenario(
         study,
         columns,
-        codebook,
         site_keys,
         tuple(staging.names[:stages]),
+        cohort.targets.spelling,
+        (*cohort.notes, *(labelled.notes if labelled else ()), *notes),
+        ledger_of(cohort, pairs, sizes, site_keys, known),
+        codebook,
         benchmark,
         index,
-        cohort.targets.spelling,
         counts.reset_index(),
-        (*cohort.notes, *(labelled.notes if labelled else ()), *notes),
+        inspect,
         fingerprint_of(examples, codebook, sizes, index, cohort, visits, comparisons),
         visits,
         pixels,
         comparisons,
         judgments_of(cohort, labelled.given, list(site_keys), where) if labelled else None,
-        ledger_of(cohort, pairs, sizes, site_keys, known),
         by_site,
         staging.batches,
     )

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from wardround.data.ledger import EarlierRun
 from wardround.errors import InputError
-from wardround.examples.ledger import EarlierRun
 from wardround.study import Study
 from wardround.study.data_keys import Data
 from wardround.text import fold, word_key
@@ -82,7 +82,7 @@ def read_sources(
 ) -> Table:
     """As one table. `by_site`, files that lack the site's column give it their names."""
     ids = [column for column in (data.patient, data.site, data.series, data.item) if column]
-    words = [*ids, *data.categorical, *([*data.targets, *data.graders] * (data.kind != "score"))]
+    words = [*ids, *data.categorical, *([*data.targets, *data.graders] * data.outcome.labelled)]
     wanted = [*ids, *data.targets, *more]
     tables = [read_source(source, data, name, wanted, words) for source in sources]
     unsited = [bool(by_site and data.site and not table.has(data.site)) for table in tables]

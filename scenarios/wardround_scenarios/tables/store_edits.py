@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from wardround.data.ledger import Subject
 from wardround.errors import InputError, suggest
-from wardround.examples.ledger import Subject
 from wardround.study import Study
 from wardround.text import live
 from wardround_scenarios.tables import cells, forms

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from wardround.disk import replacing
 from wardround.errors import InputError
-from wardround.runs.folder import replacing
 from wardround.study.data_keys import Data
 from wardround.text import read_text
 from wardround_scenarios.tables.delimited import find_header

@@ -1,14 +1,13 @@
 """Picks a study's features and targets out of its table."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wardround.data.ledger import EarlierRun
 from wardround.errors import InputError
-from wardround.examples.arrays import Floats, looked_up
-from wardround.examples.ledger import EarlierRun
+from wardround.examples.arrays import Targets
 from wardround.study import Study
 from wardround.text import fold, inert, natural, word_key
 from wardround_scenarios.tables import cells
@@ -28,24 +27,6 @@ class Features:
     levels: list[list[str]]
     forms: dict[str, str]
     """The form of each column that is on one."""
-
-
-@dataclass(frozen=True)
-class Targets:
-    values: Floats
-    """Scores, or codes of `labels`."""
-    labels: list[str]
-    spelling: dict[str, str]
-
-    def including(self, spelling: Mapping[str, str]) -> "Targets":
-        """With these labels too, spelled so."""
-        merged = self.spelling | dict(spelling)
-        labels = sorted(merged, key=natural)
-        return Targets(self.recoded(labels), labels, merged)
-
-    def recoded(self, labels: list[str]) -> Floats:
-        """The values, as codes of a longer list of labels."""
-        return looked_up(map(labels.index, self.labels), self.values) if labels else self.values
 
 
 def _chosen(table: Table, study: Study) -> tuple[list[str], list[str], set[str], dict[str, str]]:
@@ -156,18 +137,29 @@ def _target_columns(table: Table, optional: bool = False) -> list[str]:
 
 
 def read_labels(table: Table, names: list[str]) -> Targets:
-    """Columns of scores, grades or classes, as `data.kind` says."""
-    data = table.data
-    if data.kind == "score":
-        fix = 'For labels, set data.kind = "class" or "grade".'
-        return Targets(cells.numbers(table, names, fix).astype(np.float64), [], {})
+    """Reads columns of targets, in the way of the study's outcome."""
+    return table.data.outcome.read(_Cells(table, names))
+
+
+@dataclass(frozen=True)
+class _Cells:
+    table: Table
+    names: list[str]
+
+    def numbers(self, fix: str) -> Targets:
+        return Targets(cells.numbers(self.table, self.names, fix).astype(np.float64), [], {})
+
+    def labels(self, ranked: bool) -> Targets:
+        return _labels(self.table, self.names, ranked)
+
+
+def _labels(table: Table, names: list[str], ranked: bool) -> Targets:
     columns = [cells.words(table, name) for name in names]
-    keys = [column.keys for column in columns]
-    if data.heads:
-        tasks = cells.words(table, table.column(data.heads, "data.heads"))
+    if heads := table.data.heads:
+        tasks = cells.words(table, table.column(heads, "data.heads"))
         columns = [_by_task(column, tasks) for column in columns]
-        keys = [column.keys for column in columns]
-    if data.kind == "grade":
+    keys = [column.keys for column in columns]
+    if ranked:
         keys = [_grades(table, name, column) for name, column in zip(names, columns, strict=True)]
     pairs = (
         zip(own, column.spellings, strict=True) for own, column in zip(keys, columns, strict=True)

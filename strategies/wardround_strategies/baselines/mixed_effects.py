@@ -21,7 +21,7 @@ class MixedEffects(Baseline):
     from their earlier visits alone.
     """
 
-    kinds: ClassVar = ("score",)
+    problems: ClassVar = ("regression",)
 
     def fit(self, rows: Rows, seed: int) -> Fitted:
         from scipy.linalg import qr

@@ -22,7 +22,7 @@ Alpha = Annotated[
 class L21(Baseline):
     """Multi-task least squares with the l2,1 norm over stages, for scores. Needs pooled data."""
 
-    kinds: ClassVar = ("score",)
+    problems: ClassVar = ("regression",)
     search: ClassVar = {"alpha": (None, 1e-3, 3e-3, 0.01, 0.03, 0.1)}
 
     alpha: Alpha = None

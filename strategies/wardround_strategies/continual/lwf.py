@@ -14,7 +14,7 @@ from wardround.strategy import Server, Site, Store, Strategy
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from wardround.learning.losses.objective import Batch
+    from wardround.learning.inputs.batch import Batch
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class LwF(Strategy):
     temperature: Annotated[float, Gt(0), "For labels."] = 2.0
 
     def parts(self, model: Model) -> list[Strategy]:
-        if getattr(model, "output", "") == "regenerated":
+        if not model.keeps_head:
             raise InputError(
                 "'lwf' learns from the last output layer. Set model.output = \"carried\"."
             )

@@ -1,17 +1,12 @@
 """Memory aware synapses (Aljundi et al., 2018)."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import Annotated, ClassVar
 
 from annotated_types import Ge
 
 from wardround.strategy import Moment, Pull, Server, Site, Store, Strategy
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)

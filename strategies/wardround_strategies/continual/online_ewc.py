@@ -1,18 +1,13 @@
 """Online EWC (Schwarz et al., 2018)."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import Annotated, ClassVar
 
 from annotated_types import Ge, Le
 
 from wardround.strategy import Moment, Pull, Server, Site, Store, Strategy
 from wardround_strategies.continual.ewc import EWC, FisherExamples
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)

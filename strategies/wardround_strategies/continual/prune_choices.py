@@ -1,12 +1,9 @@
 """What `prune` cuts: the smallest weights, the weakest units, or enough to meet a budget."""
 
-from __future__ import annotations
-
 import bisect
 import math
 from collections.abc import Collection
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -14,10 +11,7 @@ from torch import Tensor
 from wardround.errors import InputError
 from wardround.learning.network import Network
 from wardround.learning.units import Units
-from wardround.models.progressive.module import BlockNetwork
-
-if TYPE_CHECKING:
-    from wardround.federation.server.editing import Editor
+from wardround.strategy import Editor
 
 AUTO_BUDGET = 2
 """Times the size of a model that is new."""
@@ -25,9 +19,9 @@ AUTO_BUDGET = 2
 
 def groups(network: Network, scope: str) -> list[list[str]]:
     """What is pruned together: a block model's blocks, or another model's matrices."""
-    module, grouped = network.module, dict[str, list[str]]()
-    if isinstance(module, BlockNetwork):
-        homes = {name: vars(block).get(scope, "") for name, block in module.plan.blocks.items()}
+    grouped: dict[str, list[str]] = {}
+    if blocks := network.traits.blocks:
+        homes = {name: own.get(scope, "") for name, own in blocks.homes.items()}
     else:
         matrices = (name for name, shape in network.layout.shapes.items() if len(shape) > 1)
         homes = {name: name * (scope == "layer") for name in matrices}
@@ -41,7 +35,7 @@ def smallest_weights(model: Editor, group: Collection[str], share: float, scope:
     network = model.network
     open_ = torch.zeros_like(model.pruned)
     for name, part in network.layout.split(open_).items():
-        block = name.split(".")[1] if isinstance(network.module, BlockNetwork) else name
+        block = name.split(".")[1] if network.traits.blocks else name
         part.fill_(part.dim() > 1 and block in group)
     places = (open_ & ~model.pruned & ~network.frozen_mask()).nonzero()[:, 0]
     count = min(math.ceil(share * len(places)), max(len(places) - 1, 0))
@@ -105,8 +99,8 @@ class Ranking:
     """A unit's strength is the norm of what enters it times the norm of what leaves it."""
 
     def __init__(self, model: Editor) -> None:
-        module, squares = model.network.module, model.weights.square()
-        assert isinstance(module, BlockNetwork)
+        blocks, squares = model.network.traits.blocks, model.weights.square()
+        assert blocks
         self.units = units = Units(model.network.layout)
         entering = units.incoming(squares).where(torch.from_numpy(units.ids >= 0), 1)
         self.strength = (entering * units.outgoing(squares)).sqrt()
@@ -115,7 +109,7 @@ class Ranking:
         """Each layer's units that may go, the weakest first. One always stays."""
         self.alive: dict[str, int] = {}
         living, fixed = ~units.dead(model.pruned), units.touched(model.network.frozen_mask())
-        homes = [module.plan.blocks[group].layer for group in units.groups]
+        homes = [blocks.homes[group]["layer"] for group in units.groups]
         members: dict[str, list[int]] = {}
         for place in living.nonzero()[:, 0].tolist():
             members.setdefault(homes[place], []).append(place)
@@ -124,12 +118,12 @@ class Ranking:
             self.strength[places] /= self.strength[places].mean().clamp(min=1e-300)
             places = places[self.strength[places].argsort(stable=True)]
             self.layers[layer], self.alive[layer] = places[~fixed[places]][: len(own) - 1], len(own)
-        self.widths = {name: width for name in members if (width := module.layers[name].width)}
+        self.widths = {name: width for name in members if (width := blocks.widths[name])}
         """The layers' first widths. A form's columns have none."""
 
 
 def _new_size(model: Editor) -> int:
-    shape = replace(model.network.shape, blueprint=None)
+    options, shape = model.network.model, replace(model.network.shape, blueprint=None)
     with torch.device("meta"):
-        module = model.options.build(replace(shape, blueprint=model.options.grown(shape)))
+        module = options.build(replace(shape, blueprint=options.grown(shape)))
     return sum(parameter.numel() for parameter in module.parameters())

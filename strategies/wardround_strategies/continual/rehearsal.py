@@ -32,9 +32,7 @@ class Rehearsal(Strategy):
         return {}
 
     def prepare(self, server: Server) -> None:
-        from wardround.learning.losses.pairwise import Graded
-
-        if isinstance(server.network.objective, Graded):
+        if server.network.objective.graded:
             raise InputError("A memory holds examples and not comparisons. Use 'ewc' or 'lwf'.")
 
     def start(self, site: Site) -> None:

@@ -11,7 +11,7 @@ from wardround_strategies.continual.rehearsal import Rehearsal
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from wardround.learning.losses.objective import Batch
+    from wardround.learning.inputs.batch import Batch
 
 
 @dataclass(frozen=True)

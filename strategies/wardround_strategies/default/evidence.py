@@ -43,16 +43,10 @@ class Evidence(Strategy):
     @staticmethod
     def suits(network: Network) -> bool:
         """Whether the model is linear in its weights, and small enough."""
-        from wardround.learning.losses.pairwise import Graded
-        from wardround.models.basis.module import BasisModule
-
-        module, roots = network.module, max(network.objective.roots_by_target)
-        if not isinstance(module, BasisModule) or isinstance(network.objective, Graded):
+        terms, roots = network.traits.terms, max(network.objective.roots_by_target)
+        if not terms or network.objective.graded:
             return False
-        outputs = max(map(module.shape.targets.count, module.shape.targets), default=0)
-        each = module.shape.inputs + 1 + len(module.curve_terms)
-        weights = outputs * each + len(module.joint_terms)
-        return weights**2 * max(roots / 6, 1) <= MOST_WEIGHTS**2
+        return terms.widest**2 * max(roots / 6, 1) <= MOST_WEIGHTS**2
 
     def regularise(self, moment: Moment) -> Iterator[Pull]:
         if "stiffness" in moment.shared:

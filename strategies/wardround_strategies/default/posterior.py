@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from wardround.learning.curvature import gauss_newton
-from wardround.learning.losses.objective import Batch, Softmax
+from wardround.learning.inputs.batch import Batch
 from wardround.learning.network import Network
-from wardround.models.basis.module import GAIN, BasisModule
+from wardround.models.basis.module import GAIN
 from wardround.strategy import Store
 
 FAMILIES = {
@@ -66,10 +66,9 @@ _BLOCKS: WeakKeyDictionary[Network, list[Block]] = WeakKeyDictionary()
 
 
 def blocks_of(network: Network) -> list[Block]:
-    module = network.module
-    assert isinstance(module, BasisModule)
+    assert network.traits.terms
     if network not in _BLOCKS:
-        meanings, targets = module.meanings(), module.shape.targets
+        meanings, targets = network.traits.terms.meanings(), network.shape.targets
         _BLOCKS[network] = [
             _block(
                 network,
@@ -114,9 +113,8 @@ def likelihood_sums(network: Network, weights: Tensor, data: Batch) -> Store:
     force = -gauss_newton.gradient(network, weights, data)
     places = [block.weights.to(point.device) for block in blocks]
     grams = [point.new_zeros(len(block), len(block)) for block in blocks]
-    if isinstance(objective := network.objective, Softmax):
-        network = copy.copy(network)
-        network.objective = Softmax(objective.spread, objective.labels, SURPRISE)
+    network = copy.copy(network)
+    network.objective = network.objective.surprised(SURPRISE)
     rooted = replace(data, measured=data.measured.sqrt())
     for jacobian in gauss_newton.jacobians(network, weights, rooted):
         by_target = jacobian.split(network.objective.roots_by_target)

@@ -30,8 +30,8 @@ class Default(Strategy):
     """
 
     def parts(self, model: Model) -> list[Strategy]:
-        frozen = getattr(model, "earlier", "") == "frozen"  # Such blocks would soon fill a budget.
-        return [self, replace(PRUNING, budget=None if frozen else "auto")][: 1 + model.blocks]
+        pruning = replace(PRUNING, budget=None if model.freezes else "auto")
+        return [self, pruning][: 1 + model.blocks]  # Frozen blocks would soon fill a budget.
 
     def prepare(self, server: Server) -> None:
         if "stiffness" in server.shared and not Evidence.suits(server.network):  # It has grown.
@@ -58,11 +58,9 @@ class Default(Strategy):
 
 
 def _chosen(moment: Moment) -> Strategy:
-    from wardround.models.basis.module import BasisModule
-    from wardround.models.node.module import NeuralODE
-
+    model = moment.network.model
     if Evidence.suits(moment.network):  # Its matrices could seldom leave under the privacy rule.
         return Curvature() if moment.fewest else Evidence()
-    if moment.network.shape.pictures and not isinstance(moment.network.module, NeuralODE):
+    if moment.network.shape.pictures and not model.longitudinal:
         return Strategy()
-    return Curvature(prior=0) if isinstance(moment.network.module, BasisModule) else Curvature()
+    return Curvature(prior=0) if model.fixed_features else Curvature()

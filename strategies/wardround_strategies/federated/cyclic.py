@@ -1,18 +1,13 @@
 """Cyclic weight transfer (Chang et al., 2018)."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import Annotated, ClassVar
 
 from annotated_types import Ge, Le
 
 from wardround.strategy import Server, Strategy
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)

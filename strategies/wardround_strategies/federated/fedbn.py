@@ -48,8 +48,8 @@ def _norms(moment: Moment) -> list[tuple[str, str, str]]:
     """Each tensor of each BatchNorm: its layer's weight, its key in a store, and its name."""
     return [
         (f"{layer}.weight", along(part, f"{layer}.weight", 0), f"{layer}.{part}")
-        for layer, module in moment.network.module.named_modules()
-        if getattr(module, "running_var", None) is not None
+        for name, _ in moment.network.module.named_buffers()
+        if (layer := name.removesuffix(".running_var")) != name
         and f"{layer}.weight" in moment.layout.shapes
         for part in ("weight", "bias", "running_mean", "running_var")
     ]

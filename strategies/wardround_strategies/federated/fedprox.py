@@ -1,17 +1,12 @@
 """FedProx (Li et al., 2020)."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import Annotated, ClassVar
 
 from annotated_types import Ge
 
 from wardround.strategy import Moment, Pull, Strategy
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,11 @@
 """Per-site fine-tuning of the shared model."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import Annotated, ClassVar
 
 from annotated_types import Ge
 
 from wardround.strategy import Site, Store, Strategy
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)

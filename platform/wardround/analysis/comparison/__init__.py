@@ -6,49 +6,49 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wardround import runs
+from wardround import disk, runs
 from wardround.analysis.comparison.plan import Job, Method, plan_methods
 from wardround.errors import InputError
-from wardround.runs import folder as folders
+from wardround.runs.folder import File, RunFolder
 from wardround.runs.progress import bars
 from wardround.study import Study, study_text
 
 if TYPE_CHECKING:
     from wardround.analysis.comparison.jobs import Finished
     from wardround.analysis.comparison.result import Comparison
-    from wardround.examples.scenario import Scenario
+    from wardround.data.scenario import Scenario
 
 Runs = list[tuple[Job, "Finished"]]
 
 
-def run_comparison(study: Study, name: str, out: Path | None, progress: bool) -> "Comparison":
+def run_comparison(study: Study, name: str, out: RunFolder | None, progress: bool) -> "Comparison":
     """Does the runs that `out` does not hold yet, and writes the tables and the report."""
     methods = plan_methods(study)
-    if out and folders.holds_run(out):
+    if out and out.begun:
         _require_untouched(out)
     from wardround.analysis.comparison.pools import start_pool
     from wardround.analysis.comparison.result import write_comparison
     from wardround.analysis.comparison.tables import analyse
-    from wardround.examples.scenario import build_scenario
+    from wardround.data.source import build_scenario
 
     scenario = build_scenario(study)
     if not scenario.counts["test"].any():
         raise InputError("A comparison needs test patients. Raise split.test, or mark some.")
     if study.compare.leave_site_out and len(scenario.site_keys) < 2:
         raise InputError("compare.leave_site_out needs at least two sites.")
-    root = (folders.fresh_folder(f"{name}-compare") if out is None else out).absolute()
+    root = RunFolder((out or RunFolder.fresh(f"{name}-compare")).path.absolute())
     _known_methods(root, study, scenario, methods)
-    with folders.locked(root):
+    with root.locked():
         text, known = study_text(study), _known_methods(root, study, scenario, methods)
         facts = {"comparison": known, "data": scenario.fingerprint, "study": text}
-        folders.write_record(root, name=name, **facts)
-        folders.write_text(root / "study.toml", text)
+        root.write_record(name=name, **facts)
+        disk.write_text(root / File.STUDY, text)
         inputs = 4 * len(scenario.index) * len(scenario.columns.numbers)
         count = study.compare.seeds * sum(len(method.candidates) for method in methods)
         if study.engine.name == "local":
             _load_libraries(scenario)
         scenario = scenario.without_examples()
-        work = [method.study for method in methods], study.engine, root, count, inputs
+        work = [method.study for method in methods], study.engine, root.path, count, inputs
         with start_pool(*work) as pool, bars(progress) as shown:
 
             def run_all(jobs: Sequence[Job], label: str) -> Runs:
@@ -58,22 +58,18 @@ def run_comparison(study: Study, name: str, out: Path | None, progress: bool) ->
                     shown.update(task, advance=1, note=jobs[position].method)
                 return [(job, done[position]) for position, job in enumerate(jobs)]
 
-            main = _main_runs(study, methods, root, run_all)
-            left_out = (
-                run_all(_left_out(scenario, study, methods), "Sites")
-                if study.compare.leave_site_out
-                else []
-            )
-        return write_comparison(
-            root, name, study, scenario, analyse(scenario, methods, main, left_out)
-        )
+            main = _main_runs(study, methods, root.path, run_all)
+            sites = _left_out(scenario, study, methods) if study.compare.leave_site_out else []
+            left_out = run_all(sites, "Sites") if sites else []
+        analysis = analyse(scenario, methods, main, left_out)
+        return write_comparison(root.path, name, study, scenario, analysis)
 
 
-def _require_untouched(root: Path) -> None:
+def _require_untouched(root: RunFolder) -> None:
     """A purge or an update takes away the held-out forecasts that the analysis pairs."""
-    if "comparison" not in folders.read_record(root):
+    if "comparison" not in root.record():
         return
-    records = [folders.read_record(path.parent) for path in root.rglob(folders.RECORD)]
+    records = [folder.record() for folder in root.within()]
     if any("purged" in record for record in records):
         raise InputError(
             f"The comparison in {root} cannot go on, since a patient was purged from it. Take "
@@ -84,13 +80,13 @@ def _require_untouched(root: Path) -> None:
 
 
 def _known_methods(
-    root: Path, study: Study, scenario: "Scenario", methods: Sequence[Method]
+    root: RunFolder, study: Study, scenario: "Scenario", methods: Sequence[Method]
 ) -> dict[str, str]:
     """The digests of the folder's methods and these. Refuses a folder that holds anything else."""
-    record = folders.read_record(root) if folders.holds_run(root) else {}
+    record = root.record() if root.begun else {}
     digests = {method.name: method.digest for method in methods}
     if "comparison" not in record:
-        folders.require_free(root)
+        root.require_free()
         return digests
     known: dict[str, str] = digests | record["comparison"]
     same = runs.settled(runs.recorded_study(record)) == runs.settled(study)
@@ -124,7 +120,7 @@ def _main_runs(
         best = min(jobs, key=lambda job: errors.get(job.folder, 0))
         chosen.append(method.job(seed, best.options))
         if best.trial and not (root / chosen[-1].folder).exists():
-            partial = root / f"{chosen[-1].folder}{folders.PARTIAL}"
+            partial = root / f"{chosen[-1].folder}{disk.PARTIAL}"
             shutil.copytree(root / best.folder, partial, dirs_exist_ok=True)
             partial.rename(root / chosen[-1].folder)
     return run_all(chosen, "Runs")

@@ -8,8 +8,6 @@ from scipy.stats import ttest_ind
 from statsmodels.stats.anova import AnovaRM
 
 from wardround.analysis.comparison.plan import Method
-from wardround.report.charts import Chart, Series
-from wardround.text import title
 
 KEYS = ["target", "metric"]
 
@@ -19,7 +17,8 @@ def curve_tables(methods: Sequence[Method], seeds: pd.DataFrame) -> dict[str, pd
     points = pd.DataFrame(
         [(m.name, *m.point) for m in methods if m.point], columns=["name", "method", "at"]
     )
-    rows = seeds[seeds["metric"].str.fullmatch(r"rmse|accuracy|kappa|auc(_ge_.*)?|pair_accuracy")]
+    curved = {*(x for m in methods for x in m.study.data.outcome.metrics.curved), "pair_accuracy"}
+    rows = seeds[seeds["metric"].str.replace("_ge_.*", "", regex=True).isin(curved)]
     rows = points.merge(rows.rename(columns={"method": "name"}))
     curve = rows.groupby([*KEYS, "method", "at"], sort=False)["value"].agg(
         mean="mean", sem="sem", seeds="size"
@@ -31,17 +30,8 @@ def curve_tables(methods: Sequence[Method], seeds: pd.DataFrame) -> dict[str, pd
         for (a, b), at in itertools.product(itertools.combinations(names, 2), own["at"].unique()):
             if (a, at) in table and (b, at) in table:
                 test = ttest_ind(table[a, at], table[b, at], equal_var=False)
-                welch.append(
-                    (
-                        *key,
-                        at,
-                        a,
-                        b,
-                        (table[a, at] - table[b, at]).mean(),
-                        test.statistic,
-                        test.pvalue,
-                    )
-                )
+                gap = (table[a, at] - table[b, at]).mean()
+                welch.append((*key, at, a, b, gap, test.statistic, test.pvalue))
         if names[1:] and table.shape[1] == len(names) * own["at"].nunique():
             whole = own[own["seed"].isin(table.index)].rename(columns={"at": "size"})
             fit = AnovaRM(whole, "value", "seed", ["method", "size"]).fit().anova_table
@@ -53,26 +43,3 @@ def curve_tables(methods: Sequence[Method], seeds: pd.DataFrame) -> dict[str, pd
         ),
         "anova": pd.DataFrame(anova, columns=[*KEYS, "effect", "f", "df", "df_error", "p"]),
     }
-
-
-def curve_charts(curve: pd.DataFrame, key: str) -> list[Chart]:
-    """Means, with their standard errors."""
-    return [
-        Chart(
-            f"{title(str(metric))} of {target}",
-            key,
-            [
-                Series(
-                    str(name),
-                    x["at"],
-                    x["mean"],
-                    colour,
-                    "marked",
-                    x["mean"] - x["sem"],
-                    x["mean"] + x["sem"],
-                )
-                for colour, (name, x) in enumerate(own.groupby("method", sort=False))
-            ],
-        )
-        for (target, metric), own in curve.groupby(KEYS)
-    ]

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from scipy.stats import t as student
+from statsmodels.stats.multitest import multipletests
 
 from wardround.examples.arrays import Floats
 
@@ -76,6 +77,4 @@ def infer(sample: Sample, overlap: float | None) -> Inference:
 
 def holm(p: Floats) -> Floats:
     """Holm's adjusted p-values. An undefined one counts as 1."""
-    order = np.argsort(p := np.nan_to_num(p, nan=1.0))
-    adjusted = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)).clip(max=1)
-    return np.asarray(adjusted[np.argsort(order)])
+    return np.asarray(multipletests(np.nan_to_num(p, nan=1.0), method="holm")[1])

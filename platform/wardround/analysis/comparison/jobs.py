@@ -10,15 +10,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from wardround import runs
+from wardround import disk, runs
 from wardround.analysis.comparison.plan import Job
+from wardround.data.scenario import Scenario
+from wardround.data.source import build_scenario
 from wardround.errors import DivergedError, InputError
-from wardround.examples.scenario import Scenario, build_scenario
-from wardround.runs import folder as folders
+from wardround.runs.folder import File, RunFolder
 
 MOST_FEATURES = 2000
-COST = "cost.json"
-"""The last file of a run to be written."""
 
 
 @dataclass(frozen=True)
@@ -60,46 +59,51 @@ def execute_away(job: Job, scenario: Scenario) -> tuple[Finished, dict[str, byte
 
 
 def execute(job: Job, root: Path, scenario: Scenario | None = None) -> Finished:
-    folder, began = root / job.folder, time.perf_counter()
+    folder, began = RunFolder(root / job.folder), time.perf_counter()
     scenario = scenario or scenario_of(job)
     try:
         if job.trial and not scenario.counts["validation"].any():
             raise InputError("Tuning needs validation patients. Raise split.validation.")
-        with folders.locked(folder):
-            if (folder / folders.RECORD).exists():
-                outcome = runs.carry_on(scenario, folder, False)
+        with folder.locked():
+            if folder.begun:
+                results = runs.carry_on(scenario, folder, False)
             else:
-                outcome = runs.start(
+                results = runs.start(
                     scenario, folder, f"{job.method}, seed {job.study.seed}", False
                 )
-            if not (cost := folder / COST).exists():
-                spent = {"seconds": time.perf_counter() - began, "bytes": outcome.traffic}
-                folders.write_text(cost, json.dumps(spent))
+            state, tables = results.state, results.tables
+            if not (cost := folder / File.COST).exists():
+                spent = {
+                    "seconds": time.perf_counter() - began,
+                    "bytes": state.sent + state.received,
+                }
+                disk.write_text(cost, json.dumps(spent))
     except InputError as error:
         if job.trial and isinstance(error, DivergedError):
             return Finished(np.inf, pd.DataFrame(), pd.DataFrame(), pd.DataFrame(), 0, 0, 0)
         raise _named(job, error) from None
-    metrics, shown = outcome.metrics, slice(0 if job.trial else None)
+    metrics, shown = tables[File.METRICS], slice(0 if job.trial else None)
     best = metrics[metrics["metric"].isin(["bapc", "max_accuracy"])]
     return Finished(
-        _validation_error(metrics, scenario.columns.reference),
+        _validation_error(metrics, scenario),
         metrics[metrics["split"] == "test"][shown],
-        outcome.predictions[shown],
-        outcome.features.head(MOST_FEATURES)[shown],
-        len(outcome.features),
+        tables[File.PREDICTIONS][shown],
+        tables[File.FEATURES].head(MOST_FEATURES)[shown],
+        len(tables[File.FEATURES]),
         json.loads(cost.read_text(encoding="utf-8"))["seconds"],
-        outcome.traffic,
+        state.sent + state.received,
         scenario.codebook.labels,
-        {"weights": outcome.size} | dict(zip(best["metric"], best["value"], strict=True)),
+        {"weights": len(state.weights)} | dict(zip(best["metric"], best["value"], strict=True)),
     )
 
 
-def _validation_error(metrics: pd.DataFrame, reference: str) -> float:
-    """The mean over targets of the Brier score, or of the RMSE as a share of the reference's."""
+def _validation_error(metrics: pd.DataFrame, scenario: Scenario) -> float:
+    """The mean over targets of the tuned error; as a share of the reference's, if that has one."""
     rows = metrics.query(
         "split == 'validation' and site == 'all' and eval_stage == 'all' and stage == stage.max()"
     )
     values = rows.pivot(index="target", columns="metric", values="value")
-    if "rmse" in values:
-        return float((values["rmse"] / values[f"{reference}_rmse"].replace(0, 1)).mean())
-    return float(values["brier"].mean()) if "brier" in values else np.inf
+    if (tuned := scenario.study.data.outcome.metrics.tuned) not in values:
+        return np.inf
+    naive = f"{scenario.columns.reference}_{tuned}"
+    return float((values[tuned] / (values[naive].replace(0, 1) if naive in values else 1)).mean())

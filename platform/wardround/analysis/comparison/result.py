@@ -6,10 +6,11 @@ from pathlib import Path
 import pandas as pd
 
 from wardround.analysis.comparison.tables import Analysis
-from wardround.examples.scenario import Scenario
-from wardround.report.comparison_page import write_comparison_page
+from wardround.data.scenario import Scenario
+from wardround.disk import write_text
+from wardround.report.comparison_page import comparison_page
 from wardround.report.verdicts import verdicts
-from wardround.runs.folder import write_text
+from wardround.runs.folder import File
 from wardround.runs.results.tables import write_table
 from wardround.study import Study
 from wardround.text import figure
@@ -43,7 +44,7 @@ class Comparison:
 
     @property
     def report(self) -> Path:
-        return self.folder / "report.html"
+        return self.folder / File.REPORT
 
     def __repr__(self) -> str:
         return "\n".join([f"Comparison in {self.folder}", *self.verdicts])
@@ -61,11 +62,14 @@ def write_comparison(
         write_table(root / f"{key}.csv", table)
         if key in IN_LATEX:
             write_text(root / f"{key}.tex", _latex(table))
-    write_comparison_page(root / "report.html", name, study, scenario, analysis)
+    charted = {"stages": analysis.stages, "reliability": analysis.reliability}
+    write_text(
+        root / File.REPORT, comparison_page(name, study, scenario, analysis.tables | charted)
+    )
     said = [
         f"{target}, {heading}: {sentences[0]}"
         for target in tables["summary"]["target"].unique()
-        for heading, sentences in verdicts(tables, target, study.data.kind)[:1]
+        for heading, sentences in verdicts(tables, target, study.data.outcome.metrics.leading)[:1]
     ]
     return Comparison(root, study, tables, said)
 

@@ -10,22 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wardround.analysis.comparison import influence
 from wardround.analysis.comparison.curves import curve_tables
 from wardround.analysis.comparison.inference import CONFIDENCE, Sample, holm, infer
 from wardround.analysis.comparison.jobs import Finished
 from wardround.analysis.comparison.plan import Job, Method
-from wardround.examples.scenario import SUBGROUP, Scenario
-from wardround.scoring.metrics import ERRORS, HEADLINE
+from wardround.data.scenario import SUBGROUP, Scenario
+from wardround.outcomes import ERRORS, KINDS, RANGES
+from wardround.report.comparison_page import INTERVAL
 
 Runs = Sequence[tuple[Job, Finished]]
-TESTED = ("rmse", "mae", "pcc", "accuracy", "kappa", "auc", "brier")
-RANGES = dict.fromkeys(("accuracy", "auc", "brier", "coverage", "pair"), (0.0, 1.0))
-RANGES |= dict.fromkeys(("pcc", "wcc", "kappa"), (-1.0, 1.0))
-RANGES |= dict.fromkeys(("rmse", "mae"), (0.0, np.inf))
+TESTED = {name for kind in KINDS.values() for name in kind.metrics.tested}
 ROUNDING = 1e-5
 """Two methods closer than this share of their values are the same, whatever a test says."""
-INTERVAL = ["mean", "ci_low", "ci_high"]
 
 
 @dataclass(frozen=True)
@@ -53,12 +49,9 @@ def analyse(scenario: Scenario, methods: Sequence[Method], runs: Runs, left_out:
     }
     for method, its in own.items():
         samples |= {(method, *key): x for key, x in _samples(its, ["target"]).items()}
-        by_horizon = (
-            _samples(its, ["target", "horizon"]) if "horizon" in its[0][1].predictions else {}
-        )
-        samples |= {
-            (method, t, f"{metric}_at_{h:g}"): x for (t, h, metric), x in by_horizon.items()
-        }
+        if "horizon" in its[0][1].predictions:
+            for (target, horizon, metric), x in _samples(its, ["target", "horizon"]).items():
+                samples[method, target, f"{metric}_at_{horizon:g}"] = x
     order = {name: place for place, name in enumerate([*study.data.targets, *own])}
     samples = dict(sorted(samples.items(), key=lambda x: (order[x[0][0]], order.get(x[0][1], 0))))
     keys = ["method", "target", "metric"]
@@ -76,7 +69,7 @@ def analyse(scenario: Scenario, methods: Sequence[Method], runs: Runs, left_out:
         "seeds": final[["method", "seed", "target", "metric", "value", "n"]],
     }
     tables |= curve_tables(methods, tables["seeds"])
-    curve = pooled[pooled["metric"] == HEADLINE[study.data.kind]]
+    curve = pooled[pooled["metric"] == study.data.outcome.metrics.headline]
     stages = curve.groupby(["target", "method", "stage"], sort=False)["value"].mean().reset_index()
     return Analysis(tables, stages, _reliability(own))
 
@@ -87,13 +80,12 @@ def _samples(runs: Runs, by: list[str], only: Sequence[str] = ()) -> dict[tuple[
     for job, run in runs:
         for group, rows in run.predictions.groupby(by, observed=True, sort=False):
             people = rows["person"].to_numpy()
-            for metric, (value, shares) in influence.estimates(
-                rows, job.study.data.kind, run.labels
-            ).items():
-                if metric in only or not only:
-                    found.setdefault((*group, metric), []).append(
-                        (job.study.seed, value, people, shares)
-                    )
+            with np.errstate(invalid="ignore", divide="ignore"):
+                estimates = job.study.data.outcome.estimates(rows, run.labels)
+            for metric, (value, shares) in estimates.items():
+                if np.isfinite(value) and (metric in only or not only):
+                    own = found.setdefault((*group, metric), [])
+                    own.append((job.study.seed, value, people, shares))
     return {
         key: Sample.of(pd.Series(values, seeds), people, shares)
         for key, each in found.items()
@@ -107,7 +99,7 @@ def _intervals(
     rows = []
     for key, sample in samples.items():
         found = infer(sample, overlap)
-        metric = key[-1].removeprefix("last_value_").removeprefix("constant_").partition("_")[0]
+        metric = re.sub("^(last_value|constant|pair)_|_(ge|at)_.*", "", key[-1])
         low, high = np.clip([found.low, found.high], *RANGES.get(metric, (-np.inf, np.inf)))
         rows.append((*key, found.mean, low, high, len(sample.values)))
     return pd.DataFrame(rows, columns=[*keys, *INTERVAL, "seeds"])
@@ -125,11 +117,7 @@ def _differences(
 ) -> pd.DataFrame:
     """Each pair with the same test examples. Holm's family is a metric's pairs and targets."""
     rows = []
-    tested = [
-        (key, sample)
-        for key, sample in samples.items()
-        if re.sub("_(ge|at)_.*", "", key[2]) in TESTED
-    ]
+    tested = [(k, x) for k, x in samples.items() if re.sub("_(ge|at)_.*", "", k[2]) in TESTED]
     for (ours, a), (theirs, b) in itertools.combinations(tested, 2):
         if ours[1:] == theirs[1:] and examples[ours[0]][ours[1]] == examples[theirs[0]][ours[1]]:
             found = infer(a - b, overlap)
@@ -155,8 +143,8 @@ def _by_group(own: Mapping[str, Runs], column: str, overlap: float | None) -> pd
 
 
 def _leading(runs: Runs) -> list[str]:
-    kind = runs[0][0].study.data.kind
-    return [HEADLINE[kind]] + ["auc", "brier"] * (kind != "score")
+    metrics = runs[0][0].study.data.outcome.metrics
+    return [*metrics.leading, metrics.tuned]
 
 
 def _subgroups(own: Mapping[str, Runs], overlap: float | None) -> pd.DataFrame:
@@ -221,15 +209,8 @@ def _tuning(methods: Sequence[Method], own: Mapping[str, Runs]) -> pd.DataFrame:
 def _reliability(own: Mapping[str, Runs]) -> pd.DataFrame:
     def points() -> Iterator[tuple[Any, ...]]:
         for method, runs in own.items():
-            kind = runs[0][0].study.data.kind
             for target, rows in pd.concat(r.predictions for _, r in runs).groupby("target"):
-                if kind == "score":
-                    pairs = rows[["predicted", "observed"]].to_numpy(np.float64)
-                else:
-                    curves = influence.curves(
-                        rows.fillna(dict.fromkeys(rows.filter(regex="^p_"), 0)), kind == "grade"
-                    )
-                    pairs = np.vstack([np.zeros((0, 2)), *map(np.column_stack, curves.values())])
+                pairs = runs[0][0].study.data.outcome.reliability(rows)
                 # Equal forecasts stay together: nothing tells them apart.
                 tenth = pd.Series(pairs[:, 0]).rank(pct=True).mul(10).clip(upper=9.5) // 1
                 means = pd.DataFrame(pairs).groupby(tenth).mean().to_numpy()

@@ -2,36 +2,19 @@
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from wardround.examples.arrays import Integers
-from wardround.learning.layers import Dense
-from wardround.learning.losses.objective import Batch
 from wardround.learning.losses.pairwise import information
-from wardround.learning.network import Network
 
 DIRECTIONS = 32
 
 
-@torch.no_grad()
-def last_features(network: Network, weights: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-    """The outputs, and the main directions of what the output layers read, scaled."""
-    read: dict[nn.Module, list[Tensor]] = {}
-
-    def record(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        if output.shape[1:] == (network.shape.outputs,):
-            read.setdefault(layer, []).append(inputs[0])
-
-    layers = (x for x in network.module.modules() if isinstance(x, Dense | nn.Linear))
-    hooks = [layer.register_forward_hook(record) for layer in layers]
-    outputs = network.outputs(weights, batch)
-    for hook in hooks:
-        hook.remove()
-    parts = [x for x in map(torch.cat, read.values()) if len(x) == len(batch)]
-    features = torch.cat(parts or [outputs], 1).double()
+def main_directions(features: Tensor) -> Tensor:
+    """The features' leading principal components, scaled to a mean square length of one."""
     left, sizes, _ = torch.linalg.svd(features - features.mean(0), full_matrices=False)
-    main = (left * sizes)[:, :DIRECTIONS]
-    return outputs, main / main.square().sum(1).mean().sqrt().clamp(min=1e-12)
+    main: Tensor = (left * sizes)[:, :DIRECTIONS]
+    return main / main.square().sum(1).mean().sqrt().clamp(min=1e-12)
 
 
 def most_informative(

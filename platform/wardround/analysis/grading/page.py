@@ -10,11 +10,14 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from wardround import plugins, runs, seeds
+from wardround import runs, seeds
 from wardround.analysis.grading import tasks
+from wardround.data.scenario import Items
+from wardround.data.source import data_source
+from wardround.disk import write_text
 from wardround.errors import InputError
-from wardround.examples.scenario import Items
-from wardround.report.pages import write_page
+from wardround.report.pages import render
+from wardround.runs.folder import RunFolder
 from wardround.runs.folder.model_file import load_model
 from wardround.runs.new_table import one_run
 from wardround.study import Study
@@ -33,7 +36,7 @@ class Page:
 
 
 def write_grading_page(
-    study: Study, out: Path, classes: bool, count: int, site: str | None, run: Path | None
+    study: Study, out: Path, classes: bool, count: int, site: str | None, run: RunFolder | None
 ) -> Page:
     if not 1 <= count <= MOST_TASKS:
         raise InputError(
@@ -44,14 +47,14 @@ def write_grading_page(
     if classes and run:
         raise InputError("--run chooses pairs, so it does not go with --classes.")
     study = _as_trained(study, run) if run else study
-    state, known = load_model(run, study) if run else (None, None)
-    items: Items = plugins.find("builders", "items")(study, known)
+    model, known = load_model(run, study) if run else (None, None)
+    items = data_source().items(study, known)
     index, seed = tasks.choose_site(items, site), items.study.seed
     if classes:
         shown = seeds.generator(seed, "items to grade").permutation(index.index)[:, None]
         shown = shown[np.argsort(np.isin(shown[:, 0], items.graded), kind="stable")][:count]
-    elif state:
-        shown = tasks.informative_pairs(items, index, count, seed, state)
+    elif model:
+        shown = tasks.informative_pairs(items, index, count, seed, model)
     else:
         # Held-out items need comparisons only if there is no label to judge a model by.
         wanted = (index["split"] == "train") | bool(np.isnan(items.examples.targets).all())
@@ -63,16 +66,12 @@ def write_grading_page(
     used, places = np.unique(shown, return_inverse=True)
     content = {"tasks": places.tolist(), "choices": _choices(items) if classes else None}
     content["id"] = f"{seeds.key(names.tolist(), content['choices']):016x}"
-    write_page(
-        out,
-        "grade.html",
-        name="Wardround grading",
-        content=content | {"items": _cards(items, used)},
-    )
+    content["items"] = _cards(items, used)
+    write_text(out, render("grade.html", name="Wardround grading", content=content))
     return Page(out, pd.DataFrame(names, columns=["item"] if classes else ["first", "second"]))
 
 
-def _as_trained(study: Study, run: Path) -> Study:
+def _as_trained(study: Study, run: RunFolder) -> Study:
     """The study's items and labels as they are now, for the run's model and split."""
     trained = runs.recorded_study(one_run(run))
     now = {key: getattr(study.data, key) for key in ("table", "comparisons", "grades")}

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from wardround import seeds
+from wardround.data.scenario import Items
 from wardround.errors import InputError, suggest
 from wardround.examples.arrays import Integers
-from wardround.examples.scenario import Items
 
 if TYPE_CHECKING:
-    from wardround.federation.server.state import State
+    from wardround.forecasting.predictor import TrainedModel
 
 CANDIDATES = 50_000
 
@@ -50,20 +50,20 @@ def some_pairs(items: int, most: int, random: np.random.Generator) -> Integers:
 
 
 def informative_pairs(
-    items: Items, index: pd.DataFrame, count: int, seed: int, state: State
+    items: Items, index: pd.DataFrame, count: int, seed: int, model: TrainedModel
 ) -> Integers:
     """By the model of a finished run, the most informative first."""
-    from wardround.analysis.grading.informative import last_features, most_informative
-    from wardround.examples.predictor import Predictor
+    from wardround.analysis.grading.informative import main_directions, most_informative
+    from wardround.forecasting.predictor import Predictor
 
-    predictor = Predictor(items, state)
+    predictor = Predictor(items, model)
     index = index[index["split"] == "train"]
     rows = index.index.to_numpy()
     candidates = random_pairs(items, index, max(CANDIDATES, count), seed)
     if not len(candidates):
         return candidates
     batch = predictor.encoder.batch(items.examples[rows])
-    outputs, features = last_features(predictor.network, predictor.weights, batch)
+    features = main_directions(predictor.network.features(predictor.weights, batch).double())
     known = items.compared[np.isin(items.compared, rows).all(1)]
     places = np.searchsorted(rows, known), np.searchsorted(rows, candidates)
-    return rows[most_informative(features, predictor.severity_of(outputs, batch), *places, count)]
+    return rows[most_informative(features, predictor.severities(batch), *places, count)]

@@ -1,6 +1,8 @@
 """A grid on which sites fail as a study's `[faults]` says."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -8,13 +10,14 @@ from wardround import seeds
 from wardround.examples.arrays import SiteData
 from wardround.federation import records
 from wardround.federation.engines.grid import SERVER_NODE, SiteGrid, address
-from wardround.federation.records import BODY, Ask, Message, RecordDict
+from wardround.federation.messages import Request, request_in
+from wardround.federation.records import BODY, Message, RecordDict
 from wardround.payloads import Payload
 from wardround.study.site_keys import Faults
 
 
 class FaultyGrid(SiteGrid):
-    """It remembers nothing, so a resumed run meets the same faults."""
+    """Wraps another grid. It remembers nothing, so a resumed run meets the same faults."""
 
     def __init__(
         self, inner: SiteGrid, sites: Mapping[int, SiteData], faults: Faults, seed: int
@@ -27,45 +30,45 @@ class FaultyGrid(SiteGrid):
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterator[Message]:
         messages = list(messages)
-        facts = records.get(messages[0].content, BODY).facts if messages else {}
-        reached = [self._reaches(message, facts) for message in messages]
+        request = request_in(messages[0]) if messages else Request[Any]()
+        reached = [self._reaches(message, request) for message in messages]
         sent = [message for message, own in zip(messages, reached, strict=True) if own]
         replies = iter(self._inner.send_and_receive(sent))
         for message, own in zip(messages, reached, strict=True):
             if own:
-                yield from self._spoiled(message, next(replies), facts)
+                yield from self._spoiled(message, next(replies), request)
             else:
                 yield records.absence(message)
         yield from replies
 
-    def _reaches(self, message: Message, facts: Mapping[str, int]) -> bool:
-        present = self._faults.present(self._keys[message.metadata.dst_node_id], facts["stage"])
-        return present and not self._strikes("drop_out", message, facts)
+    def _reaches(self, message: Message, request: Request[Any]) -> bool:
+        present = self._faults.present(self._keys[message.metadata.dst_node_id], request.stage)
+        return present and not self._strikes("drop_out", message, request)
 
     def _spoiled(
-        self, message: Message, reply: Message, facts: Mapping[str, int]
+        self, message: Message, reply: Message, request: Request[Any]
     ) -> Iterator[Message]:
-        meta, before = message.metadata, {**facts, "round": facts["round"] - 1}
+        meta, before = message.metadata, replace(request, round=request.round - 1)
         was_late = self._strikes("late", message, before) and self._reaches(message, before)
-        if was_late and before["round"] and not facts["attempt"]:
+        if was_late and before.round and not request.attempt:
             old = address(RecordDict(), meta.message_type, SERVER_NODE, meta.dst_node_id, "")
             yield Message(reply.content, reply_to=old)
-        if self._strikes("late", message, facts):
+        if self._strikes("late", message, request):
             yield records.absence(message, "did not answer in time")
             return
-        short, nan = (self._strikes(x, message, facts) for x in ("wrong_shape", "non_finite"))
+        short, nan = (self._strikes(x, message, request) for x in ("wrong_shape", "non_finite"))
         if (short or nan) and "weights" in (body := records.get(reply.content, BODY)).tensors:
             weights = body.tensors["weights"]
             weights = weights[1:] if short else torch.cat([weights[:1] * torch.nan, weights[1:]])
-            body = Payload(body.facts, body.tensors | {"weights": weights})
-            reply = Message(records.put(RecordDict(), BODY, body), reply_to=message)
-        yield from [reply] * (1 + self._strikes("repeated", message, facts))
+            reply = records.answer(
+                message, Payload(body.facts, body.tensors | {"weights": weights})
+            )
+        yield from [reply] * (1 + self._strikes("repeated", message, request))
 
-    def _strikes(self, fault: str, message: Message, facts: Mapping[str, int]) -> bool:
-        chance, meta = getattr(self._faults, fault), message.metadata
-        if not chance or meta.message_type not in (Ask.TRAIN, Ask.PRETRAIN):
+    def _strikes(self, fault: str, message: Message, request: Request[Any]) -> bool:
+        chance: float = getattr(self._faults, fault)
+        if not chance or not request.trains:
             return False
-        when = facts["stage"], facts["round"], facts["attempt"]
-        return bool(
-            seeds.key(self._seed, self._keys[meta.dst_node_id], fault, *when) < chance * 2**64
-        )
+        key = self._keys[message.metadata.dst_node_id]
+        when = request.stage, request.round, request.attempt
+        return seeds.key(self._seed, key, fault, *when) < chance * 2**64

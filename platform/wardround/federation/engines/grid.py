@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Iterable
 
+from wardround.federation.privacy.sent_log import Entry
 from wardround.federation.records import Grid, Message, Metadata, RecordDict, Run
 from wardround.payloads import SiteState
 
@@ -26,6 +27,8 @@ class SiteGrid(Grid):
         self._nodes, self._run = list(nodes), Run.create_empty(0)
         self._numbers = itertools.count()
         self._replies: dict[str, Message] = {}
+        self.sent: list[Entry] = []
+        """What has left the simulated sites. Whoever stores it empties it."""
 
     def site_states(self) -> dict[int, SiteState]:
         """What the sites keep to themselves. Only a simulation can gather it."""

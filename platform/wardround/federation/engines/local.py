@@ -13,6 +13,7 @@ class LocalGrid(SiteGrid):
     def __init__(self, hosted: HostedSites, states: Mapping[int, SiteState]) -> None:
         super().__init__(hosted.sites)
         self.host = Host(hosted, states)
+        self.sent = self.host.sent
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None

@@ -72,7 +72,7 @@ class Runtime:
 
     def first_of(self, references: list[Any]) -> Any:
         """The call that finishes first."""
-        return self._ray.wait(references)[0][0]
+        return self._ray.wait(references)[0][0] if references[1:] else references[0]
 
     def get(self, reference: Any, seconds: float | None = None) -> Any:
         """The result of an actor's call. Bad input found there is raised here as it was."""

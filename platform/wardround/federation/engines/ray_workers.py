@@ -10,7 +10,8 @@ import torch
 
 from wardround.federation import records
 from wardround.federation.engines.grid import SERVER_NODE, address
-from wardround.federation.records import BODY, RecordDict
+from wardround.federation.privacy.sent_log import Entry
+from wardround.federation.records import BODY, BRIEFING, RecordDict
 from wardround.federation.site.host import Host
 from wardround.federation.site.workspace import HostedSites
 from wardround.payloads import Payload, SiteState
@@ -18,12 +19,13 @@ from wardround.study.plugin_files import PluginFiles
 
 REPLY_BYTES = 2**27
 """An actor hands over its replies once they reach this size, so that memory stays bounded."""
-LIVES = 3
-"""How often a worker is replaced for the same piece of work."""
+
 
 Plain = tuple[dict[str, Any], dict[str, Any]]
 """A payload's facts and NumPy arrays, which Ray moves without pickling their contents."""
 PlainStates = dict[int, dict[str, Plain]]
+Delivery = tuple[list[tuple[int, Plain, list[Entry]]], PlainStates]
+"""Some replies, each with its place and its log; and, with the last, the sites' changed states."""
 
 
 def to_plain(payload: Payload) -> Plain:
@@ -62,41 +64,32 @@ class Worker:
 
 
 class SiteWorker(Worker):
-    """It keeps its sites' rows and model resident."""
+    """Hosts sites, and keeps their rows and model resident."""
 
-    def load(
-        self,
-        threads: int,
-        plugin_files: PluginFiles | None,
-        hosted: HostedSites,
-        states: PlainStates,
-    ) -> None:
-        self.settle(threads, plugin_files)
-        self._host = Host(hosted, site_states(states))
+    def load(self, hosted: HostedSites, states: PlainStates, briefing: Plain) -> None:
+        kept, last = site_states(states), {BRIEFING: to_payload(briefing)}
+        self._host = Host(hosted, {node: kept.get(node, {}) | last for node in hosted.sites})
 
-    def deliver(
-        self, payloads: Sequence[tuple[str, Plain]], envelopes: Sequence[tuple[Any, ...]]
-    ) -> tuple[list[Plain], PlainStates]:
+    def deliver(self, payloads: Sequence[tuple[str, Plain]], envelopes: Sequence[Any]) -> Delivery:
         """Starts on messages that share `payloads`."""
-        records = [records.put(RecordDict(), name, to_payload(plain)) for name, plain in payloads]
+        made = [records.put(RecordDict(), name, to_payload(plain)) for name, plain in payloads]
         contents = {
-            held: RecordDict({k: v for place in held for k, v in records[place].items()})
+            held: RecordDict({k: v for place in held for k, v in made[place].items()})
             for held in {envelope[0] for envelope in envelopes}
         }
         messages = [
-            address(contents[held], kind, SERVER_NODE, node, group)
-            for held, kind, node, group in envelopes
+            address(contents[held], kind, SERVER_NODE, *to) for held, kind, *to in envelopes
         ]
-        self._replies, self._left = self._host.deliver(messages), len(messages)
+        self._replies, self._count = enumerate(self._host.deliver(messages)), len(messages)
         return self.more()
 
-    def more(self) -> tuple[list[Plain], PlainStates]:
-        """The next replies and, with the last, what has changed in the sites' states."""
+    def more(self) -> Delivery:
         replies, size = [], 0
-        for reply in self._replies:
-            payload, self._left = records.get(reply.content, BODY), self._left - 1
-            replies.append(to_plain(payload))
+        for place, reply in self._replies:
+            payload = records.get(reply.content, BODY)
+            replies.append((place, to_plain(payload), self._host.sent.copy()))
+            self._host.sent.clear()
             size += sum(tensor.nbytes for tensor in payload.tensors.values())
-            if size >= REPLY_BYTES and self._left:
+            if size >= REPLY_BYTES and place + 1 < self._count:
                 return replies, {}
-        return replies, plain_states(self._host.changes())
+        return replies, plain_states(self._host.states(changed=True))

@@ -1,11 +1,7 @@
-"""The study's rule on what leaves a site.
-
-What is too rare is taken out of the examples before any handler sees them. Replies are then
-checked for what a handler or a strategy could still give away.
-"""
+"""The privacy rule: removes what is too rare from the examples, before any handler sees them."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +9,6 @@ from torch import Tensor
 
 from wardround.examples.arrays import PAIRS, SCORED, Columns, Examples, SiteData
 
-FEW_PATIENTS = "an update from too few patients"
 UNCUT = "every {}"
 """The name of a held-out stream with all its examples, whose forecasts stay at the site."""
 
@@ -70,14 +65,23 @@ def widest(inputs: Tensor, people: NDArray[np.uint64], fewest: int) -> int:
     )
 
 
-def objection(tensors: Mapping[str, Tensor], examples: int, weights: int, side: int) -> str | None:
-    """Why a strategy's tensors must stay, if they must."""
-    for name, tensor in tensors.items():
-        if tensor.dim() > 1 and min(tensor.shape[-2:]) > max(side, 1):
-            return f"'{name}', a matrix that may give rows away"
-        if examples in tensor.shape and examples not in (1, weights):
-            return f"'{name}', which has an entry for each example"
-    return None
+@dataclass(frozen=True)
+class Exposure:
+    """A strategy's tensors, with the sizes by which they are judged."""
+
+    tensors: Mapping[str, Tensor]
+    examples: int
+    weights: int
+    widest: int
+
+    def objection(self) -> str | None:
+        """Why they must stay, if they must."""
+        for name, tensor in self.tensors.items():
+            if tensor.dim() > 1 and min(tensor.shape[-2:]) > max(self.widest, 1):
+                return f"'{name}', a matrix that may give rows away"
+            if self.examples in tensor.shape and self.examples not in (1, self.weights):
+                return f"'{name}', which has an entry for each example"
+        return None
 
 
 def _blanked(examples: Examples, columns: Columns, fewest: int, trained: bool) -> Examples:

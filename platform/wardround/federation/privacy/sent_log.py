@@ -4,19 +4,19 @@ import csv
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
-from wardround.federation.records import label
+from wardround.federation.messages import Request
 from wardround.payloads import Payload
 from wardround.text import inert
 
-FILE = "sent.csv"
 HEADER = ("site", "stage", "round", "message", "name", "shape", "bytes")
 Entry = tuple[str, int, int, str, str, str, int]
 
 
-def entries(site: str, kind: str, request: Payload, answer: Payload) -> Iterator[Entry]:
+def entries(site: str, request: Request[Any], answer: Payload) -> Iterator[Entry]:
     """One for each tensor of the answer, and for each of its other facts."""
-    when = inert(site), request.facts["stage"], request.facts["round"], label(kind)
+    when = inert(site), request.stage, request.round, request.label
     for name, fact in answer.facts.items():
         yield *when, name, "", len(json.dumps(fact))
     for name, tensor in answer.tensors.items():

@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 
 from wardround.errors import InputError
 from wardround.examples.arrays import Columns
-from wardround.examples.survey import Survey
-from wardround.federation.records import Ask, Context, Grid, RecordDict, ServerApp
+from wardround.federation.messages import TakeSurvey
+from wardround.federation.records import Context, Grid, RecordDict, ServerApp
 from wardround.federation.server import evaluation
 from wardround.federation.server.cycles import plan_cycles
-from wardround.federation.server.editing import Editor
+from wardround.federation.server.editing import ModelEditor
 from wardround.federation.server.federation import Federation
 from wardround.federation.server.method import Method
 from wardround.federation.server.rounds import Rounds
 from wardround.federation.server.state import Phase, State
-from wardround.learning.threads import threads_for
+from wardround.learning.devices import threads_for
+from wardround.outcomes import outcome_of
 from wardround.payloads import Payload, within
 from wardround.study import Study
 
@@ -67,7 +68,7 @@ class Loop:
     def __init__(self, plan: Plan, state: State, grid: Grid) -> None:
         self.plan, self.state, self.study = plan, state, plan.study
         self.federation = Federation(grid, state, plan.sites, plan.study.quorum)
-        self.model = Editor(plan.study, plan.columns, self.federation)
+        self.model = ModelEditor(plan.study, plan.columns, self.federation)
         self.method = Method(plan.study, plan.sites, self.federation, self.model)
         self.rounds = Rounds(self.method)
         self._began = time.monotonic() - state.seconds
@@ -79,30 +80,23 @@ class Loop:
         state.lead = 0
         if self._overdue():
             return
-        for site, reply in self.federation.ask(Ask.SURVEY, range(len(self.plan.sites)), {}):
-            parts = reply.parts()
-            state.pairs[site], state.counts[site] = parts.pop("pairs"), parts.pop("count")
-            state.rows[site] = parts["examples"]
-            total = total + Survey(**parts) if total else Survey(**parts)
+        for site, own in self.federation.ask(TakeSurvey()):
+            state.pairs[site], state.counts[site] = own.pairs, own.count
+            state.rows[site], total = own.examples, total + own if total else own
         if not (total and total.examples):
             return
         retired = [n for n, x in self.study.forms.items() if x.retired and x.retired <= state.stage]
-        encoding = state.encoding.extend(total, columns, first=not state.layout)
+        encoding = outcome_of(columns, state.encoding).extended(total, first=not state.layout)
         state.encoding = replace(encoding, retired=retired)
         if retired and all(x is None for x in state.encoding.shape(columns).forms.values()):
             raise InputError(
                 f"With '{retired[-1]}' retired, stage {state.stage} has no inputs left."
             )
-        pretraining, afresh = self.study.pretraining, self.study.arrangement().retrains
+        pretraining, arrangement = self.study.pretraining, self.study.arrangement()
         if pretraining and any(state.pairs):
-            due = (
-                pretraining.every_stage
-                or afresh
-                or self.study.arrangement().resets
-                or not state.layout
-            )
-            state.lead = pretraining.rounds * due
-        if afresh:
+            afresh = arrangement.retrains or arrangement.resets or not state.layout
+            state.lead = pretraining.rounds * (pretraining.every_stage or afresh)
+        if arrangement.retrains:
             state.forget()
         self._open_cycle()
         state.agenda = plan_cycles(self.study, self.federation)
@@ -120,11 +114,11 @@ class Loop:
         return True
 
     def close_stage(self) -> None:
-        state = self.state
+        state, outcome = self.state, outcome_of(self.plan.columns, self.state.encoding)
         if any(state.counts):
-            self.method.consolidate(evaluation.error_sums(self.federation, self.plan.columns))
+            self.method.consolidate(evaluation.error_sums(self.federation, outcome))
         if state.layout:
-            evaluation.score_stage(self.federation, self.plan.columns)
+            evaluation.score_stage(self.federation, outcome)
         elif state.stage == self.plan.stages and not self.study.arrangement().isolates:
             raise InputError(
                 "No site that took part had enough training patients in any stage. Lower "

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from wardround.federation.records import Ask
+from wardround.federation.messages import Rank
 from wardround.federation.server.federation import Federation
 from wardround.study import Study
 
@@ -20,9 +20,9 @@ def plan_cycles(study: Study, federation: Federation) -> list[dict[str, Any]]:
     if number < FEWEST_CURRICULA:
         return whole
     counts, losses = torch.zeros(number, len(state.counts)).long(), torch.zeros(number).double()
-    for site, reply in federation.ask(Ask.RANK, state.trainers(), {"curricula": number}):
-        counts[:, site] = reply.tensors["examples"]
-        losses += reply.tensors["losses"]
+    for site, reply in federation.ask(Rank(number), state.trainers()):
+        counts[:, site] = reply.examples
+        losses += reply.losses
     if counts[0].count_nonzero() < len(state.trainers()):  # No site is to be left out for them.
         return whole
     order = (losses / counts.sum(1)).argsort(stable=True).tolist()

@@ -8,19 +8,20 @@ import torch
 from torch import Tensor
 
 from wardround.examples.arrays import Columns
-from wardround.examples.encoder import build_network
 from wardround.federation.server import evaluation
 from wardround.federation.server.federation import Federation
+from wardround.forecasting.encoder import build_network
 from wardround.learning.layout import Layout
 from wardround.learning.network import Network
 from wardround.learning.units import Units
+from wardround.outcomes import outcome_of
 from wardround.payloads import Payload, under, within
 from wardround.strategy import Validation
 from wardround.study import Study
 
 
-class Editor:
-    """The model as it stands. Strategies may change it in `prepare` and `extend`."""
+class ModelEditor:
+    """The `Editor` that strategies get."""
 
     def __init__(self, study: Study, columns: Columns, federation: Federation) -> None:
         self.options, self._seed, self._columns = study.architecture(), study.seed, columns
@@ -31,8 +32,8 @@ class Editor:
     def network(self) -> Network:
         state, built = self._state, self._built
         if built is None or built[0] is not state.encoding or built[1] is not state.blueprint:
-            parts = state.encoding, self._columns, self._seed, state.blueprint
-            network = build_network(self.options, *parts)
+            outcome = outcome_of(self._columns, state.encoding)
+            network = build_network(self.options, outcome, self._seed, state.blueprint)
             built = self._built = state.encoding, state.blueprint, network
         return built[2]
 
@@ -42,46 +43,38 @@ class Editor:
 
     @property
     def pruned(self) -> Tensor:
-        """A flat mask of the weights that stay at zero."""
         pruned = self._state.pruned
         return torch.zeros_like(self.weights, dtype=torch.bool) if pruned is None else pruned
 
     def validate(self) -> Validation:
-        """Asks the sites how the model does on the stage's validation examples."""
         return evaluation.validate(self._federation)
 
     def grow(self) -> None:
-        """Makes room for new inputs and labels, and adds the blocks that the model asks for."""
         state = self._state
         self._reshape(self.options.grown(state.encoding.shape(self._columns, state.blueprint)))
 
     def prune(self, chosen: Tensor) -> None:
-        """Sets the weights in a flat mask to zero for good, with any unit that they cut off."""
         state, frozen = self._state, self.network.frozen_mask()
         state.pruned = Units(self.network.layout).by_proxy(self.pruned | (chosen & ~frozen), frozen)
         state.weights = state.weights.masked_fill(state.pruned, 0)
 
     def compact(self) -> None:
-        """Removes the units that nothing reads. The outputs stay as they are."""
         network, units = self.network, Units(self.network.layout)
         dead = units.dead(self.pruned) & ~units.touched(network.frozen_mask())
         if dead.any():
             self._reshape(self.options.without(network.shape, {*units.ids[dead.numpy()].tolist()}))
 
     def remember(self) -> None:
-        """Notes the model and all strategies' stores, the sites' too, for `roll_back`."""
         state = self._state
         assert state.layout
-        tensors = {"weights": state.weights, "pruned": self.pruned} | under(
-            "buffers", state.buffers
-        )
+        tensors = {"weights": state.weights, "pruned": self.pruned}
+        tensors |= under("buffers", state.buffers)
         for part, store in enumerate([*state.shared, *state.private]):
             tensors |= under(f"stores/{part}", copy.deepcopy(store))
         facts = {"blueprint": state.blueprint, "layout": state.layout.facts()}
         state.remembered, state.trial = Payload(facts, tensors), state.trial + 1
 
     def roll_back(self) -> None:
-        """Returns to what `remember` noted, once."""
         state = self._state
         facts, tensors = state.remembered.facts, state.remembered.tensors
         state.weights, state.buffers = tensors["weights"], within("buffers", tensors)
@@ -113,12 +106,9 @@ class Editor:
         if old is not None:
             now, before = layout.of(buffers), old.of(state.buffers)
             for name in buffers.keys() & state.buffers.keys():
-                had = now.moved(
-                    name, torch.ones_like(state.buffers[name], dtype=torch.bool), before
-                )
-                buffers[name] = now.moved(name, state.buffers[name], before).where(
-                    had, buffers[name]
-                )
+                kept = state.buffers[name]
+                had = now.moved(name, torch.ones_like(kept, dtype=torch.bool), before)
+                buffers[name] = now.moved(name, kept, before).where(had, buffers[name])
         state.layout, state.buffers = layout, buffers
 
 

@@ -1,16 +1,15 @@
-"""The server's questions about the model as it stands: how good is it, and how sure?"""
+"""Has the sites validate, calibrate and score the model as it stands."""
 
 import functools
 
 import torch
+from torch import Tensor
 
-from wardround.examples.arrays import Columns, Integers
-from wardround.federation.records import Ask
+from wardround.examples.arrays import Integers
+from wardround.federation.messages import Calibrate, Order, Score, SumErrors, SumHeads, Validate
 from wardround.federation.server.federation import Federation
-from wardround.federation.server.merging import add
+from wardround.outcomes import Outcome
 from wardround.scoring import intervals, thresholds
-from wardround.scoring.metrics import measure
-from wardround.scoring.tallies import blank_like
 from wardround.strategy import Store, Validation
 
 EARLIER = "earlier_"
@@ -18,65 +17,65 @@ EARLIER = "earlier_"
 
 
 def remember_calibration(calibration: Store) -> None:
-    """Before an update, which has only its own rows to calibrate on, however few they are."""
+    """Keeps the calibration before an update, whose own rows may be too few for a new one."""
     for name in calibration.keys() & {"half_widths", "thresholds"}:
         calibration[EARLIER + name] = calibration[name].clone()
 
 
-def score_stage(federation: Federation, columns: Columns) -> None:
-    """Calibrates the intervals of scores, and then measures every stage's examples."""
+def score_stage(federation: Federation, outcome: Outcome) -> None:
+    """Calibrates the forecasts, and then measures every stage's examples."""
     state, everyone = federation.state, range(len(federation.nodes))
-    if columns.compared:
-        _fit_thresholds(federation, columns)
-        sums = {site: x.facts["sums"] for site, x in federation.ask(Ask.ORDER, everyone, {})}
+    if outcome.columns.compared:
+        _fit_thresholds(federation, outcome)
+        sums = {site: reply.sums for site, reply in federation.ask(Order())}
         state.ordered.append((state.stage, [sums.get(site, [[0, 0]] * 2) for site in everyone]))
-    if columns.kind == "score":
-        units = torch.from_numpy(state.encoding.units)
-        given = state.intervals | {"half_widths": units}
-
-        @functools.cache
-        def histogram(split: str) -> Integers:
-            total = federation.total(Ask.CALIBRATE, everyone, {"split": split}, **given)
-            return total["histogram"].numpy()
-
-        widths = torch.from_numpy(intervals.calibrate(histogram)) * units
-        if (earlier := state.intervals.pop(EARLIER + "half_widths", None)) is not None:
-            scarce = torch.from_numpy(histogram("validation").sum(1) < intervals.ENOUGH)
-            widths = torch.where(scarce, torch.fmax(widths, earlier), widths)
-        state.intervals["half_widths"] = widths
-    found = {s: x.parts() for s, x in federation.ask(Ask.SCORE, everyone, {}, **state.intervals)}
-    tallies = [found.get(site) or blank_like(next(iter(found.values()))) for site in everyone]
-    labels = [reply.pop("labels") for reply in tallies]
-    state.scores[state.stage] = measure(tallies, labels, columns, state.encoding)
+    if outcome.intervals:
+        _fit_intervals(federation)
+    found = dict(federation.ask(Score(state.intervals)))
+    tallies = {site: {k: x.numpy() for k, x in own.tensors.items()} for site, own in found.items()}
+    state.scores[state.stage] = outcome.measure(
+        [tallies.get(site) or outcome.blank_like(tallies[min(found)]) for site in everyone],
+        [found.get(site, found[min(found)]).labels for site in everyone],
+    )
 
 
-def _fit_thresholds(federation: Federation, columns: Columns) -> None:
-    everyone = range(len(federation.nodes))
-    sums = federation.total(Ask.HEADS, everyone, {"split": "validation"})
-    if sums["gram"][0, 0] < thresholds.FEWEST:
-        add(sums, federation.total(Ask.HEADS, everyone, {"split": "train"}))
-    counts = None if columns.kind == "score" else sums["counts"].numpy()
-    fitted = thresholds.fit_thresholds(sums["gram"].numpy(), counts)
-    earlier = federation.state.intervals.pop(EARLIER + "thresholds", None)
-    scarce = sums["gram"][0, 0] < thresholds.FEWEST
-    if scarce and earlier is not None and earlier.shape == fitted.shape:
-        fitted = earlier.numpy()
-    federation.state.intervals["thresholds"] = torch.from_numpy(fitted)
+def _fit_intervals(federation: Federation) -> None:
+    state, units = federation.state, torch.from_numpy(federation.state.encoding.units)
+    given = state.intervals | {"half_widths": units}
+
+    @functools.cache
+    def histogram(split: str) -> Integers:
+        return federation.total(Calibrate(split, given)).histogram.numpy()
+
+    widths = torch.from_numpy(intervals.calibrate(histogram)) * units
+    if (earlier := state.intervals.pop(EARLIER + "half_widths", None)) is not None:
+        scarce = torch.from_numpy(histogram("validation").sum(1) < intervals.ENOUGH)
+        widths = torch.where(scarce, torch.fmax(widths, earlier), widths)
+    state.intervals["half_widths"] = widths
 
 
-def error_sums(federation: Federation, columns: Columns) -> Store:
-    """For scores: adds the stage's training errors to those that their spread is modelled on."""
+def _fit_thresholds(federation: Federation, outcome: Outcome) -> None:
+    sums = federation.total(SumHeads("validation"))
+    if sums.gram[0, 0] < thresholds.FEWEST:
+        sums += federation.total(SumHeads("train"))
+    counts = sums.counts.numpy() if outcome.labelled else None
+    fitted = torch.from_numpy(thresholds.fit_thresholds(sums.gram.numpy(), counts))
+    earlier = federation.state.intervals.pop(EARLIER + "thresholds", fitted)
+    scarce = sums.gram[0, 0] < thresholds.FEWEST and earlier.shape == fitted.shape
+    federation.state.intervals["thresholds"] = earlier if scarce else fitted
+
+
+def error_sums(federation: Federation, outcome: Outcome) -> Tensor | None:
+    """Adds the stage's training errors to those on which the intervals' spread is modelled."""
     state = federation.state
-    if columns.kind != "score" or columns.compared:
-        return {}
-    errors = federation.total(Ask.ERRORS, state.trainers(), {})
-    errors["errors"] += state.intervals.get("errors", 0)
-    state.intervals |= errors
-    return errors
+    if not outcome.intervals or outcome.columns.compared:
+        return None
+    new = federation.total(SumErrors(), state.trainers()).errors
+    state.intervals["errors"] = new + state.intervals.get("errors", 0)
+    return state.intervals["errors"]
 
 
 def validate(federation: Federation) -> Validation:
-    total = federation.total(Ask.VALIDATE, range(len(federation.nodes)), {})
-    loss, examples, hits, labels = total["sums"].tolist()
+    loss, examples, hits, labels = federation.total(Validate()).sums.tolist()
     accuracy = hits / labels if labels else None
     return Validation(int(examples), loss / examples if examples else None, accuracy)

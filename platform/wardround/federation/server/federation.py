@@ -2,21 +2,26 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from torch import Tensor
 
 from wardround.errors import StoppedError
 from wardround.federation import records
-from wardround.federation.records import BODY, BRIEFING, WITHHELD, Ask, Grid, Message, RecordDict
+from wardround.federation.messages import Briefing, ModelRequest, R, Request, Withheld
+from wardround.federation.records import BODY, BRIEFING, Grid, Message, RecordDict
 from wardround.federation.server import vetting
-from wardround.federation.server.merging import add
 from wardround.federation.server.state import State
-from wardround.payloads import Payload, under
-from wardround.strategy import Store
+from wardround.payloads import Payload, Sums, pack, under
 from wardround.study.site_keys import Quorum
 
 ATTEMPTS = 10
+S = TypeVar("S", bound=Sums)
+
+
+class AllWithheldError(StoppedError):
+    """No site gave its part of a total."""
 
 
 class NoQuorumError(StoppedError):
@@ -38,61 +43,61 @@ class Federation:
         self._briefed: set[int] = set()
 
     def ask(
-        self, ask: Ask, sites: Sequence[int], facts: dict[str, Any], **tensors: Tensor
-    ) -> Iterator[tuple[int, Payload]]:
-        """The sites that answer, and their replies. All but a survey carry the model as it stands.
+        self, request: Request[R], sites: Sequence[int] | None = None
+    ) -> Iterator[tuple[int, R]]:
+        """The sites that answer, and their replies. By default all are asked.
 
         A site that withholds its reply does not count towards the quorum, nor against it.
         """
-        state = self.state
-        facts = {"stage": state.stage, "round": state.round} | facts
-        if ask != Ask.SURVEY:
+        state, waiting = self.state, range(len(self.nodes)) if sites is None else sites
+        request = replace(request, stage=state.stage, round=state.round + request.trains)
+        if isinstance(request, ModelRequest):
             self._refresh_briefing()
-            facts["briefing"] = self._version
-            tensors |= {"weights": state.weights} | under("buffers", state.buffers)
-        vet, waiting, asked, answered = vetting.Vetting(ask, tensors), sites, len(sites), 0
+            request = replace(
+                request, briefing=self._version, weights=state.weights, buffers=state.buffers
+            )
+        vet, asked, answered = vetting.Vetting(request), len(waiting), 0
         for attempt in range(ATTEMPTS):
-            request, failed = Payload(facts | {"attempt": attempt}, tensors), dict[int, str]()
-            for site, reply in self._replies(ask, waiting, request):
-                answer = Payload() if reply.has_error() else records.get(reply.content, BODY)
-                state.received += answer.size()
-                if WITHHELD in answer.facts:
-                    self._note(ask, facts, site, f"withheld {answer.facts[WITHHELD]}")
+            failed: dict[int, str] = {}
+            for site, message in self._replies(replace(request, attempt=attempt), waiting):
+                body = Payload() if message.has_error() else records.get(message.content, BODY)
+                state.received += body.size()
+                reply = message.error.reason if message.has_error() else vet.read(body)
+                if isinstance(reply, Withheld):
+                    self._note(request, site, f"withheld {reply.withheld}")
                     asked -= 1
-                elif problem := reply.error.reason if reply.has_error() else vet.problem(answer):
-                    self._note(ask, facts, site, problem)
+                elif isinstance(reply, str | None):
+                    failed[site] = reply or "failed"
+                    self._note(request, site, failed[site])
                     self._briefed.discard(self.nodes[site])
-                    failed[site] = problem
                 else:
                     answered += 1
-                    yield site, answer
+                    yield site, reply
             if answered >= math.ceil(self._quorum.share * asked - 1e-9):
                 return
             waiting = list(failed)
             if diverged := set(failed.values()) == {vetting.DIVERGED}:
                 break
         error = NoQuorumError(
-            f"In stage {state.stage}, round {facts['round']}, only {answered} of {asked} sites "
+            f"In stage {state.stage}, round {request.round}, only {answered} of {asked} sites "
             f"gave a sound reply; '{self.names[waiting[0]]}' {failed[waiting[0]]}. "
             "Resume the run when they are back, or run anew with a lower quorum.share."
         )
         error.diverged = self.names[waiting[0]] if diverged else None
         raise error
 
-    def total(
-        self, ask: Ask, sites: Sequence[int], facts: dict[str, Any], **tensors: Tensor
-    ) -> Store:
-        """The sum of the replies' tensors. It is empty if all were withheld."""
-        total: Store = {}
-        for _, reply in self.ask(ask, sites, facts, **tensors):
-            add(total, reply.tensors)
+    def total(self, request: Request[S], sites: Sequence[int] | None = None) -> S:
+        """The sum of the sites' replies. Raises `AllWithheldError` if there is none."""
+        total = request.reply_type().total(reply for _, reply in self.ask(request, sites))
+        if total is None:
+            raise AllWithheldError(f"Every site withheld its reply to '{request.label}'.")
         return total
 
     def _replies(
-        self, ask: Ask, sites: Sequence[int], request: Payload
+        self, request: Request[Any], sites: Sequence[int]
     ) -> Iterator[tuple[int, Message]]:
         """One for each site, in order. Any other that comes is set aside."""
-        messages = self._messages(ask, [self.nodes[site] for site in sites], request)
+        messages = self._messages(request, [self.nodes[site] for site in sites])
         replies = iter(self.grid.send_and_receive(messages, timeout=self._quorum.seconds))
         due = {message.metadata.message_id: True for message in messages}
         early: dict[str, Message] = {}
@@ -103,7 +108,7 @@ class Federation:
                 due[number], early[number] = False, reply
             else:
                 problem = "was repeated" if number in due else "was stale"
-                self._note(ask, request.facts, self._sites[meta.src_node_id], problem)
+                self._note(request, self._sites[meta.src_node_id], problem)
 
         for site, message in zip(sites, messages, strict=True):
             while due[message.metadata.message_id]:
@@ -112,37 +117,32 @@ class Federation:
         for reply in replies:
             take(reply)
 
-    def _note(self, ask: Ask, facts: dict[str, Any], site: int, problem: str) -> None:
-        when = facts["stage"], facts["round"], records.label(ask)
+    def _note(self, request: Request[Any], site: int, problem: str) -> None:
+        when = request.stage, request.round, request.label
         self.state.incidents.append((*when, self.names[site], problem))
 
-    def _messages(self, ask: Ask, nodes: list[int], request: Payload) -> list[Message]:
-        plain, size = records.put(RecordDict(), BODY, request), request.size()
-        behind = set() if ask == Ask.SURVEY else set(nodes) - self._briefed
-        full = plain
+    def _messages(self, request: Request[Any], nodes: list[int]) -> list[Message]:
+        full = plain = records.put(RecordDict(), BODY, body := pack(request))
+        behind = set(nodes) - self._briefed if isinstance(request, ModelRequest) else set()
         if behind:
             full = records.put(RecordDict(dict(plain)), BRIEFING, self._briefing)
             self.state.sent += len(behind) * self._briefing.size()
             self._briefed |= behind
-        self.state.sent += len(nodes) * size
-        create, group = (
-            self.grid.create_message,
-            "stage {stage}, round {round}".format(**request.facts),
-        )
-        return [create(full if node in behind else plain, ask, node, group) for node in nodes]
+        self.state.sent += len(nodes) * body.size()
+        create, group = self.grid.create_message, f"stage {request.stage}, round {request.round}"
+        return [create(full if x in behind else plain, request.route, x, group) for x in nodes]
 
     def _refresh_briefing(self) -> None:
         """Makes a new briefing if the stage, the model or a shared store has changed."""
         state, shared = self.state, dict[str, Tensor]()
         for part, store in enumerate(state.shared):
-            shared |= under(f"shared/{part}", store)
-        if state.pruned is not None:
-            shared["pruned"] = state.pruned
-        touched = [(name, id(x), x._version) for name, x in shared.items()]
+            shared |= under(part, store)
+        tensors = shared if state.pruned is None else shared | {"pruned": state.pruned}
+        touched = [(name, id(x), x._version) for name, x in tensors.items()]
         marks = state.stage, id(state.blueprint), state.trial, touched
         if marks != self._marks:
             self._marks, self._version, self._briefed = marks, self._version + 1, set()
-            facts: dict[str, Any] = {"stage": state.stage, "examples": sum(state.counts)}
-            facts |= {"blueprint": state.blueprint, "trial": state.trial, "undone": state.undone}
-            briefing = Payload(facts | {"version": self._version}, shared)
-            self._briefing = briefing.including("encoding", Payload.of(vars(state.encoding)))
+            known = self._version, state.stage, sum(state.counts), state.encoding, shared
+            self._briefing = pack(
+                Briefing(*known, state.trial, state.undone, state.blueprint, state.pruned)
+            )

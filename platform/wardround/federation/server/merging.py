@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from wardround.federation.messages import Update
 from wardround.learning.devices import fresh
-from wardround.payloads import Payload, within
 from wardround.strategy import Store
 
 
@@ -40,11 +40,11 @@ class Merge:
         self._taken = 0
         self._shares: dict[str, float] = {}
 
-    def take(self, reply: Payload, examples: int, asked: int) -> None:
+    def take(self, reply: Update, examples: int, asked: int) -> None:
         self.examples.append(examples)
         self._taken += examples
         share, self.share = examples / asked, self._taken / asked
-        weights, reach = reply.tensors["weights"], reply.tensors.get("reach")
+        weights, reach = reply.weights, reply.reach
         if self.all is not None:
             self.all.append(weights)
         if reach is None:
@@ -55,8 +55,8 @@ class Merge:
                 self._sums["weights"] = fresh(weights).zero_()
             self._sums["weights"].addcmul_(weights, precision)
             add(self._sums, {"precision": precision})
-        add(self.reports, within("reports", reply.tensors))
-        for name, buffer in within("buffers", reply.tensors).items():
+        add(self.reports, reply.reports)
+        for name, buffer in reply.buffers.items():
             if buffer.is_floating_point():
                 total = self._shares[name] = self._shares.get(name, 0) + share
                 self.buffers[name] = self.buffers.get(name, buffer).lerp(buffer, share / total)

@@ -8,15 +8,15 @@ from torch import Tensor
 
 from wardround import seeds
 from wardround.errors import InputError
-from wardround.federation.records import Ask
+from wardround.federation.messages import Summarise
 from wardround.federation.server import schedule
-from wardround.federation.server.editing import Editor
-from wardround.federation.server.federation import Federation
+from wardround.federation.server.editing import ModelEditor
+from wardround.federation.server.federation import AllWithheldError, Federation
 from wardround.federation.server.merging import Merge
 from wardround.federation.server.state import Phase
 from wardround.learning.training.proximal import Regulariser
 from wardround.payloads import within
-from wardround.strategy import Server, Store, Strategy, call, overrides
+from wardround.strategy import Server, Strategy, call, overrides
 from wardround.study import Study
 
 NEWTON_STEPS = 10
@@ -24,7 +24,7 @@ NEWTON_STEPS = 10
 
 class Method:
     def __init__(
-        self, study: Study, names: Sequence[str], federation: Federation, model: Editor
+        self, study: Study, names: Sequence[str], federation: Federation, model: ModelEditor
     ) -> None:
         self.study, self.strategies, self.names = study, study.method(), names
         self.federation, self.state, self.model = federation, federation.state, model
@@ -56,14 +56,9 @@ class Method:
                 combined = call(strategy, "combine", view, stack, torch.tensor(merge.examples))
                 weights = weights if combined is None else combined
         if reach is not None:
-            terms = [
-                t
-                for s, view in self._views("regularise", round_)
-                for t in call(s, "regularise", view)
-            ]
-            Regulariser(terms, self.model.network.layout).step(
-                weights, reach, weights, NEWTON_STEPS
-            )
+            terms = (call(s, "regularise", view) for s, view in self._views("regularise", round_))
+            regulariser = Regulariser([x for own in terms for x in own], self.model.network.layout)
+            regulariser.step(weights, reach, weights, NEWTON_STEPS)
         for part, strategy in enumerate(self.strategies):
             if overrides(strategy, "update"):
                 view = self._view(part, round_)
@@ -82,21 +77,19 @@ class Method:
                 return Phase(more.rounds, 0, more.rate, part, attempt)
         return None
 
-    def consolidate(self, errors: Store) -> None:
-        state = self.state
-        sites = state.trainers()
+    def consolidate(self, errors: Tensor | None) -> None:
+        state, sites = self.state, self.state.trainers()
         for part, strategy in enumerate(self.strategies):
             for attempt in itertools.count(1):
                 summaries = {}
                 if overrides(strategy, "summarise"):
-                    facts = {"part": part, "further": schedule.further(self.study.training, state)}
-                    noted = len(state.incidents)
-                    summaries = self.federation.total(Ask.SUMMARISE, sites, facts, **errors)
-                    if not summaries and len(state.incidents) > noted:  # All were withheld.
+                    request = Summarise(part, schedule.further(self.study.training, state), errors)
+                    try:
+                        summaries = self.federation.total(request, sites).tensors
+                    except AllWithheldError:
                         break
-                revision = call(
-                    strategy, "consolidate", self._view(part, state.round, attempt), summaries
-                )
+                view = self._view(part, state.round, attempt)
+                revision = call(strategy, "consolidate", view, summaries)
                 state.weights = self._held(revision.weights) if revision else state.weights
                 if not (revision and revision.again):
                     break

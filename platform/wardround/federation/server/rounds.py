@@ -7,13 +7,13 @@ from typing import Any
 from torch import Tensor
 
 from wardround.errors import DivergedError
-from wardround.federation.records import Ask
+from wardround.federation.messages import Inspect, Pretrain, Probe, Train, Update
 from wardround.federation.server import schedule
 from wardround.federation.server.federation import NoQuorumError
 from wardround.federation.server.merging import Merge
 from wardround.federation.server.method import Method
 from wardround.learning.losses import latim
-from wardround.payloads import Payload, under
+from wardround.payloads import under
 
 DIVERGED = 1e6
 """A loss this many times the stage's first has diverged, though it is still finite."""
@@ -30,29 +30,20 @@ class Rounds:
         state, options = self.state, self.study.pretraining
         assert options
         sites, merge = [site for site, count in enumerate(state.pairs) if count], Merge(False)
-        facts = schedule.instructions(
-            schedule.pretraining_of(self.study), state, state.pairs, state.round
-        )
+        training = schedule.pretraining_of(self.study)
+        steps = schedule.instructions(training, state, state.pairs, state.round)
         if options.method == "byol" and not state.round:
             state.target = {"target": state.weights}
-        replies = self.federation.ask(Ask.PRETRAIN, sites, facts, **state.target)
+        replies = self.federation.ask(Pretrain(steps, state.target.get("target")), sites)
         losses = self._merge(merge, replies, {site: state.pairs[site] for site in sites})
-        self._finish(
-            merge.result()[0] if merge.examples else state.weights,
-            merge,
-            losses | {"pretraining": True},
-        )
+        weights = merge.result()[0] if merge.examples else state.weights
+        self._finish(weights, merge, losses | {"pretraining": True})
         if state.target:
-            steps = (
-                facts["steps"] or facts["epochs"] * sum(state.pairs) / len(sites) / facts["batch"]
-            )
-            state.target = {
-                "target": state.weights.lerp(state.target["target"], options.decay**steps)
-            }
+            taken = steps.count or (steps.epochs or 0) * sum(state.pairs) / len(sites) / steps.batch
+            state.target["target"] = weights.lerp(state.target["target"], options.decay**taken)
         if state.round == state.lead:
-            sums = self.federation.total(Ask.INSPECT, sites, {})
-            state.target = {}
-            state.diversity = list(latim.diversity(sums["states"])) if sums else []
+            sums, state.target = self.federation.total(Inspect(), sites).states, {}
+            state.diversity = [] if sums is None else list(latim.diversity(sums))
 
     def train(self) -> None:
         state, phase, cycle = self.state, self.state.phase, self.state.agenda[0]
@@ -61,13 +52,11 @@ class Rounds:
         counts = {site: cycle["counts"][site] for site in self.method.select()}
         merge = Merge(keep_all=self.method.uses("combine"))
         rows = cycle["counts"] if cycle["facts"] else state.rows
-        facts = schedule.instructions(self.study.training, state, rows, phase.done)
-        facts |= {"cycle": len(state.cycles) + 1, "validate": not self._watched}
-        replies = self.federation.ask(Ask.TRAIN, list(counts), facts | cycle["facts"])
-        losses = self._merge(merge, replies, counts) | {"cycle": facts["cycle"]}
-        self._finish(
-            self.method.aggregate(merge) if merge.examples else state.weights, merge, losses
-        )
+        steps = schedule.instructions(self.study.training, state, rows, phase.done)
+        request = Train(steps, len(state.cycles) + 1, not self._watched, **cycle["facts"])
+        losses = self._merge(merge, self.federation.ask(request, list(counts)), counts)
+        weights = self.method.aggregate(merge) if merge.examples else state.weights
+        self._finish(weights, merge, losses | {"cycle": request.cycle})
         phase.done += 1
         if self._watched:
             self._validate()
@@ -94,8 +83,8 @@ class Rounds:
         state, sites = self.state, self.state.trainers()
         self.method.prepare()
         if schedule.needs_probe(self.study.training):
-            replies = self.federation.ask(Ask.PROBE, sites, {})
-            found = [(state.counts[site], reply.facts["sharpness"]) for site, reply in replies]
+            replies = self.federation.ask(Probe(), sites)
+            found = [(state.counts[site], reply.sharpness) for site, reply in replies]
             state.sharpness = sum(n * x for n, x in found) / max(sum(n for n, _ in found), 1)
 
     def _validate(self) -> None:
@@ -108,27 +97,27 @@ class Rounds:
             state.best |= under("buffers", state.buffers)
 
     def _merge(
-        self, merge: Merge, replies: Iterable[tuple[int, Payload]], counts: dict[int, int]
+        self, merge: Merge, replies: Iterable[tuple[int, Update]], counts: dict[int, int]
     ) -> dict[str, Any]:
         """Takes the replies in, and returns the round's mean losses."""
         state, examples = self.state, sum(counts.values())
-        loss, validation, validated = 0.0, 0.0, 0
+        loss, validation, validated = 0.0, 0.0, 0.0
         fresh = state.round in (0, state.lead)
         state.first_loss *= not fresh
         try:
             for site, reply in replies:
                 if fresh or not state.first_loss:
-                    state.first_loss = max(state.first_loss, reply.facts["first_loss"])
-                if reply.facts["loss"] > DIVERGED * (1 + state.first_loss):
+                    state.first_loss = max(state.first_loss, reply.first_loss)
+                if reply.loss > DIVERGED * (1 + state.first_loss):
                     raise self._diverged(f"at site '{self.method.names[site]}'")
                 merge.take(reply, counts[site], examples)
-                own, number, *_ = reply.facts.get("validation", (0, 0))
-                loss += reply.facts["loss"] * counts[site] / examples
+                own, number = reply.validation or (0, 0)
+                loss += reply.loss * counts[site] / examples
                 validation, validated = validation + own, validated + number
         except NoQuorumError as error:
-            raise (
-                self._diverged(f"at site '{error.diverged}'") if error.diverged else error
-            ) from None
+            if error.diverged:
+                raise self._diverged(f"at site '{error.diverged}'") from None
+            raise
         return {
             "loss": loss / merge.share if merge.examples else None,
             "validation_loss": validation / validated if validated else None,

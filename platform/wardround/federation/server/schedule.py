@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
+from wardround.federation.messages import Steps
 from wardround.federation.server.state import Phase, State
 from wardround.learning.training.optimisers import Settings
 from wardround.study.run_keys import Training
@@ -30,10 +30,8 @@ def pretraining_of(study: Study) -> Training:
     return Training(**keys, optimizer="adamw", schedule="one-cycle").filled()
 
 
-def instructions(
-    training: Training, state: State, counts: Sequence[int], done: int
-) -> dict[str, Any]:
-    """The facts of the next round's request, when `done` rounds of its phase are over."""
+def instructions(training: Training, state: State, counts: Sequence[int], done: int) -> Steps:
+    """The next round's steps, when `done` rounds of its phase are over."""
     rate, clip, steps = training.learning_rate, None, training.local_steps
     if needs_probe(training):
         sharpness = max(state.sharpness, 0.5 / MOST_SGD_RATE)
@@ -44,19 +42,12 @@ def instructions(
         # The same number everywhere: a site's say is then its share of the examples, as intended.
         typical = sum(counts) / sum(count > 0 for count in counts)
         steps = min(max(math.ceil(typical / training.batch_size), STEPS[0]), STEPS[1])
-    settings = Settings(
-        str(training.optimizer),
-        rate,
-        training.momentum,
-        training.weight_decay,
-        clip,
-        training.betas,
-    )
-    plan = {"epochs": training.local_epochs, "steps": steps, "batch": training.batch_size}
-    return plan | {"optimiser": vars(settings), "round": state.round + 1}
+    rest = training.momentum, training.weight_decay, clip, training.betas
+    settings = Settings(str(training.optimizer), rate, *rest)
+    return Steps(training.local_epochs, steps, training.batch_size, optimiser=settings)
 
 
-def further(training: Training, state: State) -> dict[str, Any]:
+def further(training: Training, state: State) -> Steps:
     """Instructions at the full learning rate, for steps that a strategy takes of its own."""
     return instructions(training, replace(state, phase=Phase(part=0)), state.rows, 0)
 

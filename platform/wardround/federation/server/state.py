@@ -1,7 +1,7 @@
 """Everything that the server needs to carry on from any round."""
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import torch
@@ -9,36 +9,16 @@ from torch import Tensor
 
 from wardround.examples.arrays import Columns
 from wardround.examples.encoding import Encoding
+from wardround.forecasting.predictor import TrainedModel
 from wardround.learning.layout import Layout
-from wardround.payloads import Payload, under, within
-from wardround.scoring.metrics import Scores
+from wardround.outcomes import outcome_of
+from wardround.payloads import Payload, pack, under, unpack, within
+from wardround.scoring.tallies import Scores
 from wardround.strategy import Store
 
 _STORES = ("buffers", "intervals", "target", "best")
-_FACTS = (
-    "stage",
-    "round",
-    "counts",
-    "rows",
-    "pairs",
-    "ordered",
-    "logged",
-    "lead",
-    "diversity",
-    "sharpness",
-    "first_loss",
-    "curve",
-    "sent",
-    "received",
-    "blueprint",
-    "agenda",
-    "cycles",
-    "trial",
-    "undone",
-    "seconds",
-    "incidents",
-    "log_size",
-)
+_PACKED = ("encoding", "shared", "private", "layout", "weights", "pruned", "phase", "remembered")
+"""With `_STORES` and `scores`, the fields that are not stored as plain facts."""
 
 
 @dataclass
@@ -118,7 +98,18 @@ class State:
     @classmethod
     def blank(cls, columns: Columns, strategies: int) -> "State":
         shared, private = ([dict[str, Tensor]() for _ in range(strategies)] for _ in range(2))
-        return cls(Encoding.blank(columns), shared, private)
+        return cls(outcome_of(columns).encoding, shared, private)
+
+    @property
+    def model(self) -> TrainedModel:
+        return TrainedModel(
+            self.encoding, self.blueprint, self.weights, self.buffers, self.intervals
+        )
+
+    def best_accuracies(self) -> dict[str, float]:
+        """The mean and the maximum of the cycles' best validation accuracies, if there are any."""
+        best = [x for cycle in self.cycles if (x := cycle["best_accuracy"]) is not None]
+        return {"bapc": sum(best) / len(best), "max_accuracy": max(best)} if best else {}
 
     def trainers(self) -> list[int]:
         """The sites that have training examples in this stage."""
@@ -152,22 +143,20 @@ class State:
             tensors |= under(f"shared/{part}", shared) | under(f"private/{part}", private)
         for stage, scores in self.scores.items():
             tensors |= under(f"scores/{stage}", Payload.of(scores).tensors)
-        return Payload(facts, tensors).including("encoding", Payload.of(vars(self.encoding)))
+        return Payload(facts, tensors).including("encoding", pack(self.encoding))
 
     @classmethod
     def restore(cls, payload: Payload) -> "State":
         facts, tensors = payload.facts, payload.tensors
         kept: dict[str, Any] = {name: facts[name] for name in _FACTS if name in facts}
         kept |= {name: within(name, tensors) for name in _STORES}
-        parts = range(facts["strategies"])
+        parts, shapes = range(facts["strategies"]), facts["layout"]
         return cls(
             **kept,
-            encoding=Encoding.restore(payload["encoding"].parts()),
+            encoding=unpack(Encoding, payload["encoding"]),
             shared=[within(f"shared/{part}", tensors) for part in parts],
             private=[within(f"private/{part}", tensors) for part in parts],
-            layout=None
-            if facts["layout"] is None
-            else Layout(facts["layout"], *facts.get("labels", ())),
+            layout=None if shapes is None else Layout(shapes, *facts.get("labels", ())),
             pruned=tensors.get("pruned"),
             phase=Phase(**facts.get("phase", {})),
             remembered=Payload(facts.get("remembered", {}), within("remembered", tensors)),
@@ -177,3 +166,6 @@ class State:
                 for stage, metrics in facts["scores"]
             },
         )
+
+
+_FACTS = [x.name for x in fields(State) if x.name not in (*_STORES, *_PACKED, "scores")]

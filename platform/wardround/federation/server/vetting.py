@@ -1,37 +1,37 @@
-"""Whether a reply is fit to be used."""
+"""Checks that a reply is fit to be used."""
 
 import math
-from collections.abc import Mapping
+from typing import Generic
 
-from torch import Tensor
-
-from wardround.federation.records import Ask
-from wardround.payloads import Payload
+from wardround.federation.messages import R, Request, Withheld
+from wardround.outcomes import HISTOGRAMS
+from wardround.payloads import Payload, pack, unpack
 
 WRONG_SHAPE, NOT_FINITE, DIVERGED = "had the wrong shape", "was not finite", "had no finite loss"
-SITES_OWN = ("confusion", "ranks")
-"""Their shapes follow a site's own labels."""
 
 
-class Vetting:
-    """For one request. A tensor must be shaped as the request's of that name, or as the first."""
+class Vetting(Generic[R]):
+    """Reads one request's replies. A tensor must be shaped as the request's, or as the first."""
 
-    def __init__(self, ask: Ask, sent: Mapping[str, Tensor]) -> None:
-        self._trains, self._scores = ask in (Ask.TRAIN, Ask.PRETRAIN), ask == Ask.SCORE
-        self._shapes = {name: tensor.shape for name, tensor in sent.items()}
+    def __init__(self, request: Request[R]) -> None:
+        self._request, self._type = request, request.reply_type()
+        self._shapes = {name: tensor.shape for name, tensor in pack(request).tensors.items()}
 
-    def problem(self, reply: Payload) -> str | None:
-        tensors = reply.tensors
-        if self._trains and not ("weights" in tensors and "loss" in reply.facts):
+    def read(self, body: Payload) -> R | Withheld | str:
+        """The reply, or what is wrong with it."""
+        if "withheld" in body.facts:
+            return unpack(Withheld, body)
+        try:
+            reply = unpack(self._type, body)
+        except TypeError:
             return WRONG_SHAPE
-        if self._trains and not math.isfinite(reply.facts["loss"]):
+        if self._request.trains and not math.isfinite(body.facts["loss"]):
             return DIVERGED
-        for name, tensor in tensors.items():
-            if name not in SITES_OWN and self._shapes.get(name, tensor.shape) != tensor.shape:
+        for name, tensor in body.tensors.items():
+            if name not in HISTOGRAMS and self._shapes.get(name, tensor.shape) != tensor.shape:
                 return WRONG_SHAPE
-            # In tallies, NaN stands for what is not defined.
-            if not self._scores and not math.isfinite(tensor.sum()):
+            if self._request.finite and not math.isfinite(tensor.sum()):
                 return NOT_FINITE
-        for name, tensor in tensors.items():
+        for name, tensor in body.tensors.items():
             self._shapes.setdefault(name, tensor.shape)
-        return None
+        return reply

@@ -4,20 +4,23 @@ import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from wardround.federation import records
+from wardround.federation.messages import ModelRequest
 from wardround.federation.site.workspace import Workspace
-from wardround.learning.losses.objective import Batch
-from wardround.payloads import Payload, under, within
+from wardround.learning.inputs.batch import Batch
+from wardround.payloads import under, within
 from wardround.strategy import Moment, Site, Store, call, overrides
+
+Q = TypeVar("Q", bound=ModelRequest[Any])
 
 
 class Hooks:
-    """For one site and one request. `close` saves what they did to its stores."""
+    """The hooks of one site for one request. `close` saves what they did to its stores."""
 
     def __init__(
         self,
@@ -77,7 +80,7 @@ class Hooks:
 
     def reports(self, weights: Tensor) -> Store:
         found = self.each("report", weights).items()
-        return {k: v for part, own in found for k, v in under(f"reports/{part}", own).items()}
+        return {k: v for part, own in found for k, v in under(part, own).items()}
 
     def summary(self, part: int, **changes: Any) -> Store:
         view = replace(self.views[part], **changes)
@@ -90,18 +93,12 @@ class Hooks:
             self.space.store(self.context, local, *(f"{i}/" for i in range(len(self.views))))
 
 
-def personalised(
-    space: Workspace, context: records.Context, request: Payload, scored: bool
-) -> Payload:
+def personalised(space: Workspace, context: records.Context, request: Q) -> Q:
     """The request, with the weights and buffers that the site's strategies put in their place."""
     shared, network = space.load(request), space.network
     weights, buffers = shared.clone(), network.buffers()
-    hooks = Hooks(
-        space, context, space.moments(request.facts["round"], shared), "own", scored=scored
-    )
+    hooks = Hooks(space, context, space.moments(request.round, shared), "own", scored=request.final)
     hooks.each("own", network.layout.split(weights) | buffers)
     held = network.held(space.pruned)
-    own = {"weights": weights if held is None else shared.where(held, weights)} | under(
-        "buffers", buffers
-    )
-    return Payload(request.facts, request.tensors | {name: x.cpu() for name, x in own.items()})
+    weights = weights if held is None else shared.where(held, weights)
+    return replace(request, weights=weights.cpu(), buffers={k: x.cpu() for k, x in buffers.items()})

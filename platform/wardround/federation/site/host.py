@@ -1,52 +1,22 @@
 """The Flower ClientApp of a site, and the process that hosts one site or many."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import torch
 
 from wardround.errors import InputError, SolveError
-from wardround.examples.arrays import PAIRS
-from wardround.examples.survey import Survey
 from wardround.federation import records
-from wardround.federation.privacy import screening
-from wardround.federation.records import (
-    BODY,
-    BRIEFING,
-    WITHHELD,
-    Ask,
-    ClientApp,
-    Context,
-    Message,
-    RecordDict,
-)
-from wardround.federation.site.handlers import (
-    comparisons,
-    curricula,
-    evaluation,
-    pretraining,
-    training,
-)
+from wardround.federation.messages import Briefing, ModelRequest, request_in
+from wardround.federation.privacy import sent_log
+from wardround.federation.privacy.chain import Draft, Drafted, chain
+from wardround.federation.records import BODY, BRIEFING, ClientApp, Context, Message, RecordDict
+from wardround.federation.site.handlers import HANDLERS, Contexts
 from wardround.federation.site.hooks import personalised
 from wardround.federation.site.memory import memory_advice
 from wardround.federation.site.workspace import HostedSites, Workspace
-from wardround.payloads import Payload, SiteState, within
-
-Handler = Callable[[Workspace, Sequence[Context], Payload], Iterator[Payload]]
-HANDLERS: dict[str, Handler] = {
-    Ask.PRETRAIN: pretraining.pretrain,
-    Ask.INSPECT: pretraining.inspect,
-    Ask.VALIDATE: evaluation.validate,
-    Ask.RANK: curricula.rank,
-    Ask.PROBE: training.probe,
-    Ask.TRAIN: training.train,
-    Ask.ERRORS: evaluation.errors,
-    Ask.SUMMARISE: training.summarise,
-    Ask.HEADS: comparisons.head_sums,
-    Ask.ORDER: comparisons.order_pairs,
-    Ask.CALIBRATE: evaluation.calibrate,
-    Ask.SCORE: evaluation.score,
-}
+from wardround.payloads import SiteState, unpack
 
 
 def choose_device(wish: str) -> torch.device:
@@ -58,6 +28,15 @@ def choose_device(wish: str) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device())
 
 
+def client_app(reply: records.ClientAppCallable, mods: Sequence[records.Mod] = ()) -> ClientApp:
+    """A ClientApp with a route for each handler."""
+    app = ClientApp(mods=list(mods))
+    categories = {"train": app.train, "evaluate": app.evaluate, "query": app.query}
+    for category, _, action in (route.partition(".") for route in HANDLERS):
+        categories[category](action or "default")(reply)
+    return app
+
+
 class Host:
     """Runs `app` for each message. Told of several at once, it computes their replies together."""
 
@@ -67,40 +46,35 @@ class Host:
         for node, state in states.items():
             for name, payload in state.items():
                 records.put(self.contexts[node].state, name, payload)
-        self._reported: dict[tuple[int, str], object] = {}
-        self.app = ClientApp()
-        for ask in Ask:
-            category, _, action = ask.partition(".")
-            getattr(self.app, category)(action or "default")(self._reply)
+        self.sent: list[sent_log.Entry] = []
+        """What has left the sites. Whoever stores it empties it."""
+        links = chain(hosted.study, lambda node: hosted.sites[node].name, self.sent)
+        self.app = client_app(self._reply, links)
         self._space: Workspace | None = None
-        self._announced: Iterator[Payload] | None = None
+        self._announced: Iterator[Draft[Any]] | None = None
+        self._seen: dict[tuple[int, str], object] = {}
+        self.states()
 
     def deliver(self, messages: Sequence[Message]) -> Iterator[Message]:
         """The replies, in order, each computed no sooner than its stack."""
-        for _, alike in itertools.groupby(messages, key=_request):
+        # The server puts the very same record into every message of one request.
+        for _, alike in itertools.groupby(messages, key=lambda x: id(x.content[BODY])):
             group = list(alike)
             contexts = [self.contexts[message.metadata.dst_node_id] for message in group]
-            self._announced = itertools.chain.from_iterable(map(self._answer, [group], [contexts]))
+            self._announced = self._answer(group, contexts)
             try:
                 yield from map(self.app, group, contexts)
             finally:
                 self._announced = None
 
-    def states(self) -> dict[int, SiteState]:
-        """What a simulation must checkpoint. The briefing is left out: the server has it."""
-        return {
-            node: {name: records.get(c.state, name) for name in kept}
-            for node, c in self.contexts.items()
-            if (kept := [name for name in records.names(c.state) if name != BRIEFING])
-        }
-
-    def changes(self) -> dict[int, SiteState]:
-        """The part of `states` that is new since the last call."""
+    def states(self, changed: bool = False) -> dict[int, SiteState]:
+        """What the sites keep, less the briefing; or only what `changed` since the last call."""
         found: dict[int, SiteState] = {}
         for node, context in self.contexts.items():
             for name in records.names(context.state):
-                if name != BRIEFING and self._reported.get((node, name)) is not context.state[name]:
-                    self._reported[node, name] = context.state[name]
+                same = self._seen.get((node, name)) is context.state[name]
+                if name != BRIEFING and not (changed and same):
+                    self._seen[node, name] = context.state[name]
                     found.setdefault(node, {})[name] = records.get(context.state, name)
         return found
 
@@ -108,7 +82,7 @@ class Host:
         name, meta = self.hosted.sites[context.node_id].name, message.metadata
         try:
             with memory_advice(self.hosted.study):
-                answer = next(self._announced or self._answer([message], [context]))
+                return Drafted(next(self._announced or self._answer([message], [context])), message)
         except SolveError as error:
             if not self._announced:
                 raise SolveError(f"At site '{name}' in {meta.group_id}, {error}") from None
@@ -116,62 +90,29 @@ class Host:
             return self._reply(message, context)
         except Exception as error:
             if not any("at site" in note for note in getattr(error, "__notes__", ())):
-                error.add_note(
-                    f"At site '{name}' or its stack, {meta.group_id}: {meta.message_type}."
-                )
+                where = f"At site '{name}' or its stack"
+                error.add_note(f"{where}, {meta.group_id}: {meta.message_type}.")
             raise
-        if self.hosted.study.fewest and (
-            why := self._objection(meta.message_type, context, answer)
-        ):
-            answer = Payload({WITHHELD: why})
-        return Message(records.put(RecordDict(), BODY, answer), reply_to=message)
 
-    def _objection(self, ask: str, context: Context, answer: Payload) -> str | None:
-        """Why the privacy rule stops a reply, if it does."""
-        tensors = within("reports", answer.tensors) if ask == Ask.TRAIN else answer.tensors
-        space, node = self._space, context.node_id
-        if WITHHELD in answer.facts or ask not in (Ask.TRAIN, Ask.SUMMARISE):
-            return answer.facts.get(WITHHELD)
-        assert space
-        examples, weights = len(space.pack("train").rows[node]), space.network.layout.size
-        return screening.objection(tensors, examples, weights, space.widest(node))
-
-    def _answer(
-        self, messages: Sequence[Message], contexts: Sequence[Context]
-    ) -> Iterator[Payload]:
+    def _answer(self, messages: Sequence[Message], contexts: Contexts) -> Iterator[Draft[Any]]:
         for message, context in zip(messages, contexts, strict=True):
-            if BRIEFING in message.content:
-                for name in BRIEFING, f"{BRIEFING}.tensors":
-                    context.state[name] = message.content[name]
-        ask, request = messages[0].metadata.message_type, records.get(messages[0].content, BODY)
-        if ask == Ask.SURVEY:
-            return (self._survey(context.node_id, request.facts["stage"]) for context in contexts)
-        space = self._workspace(contexts[0], request)
-        if not space.having("own"):
-            return HANDLERS[ask](space, contexts, request)
-        scored = ask in (Ask.HEADS, Ask.ORDER, Ask.CALIBRATE, Ask.SCORE)
-        return (
-            next(HANDLERS[ask](space, [context], personalised(space, context, request, scored)))
-            for context in contexts
-        )
+            for name in (BRIEFING, f"{BRIEFING}.tensors") * (BRIEFING in message.content):
+                context.state[name] = message.content[name]
+        request = request_in(messages[0])
+        handler = HANDLERS[request.route]
+        if not isinstance(request, ModelRequest):
+            yield from handler(self.hosted, contexts, request)
+        elif (space := self._workspace(contexts[0], request)).having("own"):
+            for context in contexts:
+                yield next(handler(space, [context], personalised(space, context, request)))
+        else:
+            yield from handler(space, contexts, request)
 
-    def _survey(self, node: int, stage: int) -> Payload:
-        hosted = self.hosted
-        streams = hosted.sites[node].streams
-        survey = Survey.at(hosted.sites[node], stage, hosted.columns, hosted.codebook)
-        pairs = len(streams[PAIRS][stage - 1]) if PAIRS in streams else 0
-        worth = hosted.judged(node, stage).labels if hosted.columns.compared else survey.examples
-        return Payload.of(vars(survey) | {"pairs": pairs, "count": round(worth)})
-
-    def _workspace(self, context: Context, request: Payload) -> Workspace:
-        if self._space is None or self._space.stage != request.facts["stage"]:
+    def _workspace(self, context: Context, request: ModelRequest[Any]) -> Workspace:
+        if self._space and self._space.stage != request.stage:
             self._space = None  # Frees the last stage's examples before the next are encoded.
-            self._space = Workspace(self.hosted, records.get(context.state, BRIEFING), self.device)
-        elif self._space.version != request.facts["briefing"]:
-            self._space.update(records.get(context.state, BRIEFING))
+        if not self._space or self._space.briefing.version != request.briefing:
+            briefing = unpack(Briefing, records.get(context.state, BRIEFING))
+            self._space = self._space or Workspace(self.hosted, briefing, self.device)
+            self._space.update(briefing)
         return self._space
-
-
-def _request(message: Message) -> tuple[str, int]:
-    """The server puts the very same record into every message of one request."""
-    return message.metadata.message_type, id(message.content[BODY])

@@ -14,15 +14,16 @@ from torch import Tensor
 from wardround import seeds
 from wardround.examples import replay
 from wardround.examples.arrays import Codebook, Columns, Examples, Floats, SiteData
-from wardround.examples.encoder import Encoder, build_network
-from wardround.examples.encoding import Encoding
 from wardround.federation import records
+from wardround.federation.messages import Briefing, ModelRequest
 from wardround.federation.privacy import screening
 from wardround.federation.site.memory import own_share
+from wardround.forecasting.encoder import Encoder, build_network
+from wardround.learning.inputs.batch import Batch
 from wardround.learning.inputs.gallery import Gallery
 from wardround.learning.layout import Layout
-from wardround.learning.losses.objective import Batch
 from wardround.learning.training.pair_batches import SiteLabels
+from wardround.outcomes import outcome_of
 from wardround.payloads import Payload, within
 from wardround.strategy import Moment, Store, Strategy, overrides
 from wardround.study.schema import Study
@@ -39,13 +40,15 @@ class HostedSites:
     codebook: Codebook
     sites: Mapping[int, SiteData]
     galleries: Sequence[Gallery] = ()
+    sample: int = 0
+    """The fewest examples in a batch that is described on its own."""
 
     def screened(self) -> "HostedSites":
         """As the study's privacy rule leaves it."""
         if not (fewest := self.study.fewest):
             return self
         sites = {n: screening.screened(x, self.columns, fewest) for n, x in self.sites.items()}
-        return replace(self, sites=sites)
+        return replace(self, sites=sites, sample=8 * fewest)
 
     def judged(self, node: int, stage: int) -> SiteLabels:
         """A site's training labels, in a study with comparisons."""
@@ -88,50 +91,50 @@ def _end_to_end(sizes: Mapping[int, int]) -> dict[int, range]:
 class Workspace:
     """A cache: all of it is rebuilt from the hosted sites and the server's briefing."""
 
-    def __init__(self, hosted: HostedSites, briefing: Payload, device: torch.device) -> None:
+    def __init__(self, hosted: HostedSites, briefing: Briefing, device: torch.device) -> None:
         study = hosted.study
-        self.hosted, self.stage, self.method = hosted, briefing.facts["stage"], study.method()
-        encoding = Encoding.restore(briefing["encoding"].parts())
+        self.hosted, self.stage, self.method = hosted, briefing.stage, study.method()
+        known = briefing.encoding, hosted.codebook, study.task.from_last_value
+        self.outcome, self.briefing = outcome_of(hosted.columns, *known), briefing
         rule = self.stage, hosted.columns, study.fewest
         sites = [screening.screened_visits(site, *rule) for site in hosted.sites.values()]
-        self.encoder = Encoder(
-            encoding, hosted.columns, hosted.codebook, study.task.from_last_value, device
-        ).over(sites, hosted.galleries, own_share(study.engine))
-        self._model = study.architecture()
-        self._build(briefing.facts["blueprint"])
+        encoder = Encoder(self.outcome, device)
+        self.encoder = encoder.over(sites, hosted.galleries, own_share(study.engine))
+        self._build = functools.partial(
+            build_network, study.architecture(), self.outcome, study.seed
+        )
+        self.network = self._build(briefing.blueprint, device)
         self._packs: dict[str, Pack] = {}
         self._having: dict[str, list[tuple[int, Strategy]]] = {}
         self._widest: dict[int, int] = {}
         self.judged = functools.cache(functools.partial(hosted.judged, stage=self.stage))
-        self.update(briefing)
 
-    def _build(self, blueprint: Any) -> None:
-        encoder, seed = self.encoder, self.hosted.study.seed
-        self.network = build_network(
-            self._model, encoder.encoding, encoder.columns, seed, blueprint, encoder.device
-        )
-
-    def update(self, briefing: Payload) -> None:
-        """Takes the architecture, mask and shared stores of a later briefing within the stage."""
-        facts, tensors = briefing.facts, briefing.tensors
-        self.version, self._examples = facts["version"], facts["examples"]
-        self._trial, self._undone = facts["trial"], facts["undone"]
-        if facts["blueprint"] != self.network.shape.blueprint:
-            self._build(facts["blueprint"])
-        self.pruned = tensors["pruned"].to(self.network.device) if "pruned" in tensors else None
-        shared = self.on_device(within("shared", tensors))
+    def update(self, briefing: Briefing) -> None:
+        """Takes the architecture, mask and shared stores of one of the stage's briefings."""
+        self.briefing, device = briefing, self.network.device
+        if briefing.blueprint != self.network.shape.blueprint:
+            self.network = self._build(briefing.blueprint, device)
+        self.pruned = None if briefing.pruned is None else briefing.pruned.to(device)
+        shared = self.on_device(briefing.shared)
         self._shared = [within(part, shared) for part in range(len(self.method))]
 
     def on_device(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {name: tensor.to(self.network.device) for name, tensor in tensors.items()}
 
-    def load(self, request: Payload) -> Tensor:
+    def load(self, request: ModelRequest[Any]) -> Tensor:
         """The request's weights. Its buffers go into the network."""
-        self.network.set_buffers(within("buffers", request.tensors))
-        return request.tensors["weights"].to(self.network.device)
+        self.network.set_buffers(request.buffers)
+        return request.weights.to(self.network.device)
 
     def examples(self, split: str, stage: int, nodes: Sequence[int]) -> list[Examples]:
         return [self.hosted.sites[node].streams[split][stage - 1] for node in nodes]
+
+    def held_out(self, split: str, stage: int, nodes: Sequence[int]) -> list[Examples]:
+        """Like `examples`, with those that get a forecast but are not scored."""
+        whole = screening.UNCUT.format(split)
+        return self.examples(
+            whole if whole in self.hosted.sites[nodes[0]].streams else split, stage, nodes
+        )
 
     def pack(self, split: str) -> Pack:
         """Of the current stage."""
@@ -159,8 +162,8 @@ class Workspace:
                 (own - own.mean(0)) / spread.where(spread > 1e-6, torch.inf)
             ).float()
 
-    def forecast(self, request: Payload, examples: Examples) -> Floats:
-        return self.encoder.predict(self.network, self.load(request), examples, request.tensors)
+    def forecast(self, request: ModelRequest[Any], examples: Examples, intervals: Store) -> Floats:
+        return self.encoder.predict(self.network, self.load(request), examples, intervals)
 
     def random(self, node: int, *moment: Any) -> np.random.Generator:
         study, site = self.hosted.study, self.hosted.sites[node]
@@ -169,8 +172,8 @@ class Workspace:
     def moments(self, round_: int, weights: Tensor) -> list[Moment]:
         """What each strategy knows on both sides."""
         study = self.hosted.study
-        known = self.stage, study.stream.stages or 1, round_, self._examples, self.network, weights
-        return [Moment(*known, shared, fewest=study.fewest) for shared in self._shared]
+        known = self.stage, study.stream.stages or 1, round_, self.briefing.examples, self.network
+        return [Moment(*known, weights, shared, fewest=study.fewest) for shared in self._shared]
 
     def widest(self, node: int) -> int:
         """The side of the largest curvature matrix that the site may send in this stage."""
@@ -182,6 +185,10 @@ class Workspace:
             own = self.pack("train").part([node])
             self._widest[node] = screening.widest(own.data.inputs, own.people, fewest)
         return self._widest[node]
+
+    def exposure(self, node: int, tensors: Store) -> screening.Exposure:
+        examples = len(self.pack("train").rows[node])
+        return screening.Exposure(tensors, examples, self.network.layout.size, self.widest(node))
 
     def having(self, hook: str) -> list[tuple[int, Strategy]]:
         """The strategies with their own version of a hook, and their places."""
@@ -207,16 +214,16 @@ class Workspace:
 
     def store(self, context: records.Context, tensors: Store, *prefixes: str) -> None:
         """Replaces what the site keeps under these prefixes."""
-        kept = self._kept(context)
-        if self._trial and kept.facts.get("trial") != self._trial:
+        kept, trial = self._kept(context), self.briefing.trial
+        if trial and kept.facts.get("trial") != trial:
             records.put(context.state, records.EARLIER, kept)
         rest = {n: x for n, x in self._followed(kept).items() if not n.startswith(prefixes)}
-        facts = {"layout": self.network.layout.facts(), "trial": self._trial}
+        facts = {"layout": self.network.layout.facts(), "trial": trial}
         records.put(context.state, records.LOCAL, Payload(facts, rest | tensors))
 
     def _kept(self, context: records.Context) -> Payload:
         kept = records.get(context.state, records.LOCAL)
-        undone = kept.facts.get("trial") in self._undone
+        undone = kept.facts.get("trial") in self.briefing.undone
         return records.get(context.state, records.EARLIER) if undone else kept
 
     def _followed(self, kept: Payload) -> Store:

@@ -1,7 +1,7 @@
 """The diagonal Fisher information, exact for each example."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn import grad
 
 from wardround.learning.devices import fresh
-from wardround.learning.layers import Dense
-from wardround.learning.losses.objective import Batch, Squared
+from wardround.learning.inputs.batch import Batch
+from wardround.learning.layers import Dense, Norm
+from wardround.learning.losses.objective import Objective
 from wardround.learning.network import FORWARD_VALUES, Network
-from wardround.models.progressive.blocks import Norm
 
 Size = Callable[[Tensor], Tensor]
 
@@ -28,11 +28,14 @@ def diagonal_fisher(network: Network, weights: Tensor, data: Batch) -> Tensor:
 def output_sensitivity(network: Network, weights: Tensor, data: Batch) -> Tensor:
     """The sum over examples of `|d |outputs| ** 2 / d weight|`."""
     other = copy.copy(network)
-    other.objective = _OutputNorm(network.shape.outputs)
+    other.objective = _OutputNorm()
     return _summed(other, weights, data, torch.abs)
 
 
-class _OutputNorm(Squared):
+class _OutputNorm(Objective):
+    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        return outputs.square().sum(-1)
+
     def roots(self, outputs: Tensor, batch: Batch) -> Iterator[Tensor]:
         yield 2 * outputs
 
@@ -43,7 +46,7 @@ def _summed(network: Network, weights: Tensor, data: Batch, size: Size) -> Tenso
     rows = max(2 * FORWARD_VALUES // max(data.inputs.shape[1], 512), 1)
     for start in range(0, len(data), rows):
         batch = data[start : start + rows]
-        if batch.galleries and getattr(network.module, "examples_apart", False):
+        if batch.galleries and network.traits.examples_apart:
             for part in network.pieces(batch):
                 _add_by_block(network, weights, part, total, size)
         elif not _add_by_layer(network, weights, batch, total, size):
@@ -64,7 +67,7 @@ def layer_signals(
     layers = {m: n for n, m in network.module.named_modules() if type(m) in (Dense, nn.Linear)}
     if sum(len([*layer.parameters()]) for layer in layers) != len(leaves):
         return None
-    outputs, calls = _recorded(network, batch, layers)
+    outputs, calls = network.recorded(batch, layers)
     used = sorted(id(p) for layer, _, _ in calls for p in layer.parameters())
     if used != sorted(map(id, leaves)) or any(x.shape[:-1] != (len(batch),) for _, x, _ in calls):
         return None
@@ -79,25 +82,6 @@ def layer_signals(
     }
 
 
-def _recorded(
-    network: Network, batch: Batch, layers: Iterable[nn.Module]
-) -> tuple[Tensor, list[tuple[nn.Module, Tensor, Tensor]]]:
-    """The outputs, and each call of these layers with its input and its output."""
-    calls = []
-
-    def record(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-        calls.append((layer, inputs[0].detach(), output))
-        return output.clone()  # An in-place activation must not change what we differentiate.
-
-    hooks = [layer.register_forward_hook(record) for layer in layers]
-    try:
-        network.module.eval()
-        return network(batch), calls
-    finally:
-        for hook in hooks:
-            hook.remove()
-
-
 def _add_by_block(
     network: Network, weights: Tensor, batch: Batch, total: Tensor, size: Size
 ) -> None:
@@ -105,7 +89,7 @@ def _add_by_block(
     network.bind(weights)
     parts = network.layout.split(total)
     layers = {m: n for n, m in network.module.named_modules() if f"{n}.weight" in parts}
-    outputs, calls = _recorded(network, batch, layers)
+    outputs, calls = network.recorded(batch, layers)
     calls = [call for call in calls if len(call[1])]
     for root in network.objective.roots(outputs.detach(), batch):
         ends = [output for _, _, output in calls]

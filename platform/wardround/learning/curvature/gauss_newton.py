@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from wardround.learning.curvature.fisher import example_gradients, layer_signals
-from wardround.learning.losses.objective import Batch
+from wardround.learning.inputs.batch import Batch
 from wardround.learning.network import Network
 
 VALUES = 2**22

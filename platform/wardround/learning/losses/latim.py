@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from wardround.learning.losses.objective import Batch
-from wardround.models.node.module import NeuralODE
+from wardround.learning.inputs.batch import Batch
+from wardround.learning.model import Dynamics
 
 FIXED_MONTHS = 3
 
@@ -38,8 +38,7 @@ class Contrast:
 
     temperature: float
 
-    def __call__(self, module: nn.Module, batch: Batch, real: Tensor) -> Tensor:
-        assert isinstance(module, NeuralODE)
+    def __call__(self, module: Dynamics, batch: Batch, real: Tensor) -> Tensor:
         timeline, origin, ahead = batch.place()
         state = module.state(timeline, origin, alone=True)
         lengths = torch.cat([ahead + batch.truth[..., 0], ahead - batch.truth[..., 1]], -1)
@@ -60,8 +59,7 @@ class Bootstrap:
     backward: bool
     centre: bool
 
-    def __call__(self, module: nn.Module, batch: Batch, real: Tensor) -> Tensor:
-        assert isinstance(module, NeuralODE)
+    def __call__(self, module: Dynamics, batch: Batch, real: Tensor) -> Tensor:
         timeline, origin, ahead = batch.place()
         earlier, later = batch.truth.chunk(2, -1)
         directions = [(origin, ahead, later), (origin + 1, -ahead, earlier)][: 1 + self.backward]

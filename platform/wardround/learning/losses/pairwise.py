@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from wardround.learning.losses.objective import Batch, Objective, Softmax
+from wardround.learning.inputs.batch import Batch
+from wardround.learning.losses.objective import Objective
 
 PEERS = 256
 """A held-out item is compared with this many others at its site."""
@@ -55,9 +56,9 @@ class Graded(Objective):
     """
 
     def __init__(self, task: Objective, link: str, alpha: float, squash: bool) -> None:
-        self.task, self.link, self.alpha, self.squash = task, link, alpha, squash
+        self.task, self.pair_link, self.alpha, self.squash = task, link, alpha, squash
         self.outputs, self.roots_by_target = task.outputs + 1, [task.roots_by_target[0] + 1]
-        self.quadratic = False
+        self.graded = self
         self.thresholds = torch.zeros(0)
         """`[3, labels]`: from `heads` to the labels' logits, or in one column to the score."""
 
@@ -72,33 +73,35 @@ class Graded(Objective):
     def pair_loss(self, outputs: Tensor, pairs: Pairs) -> Tensor:
         """Summed over the pairs. However many an item is in, it was encoded once."""
         difference = self._differences(outputs, pairs)
-        losses = win_loss(torch.stack([difference, -difference], -1), self.link)
+        losses = win_loss(torch.stack([difference, -difference], -1), self.pair_link)
         return (1 - self.alpha) * (losses * pairs.wins).sum((-2, -1))
 
     def held_out_loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         """For one site's examples, with the comparisons that their labels imply."""
         severity, truth, known = self.severity(outputs), batch.truth[:, 0], batch.measured[:, 0]
         order = (truth[:, None] - truth[:PEERS]).sign() * known[:, None] * known[:PEERS]
-        losses = win_loss(order * (severity[:, None] - severity[:PEERS]), self.link) * order.abs()
+        losses = (
+            win_loss(order * (severity[:, None] - severity[:PEERS]), self.pair_link) * order.abs()
+        )
         mean = losses.sum(1) / order.abs().sum(1).clamp(min=1)
         return self.loss(outputs, batch) + (1 - self.alpha) * mean
 
     def precisions(self, outputs: Tensor, pairs: Pairs) -> Tensor:
         """Per example, the information that its comparisons hold about its severity."""
-        each = information(self._differences(outputs, pairs), self.link) * pairs.wins.sum(-1)
+        each = information(self._differences(outputs, pairs), self.pair_link) * pairs.wins.sum(-1)
         total = outputs.new_zeros(len(outputs))
         return total.index_add_(0, pairs.places.flatten(), each.repeat_interleave(2))
 
     def heads(self, outputs: Tensor, batch: Batch) -> Tensor:
         """`[examples, 3]`: a one, the severity, and the task's expected grade or score."""
-        own = self.task.forecast(outputs[:, 1:], batch)
-        if isinstance(self.task, Softmax):
-            own = own @ torch.arange(own.shape[1]).to(own)[:, None]
+        own = self.task.expected(outputs[:, 1:], batch)
         return torch.cat([torch.ones_like(own), self.severity(outputs.double())[:, None], own], 1)
 
     def forecast(self, outputs: Tensor, batch: Batch) -> Tensor:
-        values = self.heads(outputs, batch) @ self.thresholds.to(outputs.device)
-        return values.softmax(-1) if isinstance(self.task, Softmax) else values
+        return self.task.link(self.heads(outputs, batch) @ self.thresholds.to(outputs.device))
+
+    def expected(self, outputs: Tensor, batch: Batch) -> Tensor:
+        return self.severity(outputs)[:, None]
 
     def roots(self, outputs: Tensor, batch: Batch) -> Iterator[Tensor]:
         """Each item's comparisons count as if its partners' severities were known."""

@@ -5,12 +5,11 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from wardround.learning.layers import Dense
-from wardround.learning.losses.objective import Batch
-from wardround.learning.losses.pairwise import Graded, Pairs
+from wardround.errors import SolveError
+from wardround.learning.inputs.batch import Batch
+from wardround.learning.losses.pairwise import Pairs
 from wardround.learning.network import Network
 from wardround.learning.training.batches import Timetable
-from wardround.models.node import ode
 
 ExtraLoss = Callable[[Batch], tuple[Tensor, Tensor | float]]
 """Runs the network on a single site's batch; gives the outputs, and a term to add to the loss."""
@@ -27,9 +26,7 @@ class Gradients:
         named = enumerate(zip(network.layout.shapes, self.leaves, strict=True))
         place = {id(leaf): i for i, (name, leaf) in named if name not in network.frozen}
         self._taped = [
-            (layer, place[id(layer.weight)])
-            for layer in network.module.modules()
-            if isinstance(layer, Dense) and id(layer.weight) in place
+            (layer, place[id(layer.weight)]) for layer in network.dense if id(layer.weight) in place
         ]
         self._others = sorted(set(place.values()) - {i for _, i in self._taped})
 
@@ -49,9 +46,9 @@ class Gradients:
             return (self.network.losses(batch, shares > 0) * shares).sum(-1)
         outputs, extra = self._extra(batch) if self._extra else (self.network(batch), 0.0)
         total = (objective.loss(outputs, batch) * shares).sum(-1)
-        if pairs is not None and isinstance(objective, Graded):
+        if pairs is not None and objective.graded:
             own = Pairs(pairs.places[step, self._lead], pairs.wins[step, self._lead])
-            total = total + objective.pair_loss(outputs, own)
+            total = total + objective.graded.pair_loss(outputs, own)
         return total + extra
 
     def add(
@@ -79,7 +76,7 @@ class Gradients:
                 losses.sum() if losses.dim() else losses, ends, materialize_grads=True
             )
         except AssertionError as error:  # The adjoint solves an ODE of its own.
-            raise (ode.failure(error) if data.timeline else error) from None
+            raise (SolveError.after(error) if data.timeline else error) from None
         for i, gradient in zip(self._others, found, strict=False):
             parts[i].add_(gradient, alpha=factor)
         for (i, inputs, _), gradient in zip(calls, found[len(self._others) :], strict=True):

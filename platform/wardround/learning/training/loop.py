@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from wardround.learning.devices import fresh
-from wardround.learning.losses.objective import Batch
+from wardround.learning.inputs.batch import Batch
 from wardround.learning.network import Network
 from wardround.learning.training.batches import Timetable
 from wardround.learning.training.gradients import ExtraLoss, Gradients

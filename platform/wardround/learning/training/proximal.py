@@ -14,7 +14,7 @@ from torch import Tensor
 
 from wardround.learning.devices import fresh
 from wardround.learning.layout import Layout
-from wardround.strategy import Pull, Shrink
+from wardround.learning.training.penalties import Pull, Shrink
 
 BLOCK = 2**19
 """Weights that are shrunk at a time, so that the passes over them stay in the CPU's cache."""

@@ -114,7 +114,6 @@ class Expansion(nn.Module):
 class BasisModule(nn.Module):
     """A linear path, curves for every output, and interactions for each target's first output."""
 
-    stacks = True
     leads: Tensor
 
     def __init__(self, shape: Shape, curved: bool, interacting: bool) -> None:
@@ -126,6 +125,8 @@ class BasisModule(nn.Module):
         self.output = Dense(shape.inputs, shape.outputs, gain=0)
         self.curves = self._layer(self.curve_terms, shape.outputs)
         self.joint = self._layer(self.joint_terms, len(self.lead_outputs))
+        most = max(map(shape.targets.count, shape.targets), default=0)
+        self.widest = most * (shape.inputs + 1 + len(self.curve_terms)) + len(self.joint_terms)
         self.expansion = Expansion(self.curve_terms + self.joint_terms)
         self.register_buffer("leads", torch.eye(shape.outputs)[self.lead_outputs], False)
 
@@ -140,7 +141,6 @@ class BasisModule(nn.Module):
         return outputs
 
     def meanings(self) -> list[tuple[int, str, tuple[int, ...]]]:
-        """Per weight, in the order of the flat vector: its output, its family and its inputs."""
         everyone = range(self.shape.outputs)
         meanings: list[tuple[int, str, tuple[int, ...]]] = []
         meanings += [(o, "linear", (i,)) for o in everyone for i in range(self.shape.inputs)]

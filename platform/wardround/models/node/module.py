@@ -1,22 +1,15 @@
 """An encoder, a two-layer projector and a time-aware head, as in LaTiM."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor, nn
 
 from wardround.learning.devices import sent
+from wardround.learning.inputs.batch import Batch
 from wardround.learning.inputs.timeline import Timeline
 from wardround.learning.layers import Dense
-from wardround.learning.losses.objective import Batch
+from wardround.models import Node, Shape
 from wardround.models.image_encoders import ImageEncoder
 from wardround.models.node.ode import Field, Solver
-
-if TYPE_CHECKING:
-    from wardround.models import Node, Shape
-
 
 LONG_GAP = 10.0
 
@@ -72,7 +65,6 @@ class NeuralODE(nn.Module):
         self.output = Dense(size, shape.outputs, gain=0)
         self.skip = Dense(shape.inputs, shape.outputs, gain=0, bias=False) if options.skip else None
         self.history = 1 if self.cell is None else options.history
-        self.stacks = self.vision is None and options.solver == "rk4"
 
     def forward(self, batch: Batch) -> Tensor:
         timeline, origin, ahead = batch.place()
@@ -82,7 +74,6 @@ class NeuralODE(nn.Module):
         return outputs if self.skip is None else outputs + self.skip(timeline.read(origin))
 
     def state(self, timeline: Timeline, origin: Tensor, alone: bool = False) -> Tensor:
-        """Just after each origin visit, given its history or, if `alone`, only itself."""
         depth = timeline.depth[origin].clamp(max=0 if alone else (self.history or 2**31) - 1)
         back = torch.arange(int(depth.max()) if depth.numel() else 0, -1, -1)
         present = back <= depth[..., None]
@@ -100,7 +91,6 @@ class NeuralODE(nn.Module):
         return state
 
     def advance(self, timeline: Timeline, visit: Tensor, state: Tensor, length: Tensor) -> Tensor:
-        """The state `length` after the visit. The head without time leaves it as it is."""
         if self.field is None:
             return state
         return self.field.evolve(state, _tamed(timeline.elapsed[visit]), _tamed(length))

@@ -129,14 +129,5 @@ def adaptive(
     try:
         path: Tensor = solve(field, state, state.new_tensor([0, 1]), options=options, **settings)
     except AssertionError as error:
-        raise failure(error) from None
+        raise SolveError.after(error) from None
     return path[-1]
-
-
-def failure(error: AssertionError) -> SolveError:
-    """torchdiffeq gives up by failing an assertion."""
-    return SolveError(
-        f"the ODE solver gave up ({str(error).splitlines()[0][:40]}). "
-        "Lower the phase's learning_rate, "
-        'raise model.max_steps or model.tolerance, or set model.solver = "rk4".'
-    )

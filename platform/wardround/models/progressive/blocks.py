@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wardround.learning.layers import Dense
+from wardround.learning.layers import Dense, Norm
 from wardround.learning.training.instruments import instruments
 
 FLAT_SIDE = {2: 8, 3: 4}
@@ -29,26 +29,6 @@ def dropout(x: Tensor, rate: float) -> Tensor:
     draws = torch.empty(-(-x.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
     kept = draws.view(torch.uint8).ge_(cut).as_strided(x.shape, x.stride())
     return x * kept.to(x.dtype).mul_(256 / (256 - cut))
-
-
-class Norm(nn.Module):
-    """BatchNorm over any number of axes. One value a channel uses the running statistics."""
-
-    running_mean: Tensor
-    running_var: Tensor
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.ones(channels))
-        self.bias = nn.Parameter(torch.zeros(channels))
-        self.register_buffer("running_mean", torch.zeros(channels))
-        self.register_buffer("running_var", torch.ones(channels))
-        self.frozen = False
-
-    def forward(self, x: Tensor) -> Tensor:
-        learns = self.training and not self.frozen and x.numel() > x.shape[1]
-        statistics = self.running_mean, self.running_var
-        return functional.batch_norm(x, *statistics, self.weight, self.bias, learns)
 
 
 class Plain(nn.Module):

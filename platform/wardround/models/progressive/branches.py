@@ -1,14 +1,9 @@
 """The layers of a progressive model: a branch for each form, merge layers, and the output."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from wardround.models import Progressive, Shape
 from wardround.models.progressive.blueprint import Layer
-
-if TYPE_CHECKING:
-    from wardround.models import Progressive, Shape
 
 MERGE = (32,)
 BOTTLENECK = 4

@@ -1,34 +1,27 @@
 """The module that runs a blueprint."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from wardround.learning.devices import mixed_precision, sent
-from wardround.learning.losses.objective import Batch
+from wardround.learning.inputs.batch import Batch
+from wardround.models import Progressive, Shape
 from wardround.models.progressive.blocks import NORMALISE_FIRST, SHRINKS, Plain, Spatial
 from wardround.models.progressive.blueprint import Block, Blueprint
 from wardround.models.progressive.branches import plan_layers
-
-if TYPE_CHECKING:
-    from wardround.models import Progressive, Shape
 
 
 class BlockNetwork(nn.Module):
     """Each block reads the blocks that its blueprint names. A missing image gives zeros."""
 
-    examples_apart = True
-
     def __init__(self, options: Progressive, shape: Shape) -> None:
         super().__init__()
         self.plan, self.pictures = Blueprint.restore(shape.blueprint), list(shape.pictures)
         self.layers = {layer.name: layer for layer in plan_layers(options, shape)}
-        self.units, self.stacks = self.plan.units, not shape.pictures
+        self.units = self.plan.units
         self.axes: dict[str, list[Sequence[str]]] = {}
         self.frozen: set[str] = set()
         self.blocks, self._precision = nn.ModuleDict(), options.precision

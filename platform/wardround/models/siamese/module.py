@@ -1,18 +1,12 @@
 """One encoder for each item, and a linear layer that holds the heads."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor, nn
 
+from wardround.learning.inputs.batch import Batch
 from wardround.learning.layers import Dense
-from wardround.learning.losses.objective import Batch
+from wardround.models import Shape, Siamese
 from wardround.models.image_encoders import ImageEncoder
-
-if TYPE_CHECKING:
-    from wardround.models import Shape, Siamese
 
 
 class SiameseNetwork(nn.Module):
@@ -20,7 +14,7 @@ class SiameseNetwork(nn.Module):
 
     def __init__(self, options: Siamese, shape: Shape) -> None:
         super().__init__()
-        self.vision, self.stacks = None, not shape.pictures
+        self.vision = None
         for _, side, _ in shape.pictures.values():
             self.vision = ImageEncoder(
                 options.encoder, options.pretrained, options.frozen, side, options.precision

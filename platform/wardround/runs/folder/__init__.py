@@ -1,54 +1,31 @@
-"""A run's folder: claiming it, locking it, and writing files so that none is ever half there."""
+"""The owner of a run's folder: its record, its lock, its files and its versions."""
 
 import errno
 import itertools
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from wardround.errors import InputError, StoppedError
+from wardround.disk import PARTIAL, replacing, write_text
+from wardround.errors import InputError
+from wardround.runs.folder.files import File, Holds
+
+__all__ = ["FORMAT", "File", "Holds", "ReadOnlyError", "RunFolder", "check_format"]
 
 FORMAT = 1
 """The version of the folder, its checkpoint and its model file."""
-RECORD, LOCK, PARTIAL = "run.json", ".lock", ".partial"
+VERSIONS = "versions"
 
 
-@contextmanager
-def room_for(path: Path) -> Iterator[None]:
-    """Turns a full disk into a message."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise StoppedError(
-            f"Cannot write {path}: {os.strerror(error.errno)}. What was saved before is whole. "
-            "Make room, and then give the command again or `wardround resume` the run."
-        ) from None
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path to write to, which then takes the place of `path` in one step."""
-    partial = path.with_name(f".{path.name}{PARTIAL}")
-    try:
-        with room_for(path):
-            yield partial
-            with partial.open("rb+") as file:
-                os.fsync(file.fileno())
-            partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8", newline="")
+class ReadOnlyError(InputError):
+    """The folder can be read, but not changed."""
 
 
 def check_format(found: Any, path: Path) -> None:
@@ -58,75 +35,128 @@ def check_format(found: Any, path: Path) -> None:
         )
 
 
-def cache_folder() -> Path:
-    import platformdirs
+@dataclass(frozen=True)
+class RunFolder:
+    """The folder of a run or of a comparison. `folder / File.MODEL` is a file's path."""
 
-    return Path(
-        os.environ.get("WARDROUND_CACHE") or platformdirs.user_cache_dir("wardround")
-    ).absolute()
+    path: Path
 
+    def __truediv__(self, file: File) -> Path:
+        return self.path / file
 
-def fresh_folder(name: str) -> Path:
-    """Creates `runs/NAME`, or `runs/NAME-2` and so on if that is taken."""
-    for number in itertools.count(1):
-        path = Path("runs", name if number == 1 else f"{name}-{number}")
-        if not os.path.lexists(path) and _make(path, exist_ok=False):
-            break
-    return path
+    def __str__(self) -> str:
+        return str(self.path)
 
+    @classmethod
+    def fresh(cls, name: str) -> "RunFolder":
+        """Creates `runs/NAME`, or `runs/NAME-2` and so on if that is taken."""
+        paths = (Path("runs", name + f"-{n}" * (n > 1)) for n in itertools.count(1))
+        return cls(next(x for x in paths if not os.path.lexists(x) and _make(x, exist_ok=False)))
 
-def holds_run(path: Path) -> bool:
-    return os.path.isfile(path / RECORD)  # noqa: PTH113  It does not raise for a bad path.
+    def has(self, file: File) -> bool:
+        return os.path.isfile(self / file)  # noqa: PTH113  It does not raise for a bad path.
 
+    @property
+    def begun(self) -> bool:
+        return self.has(File.RECORD)
 
-def require_free(path: Path) -> None:
-    """Refuses a path that holds anything but the leftovers of a run that never began."""
-    try:
-        names = [entry.name for entry in path.iterdir()]
-    except FileNotFoundError:
-        return
-    except OSError as error:
-        raise InputError(f"Cannot use {path}: {error.strerror}. Choose another --out.") from None
-    if RECORD in names:
-        raise InputError(
-            f"{path} already holds a run. Choose another --out or, if that run was interrupted, "
-            f"continue it with: wardround resume {path}"
-        )
-    if any(name != LOCK and not name.endswith(PARTIAL) for name in names):
-        raise InputError(f"{path} is not empty. Choose another --out.")
+    @property
+    def finished(self) -> bool:
+        return self.has(File.REPORT)
 
+    def require_free(self) -> None:
+        """Refuses a path that holds anything but the leftovers of a run that never began."""
+        try:
+            names = [entry.name for entry in self.path.iterdir()]
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            raise InputError(
+                f"Cannot use {self}: {error.strerror}. Choose another --out."
+            ) from None
+        if File.RECORD in names:
+            raise InputError(
+                f"{self} already holds a run. Choose another --out or, if that run was "
+                f"interrupted, continue it with: wardround resume {self}"
+            )
+        if any(name != File.LOCK and not name.endswith(PARTIAL) for name in names):
+            raise InputError(f"{self} is not empty. Choose another --out.")
 
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Holds the folder for this process. The system frees it if the process dies."""
-    _make(path, exist_ok=True)
-    try:
-        lock = FileLock(path / LOCK, blocking=False).acquire()
-    except Timeout:
-        raise InputError(
-            f"Another process is working in {path}. Wait for it, or stop it."
-        ) from None
-    with lock:
-        yield
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Holds the folder for this process. The system frees it if the process dies."""
+        _make(self.path, exist_ok=True)
+        try:
+            lock = FileLock(self / File.LOCK, blocking=False).acquire()
+        except Timeout:
+            busy = f"Another process is working in {self}. Wait for it, or stop it."
+            raise InputError(busy) from None
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise
+            raise ReadOnlyError(f"{self} is read-only. Work on a copy of it.") from None
+        with lock:
+            yield
 
+    def record(self) -> dict[str, Any]:
+        """What run.json says of the run."""
+        try:
+            record: dict[str, Any] = json.loads((self / File.RECORD).read_text(encoding="utf-8"))
+            version = record["format"]
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(
+                f"{self} holds no run. Start one with: wardround run STUDY --out {self}"
+            ) from None
+        except (ValueError, TypeError, KeyError):
+            damaged = f"{self / File.RECORD} is damaged. Run the study again elsewhere."
+            raise InputError(damaged) from None
+        check_format(version, self.path)
+        return record
 
-def write_record(path: Path, **facts: Any) -> None:
-    write_text(path / RECORD, json.dumps({"format": FORMAT} | facts, indent=2) + "\n")
+    def write_record(self, **facts: Any) -> None:
+        write_text(self / File.RECORD, json.dumps({"format": FORMAT} | facts, indent=2) + "\n")
 
+    def holding(self, form: Holds) -> list[Path]:
+        """The files that have single patients' data in this form, `predict`'s among them."""
+        own = [self / file for file in File if file.holds is form and self.has(file)]
+        return own + [*map(Path, self.predicted())] * (form is Holds.ROWS)
 
-def read_record(path: Path) -> dict[str, Any]:
-    """What `run.json` says of the run in this folder."""
-    try:
-        record: dict[str, Any] = json.loads((path / RECORD).read_text(encoding="utf-8"))
-        version = record["format"]
-    except (FileNotFoundError, NotADirectoryError):
-        raise InputError(
-            f"{path} holds no run. Start one with: wardround run STUDY --out {path}"
-        ) from None
-    except (ValueError, TypeError, KeyError):
-        raise InputError(f"{path / RECORD} is damaged. Run the study again elsewhere.") from None
-    check_format(version, path)
-    return record
+    def predicted(self) -> list[str]:
+        """The files that `predict` has written from this run."""
+        path = self / File.PREDICTED
+        return json.loads(path.read_text(encoding="utf-8")) if path.exists() else []
+
+    def note_predicted(self, path: Path) -> None:
+        with self.locked():
+            write_text(self / File.PREDICTED, json.dumps(sorted({*self.predicted(), str(path)})))
+
+    def within(self) -> list["RunFolder"]:
+        """This folder and each one below it that holds a run or a comparison."""
+        return [RunFolder(path.parent) for path in sorted(self.path.rglob(File.RECORD.value))]
+
+    def version(self, stages: int) -> "RunFolder":
+        """The folder of the model with so many stages."""
+        return RunFolder(self.path / VERSIONS / str(stages))
+
+    def versions(self) -> list["RunFolder"]:
+        """Oldest first; the last may be unfinished."""
+        numbers = (int(x.name) for x in (self.path / VERSIONS).glob("*") if x.name.isdigit())
+        return [version for version in map(self.version, sorted(numbers)) if version.begun]
+
+    def copy_to(self, target: "RunFolder") -> None:
+        """Makes this model's files the target's. A copy that is cut short can be made again."""
+        marks = File.REPORT, File.RECORD
+        if all(
+            target.has(x) and (target / x).read_bytes() == (self / x).read_bytes() for x in marks
+        ):
+            return
+        target.path.mkdir(parents=True, exist_ok=True)
+        for file in (file for file in File if file.versioned):
+            if self.has(file):
+                with replacing(target / file) as partial:
+                    shutil.copyfile(self / file, partial)
+            else:
+                (target / file).unlink(missing_ok=True)
 
 
 def _make(path: Path, exist_ok: bool) -> bool:

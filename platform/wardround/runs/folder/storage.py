@@ -4,20 +4,17 @@ import json
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
+from wardround.disk import replacing
 from wardround.errors import InputError
 from wardround.federation.server.state import State
 from wardround.payloads import Payload, SiteState, under
-from wardround.runs.folder import FORMAT, check_format, read_record, replacing
+from wardround.runs.folder import FORMAT, File, RunFolder, check_format
 
-CHECKPOINT, MODEL = "checkpoint.safetensors", "model.safetensors"
-SPARE = f".{CHECKPOINT}.before"
-"""While a run is under way: the checkpoint before the last."""
 NOTE = "wardround"
 Checkpoint = tuple[State, dict[int, SiteState]]
 
@@ -35,24 +32,19 @@ def save(path: Path, payload: Payload) -> None:
         partial.write_bytes(safetensors.numpy.save(arrays, {NOTE: note}))
 
 
-def load(path: Path) -> Payload:
+def load(path: Path, facts_only: bool = False) -> Payload:
     try:
         with safetensors.safe_open(path, "pt") as file:
             facts = json.loads(file.metadata()[NOTE])
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            names = [] if facts_only else file.keys()
+            tensors = {name: file.get_tensor(name).clone() for name in names}
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise DamagedError(f"{path} is damaged ({error}). Restore it, or run anew.") from None
     check_format(facts.pop("format", None), path)
     found = _checksum({name: tensor.numpy() for name, tensor in tensors.items()})
-    if facts.pop("crc32", found) != found:
+    if facts.pop("crc32", found) != found and not facts_only:
         raise DamagedError(f"{path} is damaged (its checksum is wrong). Restore it, or run anew.")
     return Payload(facts, tensors)
-
-
-def note_of(path: Path) -> dict[str, Any]:
-    """The facts alone."""
-    with safetensors.safe_open(path, "pt") as file:
-        return dict(json.loads(file.metadata()[NOTE]))
 
 
 def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
@@ -63,7 +55,7 @@ def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
 
 
 def save_checkpoint(
-    folder: Path, state: State, sites: Mapping[int, SiteState], spare: bool = False
+    folder: RunFolder, state: State, sites: Mapping[int, SiteState], spare: bool = False
 ) -> None:
     """With `spare`, the last one is kept, in case this one is found torn."""
     whole = Payload({"sites": []}).including("server", state.payload())
@@ -72,23 +64,23 @@ def save_checkpoint(
             whole.facts["sites"].append((node, name, payload.facts, list(payload.tensors)))
             whole.tensors.update(under(f"sites/{node}/{name}", payload.tensors))
     if not spare:
-        (folder / SPARE).unlink(missing_ok=True)
-    elif (folder / CHECKPOINT).exists():
-        (folder / CHECKPOINT).replace(folder / SPARE)
-    save(folder / CHECKPOINT, whole)
+        (folder / File.SPARE).unlink(missing_ok=True)
+    elif (folder / File.CHECKPOINT).exists():
+        (folder / File.CHECKPOINT).replace(folder / File.SPARE)
+    save(folder / File.CHECKPOINT, whole)
 
 
-def load_checkpoint(folder: Path) -> Checkpoint:
-    payload, sites = load(folder / CHECKPOINT), dict[int, SiteState]()
+def load_checkpoint(folder: RunFolder) -> Checkpoint:
+    payload, sites = load(folder / File.CHECKPOINT), dict[int, SiteState]()
     for node, name, facts, keys in payload.facts["sites"]:
         tensors = {key: payload.tensors[f"sites/{node}/{name}/{key}"] for key in keys}
         sites.setdefault(node, {})[name] = Payload(facts, tensors)
     return State.restore(payload["server"]), sites
 
 
-def recover_checkpoint(folder: Path, notes: list[str]) -> Checkpoint | None:
+def recover_checkpoint(folder: RunFolder, notes: list[str]) -> Checkpoint | None:
     """The last that is whole; None if the run is to start from its beginning."""
-    path, spare = folder / CHECKPOINT, folder / SPARE
+    path, spare = folder / File.CHECKPOINT, folder / File.SPARE
     if spare.exists() and not path.exists():
         spare.replace(path)
     if not path.exists():
@@ -96,7 +88,7 @@ def recover_checkpoint(folder: Path, notes: list[str]) -> Checkpoint | None:
     try:
         return load_checkpoint(folder)
     except DamagedError:
-        if "after" in read_record(folder) and not spare.exists():  # An update has no beginning.
+        if "after" in folder.record() and not spare.exists():  # An update has no beginning.
             raise
         notes.append("A checkpoint was damaged, so the run went on from before it.")
         path.unlink()

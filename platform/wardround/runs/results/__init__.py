@@ -1,1 +1,1 @@
-"""The run folder: checkpoints, tables, the model and the report."""
+"""Turns a finished run into its tables and files."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from wardround.examples.scenario import Scenario
+from wardround.data.scenario import Description
 from wardround.federation.server.state import State
 
 
@@ -15,20 +15,14 @@ def cycles_table(state: State) -> pd.DataFrame:
     return table.reset_index(names="cycle")
 
 
-def best_accuracies(state: State) -> dict[str, float]:
-    """The mean and the maximum of the cycles' best validation accuracies, if there are any."""
-    best = [x for cycle in state.cycles if (x := cycle["best_accuracy"]) is not None]
-    return {"bapc": sum(best) / len(best), "max_accuracy": max(best)} if best else {}
-
-
-def best_rows(scenario: Scenario, state: State) -> Iterator[pd.DataFrame]:
-    """Those, as rows of metrics.csv."""
-    targets, examples = scenario.columns.targets, scenario.counts["validation"].sum()
+def best_rows(scenario: Description, state: State) -> Iterator[pd.DataFrame]:
+    """The cycles' best validation accuracies, as rows of metrics.csv."""
+    targets, examples = scenario.columns.targets, scenario.total("validation")
     if scenario.study.privacy:  # The server knows only of those that were scored.
         examples = int(state.scores[scenario.stages]["n"][-1, 0, -1].max())
     keys = {"stage": scenario.stages, "eval_stage": "all", "site": "all", "split": "validation"}
     keys["target"] = "all" if targets[1:] else targets[0]
-    for metric, value in best_accuracies(state).items():
+    for metric, value in state.best_accuracies().items():
         yield pd.DataFrame([keys | {"metric": metric, "value": value, "n": examples}])
 
 

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import torch
 
+from wardround.data.scenario import Scenario
 from wardround.examples.arrays import SCORED, Examples, Floats
-from wardround.examples.predictor import Predictor
-from wardround.examples.scenario import Scenario
 from wardround.federation.server.state import State
-from wardround.learning.threads import threads_for
+from wardround.forecasting.predictor import Predictor
+from wardround.learning.devices import threads_for
 
 SAMPLE = 256
 FEWEST = 10
@@ -40,7 +40,7 @@ def _slopes(scenario: Scenario, state: State) -> Floats:
         parts += [x for site in scenario.sites for split in SCORED for x in site.streams[split]]
     stride, starts = -(-sum(map(len, parts)) // SAMPLE), np.cumsum([0, *map(len, parts)])
     sample = Examples.join([p[-s % stride :: stride] for p, s in zip(parts, starts, strict=False)])
-    predictor = Predictor(scenario, state)
+    predictor = Predictor(scenario, state.model)
     network, batch = predictor.network, predictor.encoder.batch(sample)
     network.bind(state.weights)
     network.module.eval()

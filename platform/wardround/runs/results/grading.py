@@ -6,28 +6,29 @@ import numpy as np
 import pandas as pd
 
 from wardround import seeds
+from wardround.data.scenario import Description, Scenario
 from wardround.examples.arrays import SCORED, Examples
-from wardround.examples.predictor import Predictor
-from wardround.examples.scenario import Scenario
 from wardround.federation.server.state import State
+from wardround.forecasting.predictor import Predictor
+from wardround.runs.folder import File
 from wardround.scoring.agreement import agreement
 from wardround.scoring.rankings import bradley_terry, elo
 
 
-def grading_tables(scenario: Scenario, state: State) -> dict[str, pd.DataFrame]:
-    """By file name. They describe all labels, also those that training left out."""
-    given, tables, agreed = scenario.labels, dict[str, pd.DataFrame](), {}
+def grading_tables(scenario: Scenario, state: State) -> dict[File, pd.DataFrame]:
+    """Rankings and agreement. They describe all labels, also those that training left out."""
+    given, tables, agreed = scenario.labels, dict[File, pd.DataFrame](), {}
     if given is None:
         return tables
     if len(given.grades):
         grades = given.grades.rename(columns={"item": "unit"})
-        agreed["classes"] = agreement(grades, scenario.columns.kind != "class")
+        agreed["classes"] = agreement(grades, scenario.study.data.outcome.ordered)
     if len(pairs := given.comparisons):
         units = pairs.assign(unit=pairs["first"] * len(given.items) + pairs["second"])
         agreed["comparisons"] = agreement(units.rename(columns={"win": "value"}), True, 0.5)
-        tables["rankings"] = _rankings(scenario, state)
+        tables[File.RANKINGS] = _rankings(scenario, state)
     if agreed:
-        tables["agreement"] = pd.concat(agreed, names=["kind"]).reset_index(0)
+        tables[File.AGREEMENT] = pd.concat(agreed, names=["kind"]).reset_index(0)
     return tables
 
 
@@ -49,14 +50,14 @@ def _rankings(scenario: Scenario, state: State) -> pd.DataFrame:
         streams = (stream for site in scenario.sites for stream in site.streams.values())
         examples = Examples.join([part for stream in streams for part in stream])
         examples = examples[np.unique(examples.origin, return_index=True)[1]]
-        table["severity"] = pd.Series(
-            Predictor(scenario, state).severities(examples), examples.origin
-        )
+        predictor = Predictor(scenario, state.model)
+        severities = predictor.severities(predictor.encoder.batch(examples))
+        table["severity"] = pd.Series(severities.double().numpy(), examples.origin)
     table = table[table["comparisons"] > 0]
     return table.sort_values("bradley_terry", ascending=False, kind="stable")
 
 
-def pair_rows(scenario: Scenario, state: State) -> Iterator[pd.DataFrame]:
+def pair_rows(scenario: Description, state: State) -> Iterator[pd.DataFrame]:
     """Rows of metrics.csv: how often the severities order a held-out pair as its grader did."""
     sites, target = [*scenario.site_keys, "all"], scenario.columns.targets[0]
     rows = [

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from wardround.disk import replacing
 from wardround.examples.arrays import SCORED, Columns, Floats
-from wardround.examples.encoding import Encoding
-from wardround.runs.folder import replacing
+from wardround.outcomes import KINDS
 from wardround.scoring.continual import continual
-from wardround.scoring.metrics import Scores
+from wardround.scoring.tallies import Scores
 from wardround.text import inert, live
 
 TEXT = ("site", "patient", "series", "target", "eval_stage")
@@ -25,6 +25,9 @@ def metrics_table(
     parts, metrics = [], dict[str, int]()
     stages = next(iter(scores.values()))["n"].shape[2] - 1
 
+    named = KINDS[columns.kind].metrics
+    signs = {name: -1 if name in named.errors else 1 for name in named.tracked}
+
     def add(stage: int, metric: str, values: Floats, n: Floats, first: int) -> None:
         where = np.nonzero(np.isfinite(values) & (n > 0))
         site, split, eval_stage, target = where
@@ -35,7 +38,7 @@ def metrics_table(
     for stage, own in scores.items():
         for metric in (name for name in own if name != "n"):
             add(stage, metric, own[metric], own["n"], 0)
-        for metric, mean in continual(scores, stage, columns.reference).items():
+        for metric, mean in continual(scores, stage, columns.reference, signs).items():
             add(stage, metric, mean["value"][:, :, None], mean["n"][:, :, None], stages)
     fields = [np.concatenate(field) for field in zip(*parts, strict=True)]
     order = np.lexsort(fields[5::-1])
@@ -54,20 +57,6 @@ def metrics_table(
     return pd.DataFrame(table | {"value": fields[6][order], "n": fields[7][order]})
 
 
-def forecast_columns(
-    values: Floats, t: int, encoding: Encoding, labels: Sequence[str], spelling: Mapping[str, str]
-) -> dict[str, np.ndarray]:
-    """One target's `predicted, lower, upper`; or `predicted` and a `p_` for each of the labels."""
-    if not labels:
-        mean, width = (part[:, t] for part in np.hsplit(values, 2))
-        return {"predicted": mean, "lower": mean - width, "upper": mean + width}
-    spelled = np.array([spelling.get(label, label) for label in labels], object)
-    p, first = np.zeros((len(values), len(labels))), sum(map(len, encoding.labels[:t]))
-    p[:, [*map(labels.index, encoding.labels[t])]] = values[:, first:][:, : len(encoding.labels[t])]
-    chances = {f"p_{label}": column for label, column in zip(spelled, p.T, strict=True)}
-    return {"predicted": spelled[p.argmax(1)]} | chances
-
-
 def write_table(path: Path, table: pd.DataFrame) -> None:
     """A CSV file in which no cell is a formula."""
     table = table.copy(deep=False)
@@ -80,9 +69,8 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
             shown = (repr(cell).removesuffix(".0") for cell in cells.tolist())
             table[name] = np.array([*shown, ""], object)[codes]
         elif table[name].dtype.kind == "f":  # Three times as fast as pandas' `float_format`.
-            table[name] = np.array(
-                [f"{x:.12g}" if x == x else "" for x in table[name].tolist()], object
-            )
+            shown = (f"{x:.12g}" if x == x else "" for x in table[name].tolist())
+            table[name] = np.array([*shown], object)
     with replacing(path) as partial:
         table.to_csv(partial, index=False, lineterminator="\n")
 

@@ -2,77 +2,72 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import pandas as pd
 
-from wardround.examples.scenario import Scenario
+from wardround.data.scenario import Description, Scenario
+from wardround.disk import write_text
 from wardround.federation.server.state import State
-from wardround.report import write_report
-from wardround.runs.folder import storage
+from wardround.report.run_page import run_page
+from wardround.runs.folder import File, RunFolder
 from wardround.runs.folder.model_file import save_ledger, save_model
+from wardround.runs.result import summarise
 from wardround.runs.results.cycles import best_rows, cycles_table
 from wardround.runs.results.features import rank_inputs
-from wardround.runs.results.forecasts import Forecasts, write_predictions
+from wardround.runs.results.forecasts import Forecasts, public_columns
 from wardround.runs.results.grading import grading_tables, pair_rows
 from wardround.runs.results.incidents import run_notes, state_tables
 from wardround.runs.results.tables import metrics_table, write_table
 
-FILES = ("metrics.csv", "predictions.csv", "features.csv", storage.MODEL, "report.html")
-
 
 @dataclass(frozen=True)
-class Outcome:
-    """It has more detail than the files. Without examples, it has no predictions or features."""
+class Results:
+    """A run's tables, in more detail than their files have."""
 
-    metrics: pd.DataFrame
-    predictions: pd.DataFrame
-    features: pd.DataFrame
-    traffic: int
-    """Bytes that went to and from the sites."""
-    size: int
-    """The final model's weights."""
+    data: Description
+    state: State
+    tables: dict[File, pd.DataFrame]
     notes: list[str]
 
     @classmethod
     def of(
-        cls,
-        scenario: Scenario,
-        state: State,
-        forecasts: Forecasts | None,
-        earlier: Sequence[pd.DataFrame],
-        notes: Sequence[str],
-    ) -> "Outcome":
-        metrics = [
-            *earlier,
-            metrics_table(state.scores, list(scenario.site_keys), scenario.columns),
-            *(forecasts.by_horizon() if forecasts and not scenario.study.privacy else ()),
-            *best_rows(scenario, state),
-            *pair_rows(scenario, state),
-        ]
-        return cls(
-            pd.concat(metrics, ignore_index=True),
-            forecasts.table() if forecasts else pd.DataFrame(),
-            rank_inputs(scenario, state) if forecasts else pd.DataFrame(),
-            state.sent + state.received,
-            len(state.weights),
-            [*notes, *run_notes(scenario, state)],
-        )
+        cls, data: Description, state: State, notes: Sequence[str], *more: pd.DataFrame
+    ) -> "Results":
+        """From what the server knows. `more` has further rows of metrics."""
+        metrics = metrics_table(state.scores, list(data.site_keys), data.columns)
+        metrics = pd.concat([metrics, *more, *best_rows(data, state), *pair_rows(data, state)])
+        tables = {File.METRICS: metrics.reset_index(drop=True)} | state_tables(state)
+        if data.study.watched and state.cycles:
+            tables[File.CYCLES] = cycles_table(state)
+        return cls(data, state, tables, [*notes, *run_notes(data, state)])
 
-    def write(self, folder: Path, title: str, scenario: Scenario, state: State) -> None:
-        """The report comes last, and marks the run as finished."""
-        if not all((folder / name).exists() for name in FILES):
-            write_table(folder / "metrics.csv", self.metrics)
-            if len(scenario.index):
-                write_predictions(folder, self.predictions)
-                write_table(folder / "features.csv", self.features)
-            if scenario.study.watched and state.cycles:
-                write_table(folder / "cycles.csv", cycles_table(state))
-            extras = grading_tables(scenario, state) | state_tables(state)
-            for name, table in extras.items():
-                write_table(folder / f"{name}.csv", table)
-            save_ledger(folder, scenario.ledger)
-            save_model(folder, scenario, state)
-            tables = self.metrics, self.predictions, self.features
-            write_report(folder / "report.html", title, scenario, state, *tables, extras)
-        (folder / storage.SPARE).unlink(missing_ok=True)
+    @classmethod
+    def simulated(
+        cls, forecasts: Forecasts, state: State, notes: Sequence[str], earlier: list[pd.DataFrame]
+    ) -> "Results":
+        """With the tables that need the sites' examples, and the metrics of `earlier` versions."""
+        scenario: Scenario = forecasts.scenario
+        found = cls.of(
+            scenario, state, notes, *(() if scenario.study.privacy else forecasts.by_horizon())
+        )
+        tables = found.tables
+        tables[File.METRICS] = pd.concat([*earlier, tables[File.METRICS]], ignore_index=True)
+        tables |= {File.PREDICTIONS: forecasts.table(), File.FEATURES: rank_inputs(scenario, state)}
+        tables |= grading_tables(scenario, state)
+        return found
+
+    def write(self, folder: RunFolder, title: str) -> None:
+        """Writes the files, unless they are all there. The report comes last."""
+        data, state = self.data, self.state
+        if not all(map(folder.has, (*self.tables, File.MODEL, File.REPORT))):
+            for file, table in self.tables.items():
+                write_table(
+                    folder / file, public_columns(table) if file is File.PREDICTIONS else table
+                )
+            save_ledger(folder, data.ledger)
+            save_model(folder, data, state)
+            tables = {file.name.lower(): table for file, table in self.tables.items()}
+            tables["summary"] = summarise(self.tables[File.METRICS], data.study)
+            notes = [*data.notes, *run_notes(data, state)]
+            write_text(folder / File.REPORT, run_page(title, data, state, tables, notes))
+        (folder / File.SPARE).unlink(missing_ok=True)

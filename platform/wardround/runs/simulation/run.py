@@ -2,20 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
+from wardround.data.scenario import Scenario
+from wardround.disk import room_for
 from wardround.errors import InputError, suggest
-from wardround.examples.arrays import PAIRS, SCORED, Examples, SiteData
-from wardround.examples.comparisons import Comparisons
-from wardround.examples.scenario import Scenario
-from wardround.examples.visits import Visits
+from wardround.examples.arrays import PAIRS, SCORED, Comparisons, Examples, SiteData, Visits
 from wardround.federation.privacy import sent_log
 from wardround.federation.server.app import Plan
 from wardround.federation.server.state import State
 from wardround.federation.site.workspace import HostedSites
+from wardround.outcomes import Outcome, outcome_of
 from wardround.payloads import SiteState
 from wardround.references import Arrangement
-from wardround.runs.folder import room_for, storage
+from wardround.runs.folder import File, RunFolder, storage
 from wardround.runs.progress import OnProgress
 from wardround.runs.results.forecasts import Forecasts
 from wardround.study.site_keys import Faults
@@ -23,7 +22,7 @@ from wardround.text import word_key
 
 
 class Run:
-    def __init__(self, scenario: Scenario, folder: Path, progress: OnProgress) -> None:
+    def __init__(self, scenario: Scenario, folder: RunFolder, progress: OnProgress) -> None:
         self.scenario, self.folder, self.progress = scenario, folder, progress
         self.state = self.blank_state()
         self.kept: Mapping[int, SiteState] = {}
@@ -50,11 +49,14 @@ class Run:
 
     def parties(self, sites: Mapping[int, SiteData], stages: int) -> tuple[HostedSites, Plan]:
         """What these sites and their server each know, for a run up to the given stage."""
-        study, columns = self.scenario.study, self.scenario.columns
-        plan = Plan(study, columns, [site.name for site in sites.values()], stages)
-        return HostedSites(
-            study, columns, self.scenario.codebook, sites, self.scenario.galleries
-        ), plan
+        data = self.scenario
+        plan = Plan(data.study, data.columns, [site.name for site in sites.values()], stages)
+        return HostedSites(data.study, data.columns, data.codebook, sites, data.galleries), plan
+
+    def outcome(self) -> Outcome:
+        """The study's outcome, under the encoding as it stands."""
+        data, last = self.scenario, self.scenario.study.task.from_last_value
+        return outcome_of(data.columns, self.state.encoding, data.codebook, last)
 
     def score_exactly(self, stage: int) -> None:
         """From the forecasts that the sites keep."""
@@ -63,7 +65,7 @@ class Run:
 
     def save(self) -> None:
         if self.sent:
-            with room_for(path := self.folder / sent_log.FILE):
+            with room_for(path := self.folder / File.SENT):
                 self.state.log_size = sent_log.append(path, self.sent, self.state.log_size)
             self.sent.clear()
         storage.save_checkpoint(self.folder, self.state, self.kept, True)

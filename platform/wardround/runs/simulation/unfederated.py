@@ -12,20 +12,20 @@ import threadpoolctl
 import torch
 from torch import Tensor
 
-from wardround.examples.arrays import SCORED, Examples, Floats, Integers, SiteData, looked_up
-from wardround.examples.encoder import Encoder
+from wardround.examples.arrays import SCORED, Examples, Integers, SiteData
 from wardround.examples.survey import Survey
 from wardround.federation.engines.local import LocalGrid
 from wardround.federation.records import FORECASTS
 from wardround.federation.server.app import serve
 from wardround.federation.server.state import State
+from wardround.forecasting.encoder import Encoder
+from wardround.learning.devices import threads_for
 from wardround.learning.layout import Layout
-from wardround.learning.threads import threads_for
+from wardround.outcomes import Outcome
 from wardround.payloads import Payload, SiteState, under
 from wardround.references import Fitted, Rows
 from wardround.runs.simulation.run import Run
 from wardround.scoring import intervals
-from wardround.scoring.tallies import Scorer
 
 OWN_SERVER = "server"
 """The payload in which an isolated site keeps the state of its own run."""
@@ -47,32 +47,25 @@ def train_baseline(run: Run) -> None:
 
     def learn(stage: int) -> Learned:
         train = sites[1].streams["train"][stage - 1]
-        encoder = Encoder(
-            run.state.encoding,
-            scenario.columns,
-            scenario.codebook,
-            scenario.study.task.from_last_value,
-        )
-        training = _rows(run, encoder, train, stage_of)
+        outcome = run.outcome()
+        training = _rows(run, outcome, train, stage_of)
         fitted = [_fit(baseline.fit, rows, scenario.study.seed) for rows in training]
-        asked = _rows(run, encoder, scored, stage_of)
-        values = np.column_stack([f.predict(rows) for f, rows in zip(fitted, asked, strict=True)])
-        if scenario.columns.kind == "score":
-            validation = Examples.join(
-                [x for s in sites.values() for x in s.streams["validation"][:stage]]
-            )
-            chosen = np.isin(scored.rows, validation.rows)
+        asked = _rows(run, outcome, scored, stage_of)
+        forecast = np.column_stack([f.predict(x) for f, x in zip(fitted, asked, strict=True)])
+        values = outcome.decode(scored, forecast)
+        if outcome.intervals:
+            held_out = (x for s in sites.values() for x in s.streams["validation"][:stage])
+            chosen = np.isin(scored.rows, np.concatenate([x.rows for x in held_out]))
 
             def histogram(split: str) -> Integers:
                 if split == "train":
                     errors = [f.predict(r) - r.truth for f, r in zip(fitted, training, strict=True)]
                 else:
-                    errors = [(v - r.truth)[chosen] for v, r in zip(values.T, asked, strict=True)]
+                    errors = [(v - r.truth)[chosen] for v, r in zip(forecast.T, asked, strict=True)]
                 return intervals.error_histogram(np.column_stack(errors))
 
-            widths = intervals.calibrate(histogram) * encoder.encoding.units
-            means = encoder.forecasts(scored, torch.from_numpy(values))
-            values = np.hstack([means, np.broadcast_to(widths, means.shape)])
+            widths = intervals.calibrate(histogram) * outcome.encoding.units
+            values = np.hstack([values, np.broadcast_to(widths, values.shape)])
         parts = np.split(values, np.cumsum([*map(len, held)])[:-1])
         kept = {
             n: {FORECASTS: Payload.of({"values": x})} for n, x in zip(sites, parts, strict=True)
@@ -99,7 +92,8 @@ def train_in_isolation(run: Run) -> None:
             serve(plan, state, grid, lambda _: None)
             own = grid.site_states().get(node, {})
             values = own[FORECASTS].tensors["values"].numpy() if state.layout else None
-            forecasts = Payload.of({"values": _in_common_terms(run, site, state, values)})
+            values = run.outcome().adopted(_scored(site).outcomes(), values, state.encoding)
+            forecasts = Payload.of({"values": values})
             kept[node] = own | {FORECASTS: forecasts, OWN_SERVER: state.payload()}
             if state.layout:
                 weights |= under(site.name, state.layout.split(state.weights) | state.buffers)
@@ -111,11 +105,11 @@ def train_in_isolation(run: Run) -> None:
 def _each_stage(run: Run, sites: Mapping[int, SiteData], learn: Callable[[int], Learned]) -> None:
     scenario, state = run.scenario, run.state
     while state.stage <= scenario.stages:
-        known = state.stage, scenario.columns, scenario.codebook
-        surveys = [Survey.at(site, *known) for site in sites.values()]
-        if trains := any(survey.examples for survey in surveys):
-            total = sum(surveys[1:], surveys[0])
-            state.encoding = state.encoding.extend(total, scenario.columns, first=not state.layout)
+        outcome = run.outcome()
+        total = Survey.total(outcome.survey_at(site, state.stage) for site in sites.values())
+        assert total
+        if trains := total.examples:
+            state.encoding = outcome.extended(total, first=not state.layout)
         if trains or state.layout:
             run.kept, weights = learn(state.stage)
             state.layout = Layout({name: tensor.shape for name, tensor in weights.items()})
@@ -134,62 +128,21 @@ def _fit(fit: Callable[[Rows, int], Fitted], rows: Rows, seed: int) -> Fitted:
     measured = ~np.isnan(rows.truth)
     if measured.any():
         return fit(rows if measured.all() else rows[measured], seed)
-    return Fitted(
-        lambda asked: np.zeros(
-            (len(asked.truth), 0) if asked.labels is not None else len(asked.truth)
-        )
+    return Fitted(lambda asked: np.zeros((len(asked.truth), *[0] * (asked.labels is not None))))
+
+
+def _rows(run: Run, outcome: Outcome, examples: Examples, stage_of: Integers) -> list[Rows]:
+    """The examples as a baseline gets them, for each target."""
+    index, inputs = (
+        run.scenario.index.iloc[examples.rows],
+        Encoder(outcome).inputs(examples).numpy(),
     )
-
-
-def _rows(run: Run, encoder: Encoder, examples: Examples, stage_of: Integers) -> list[Rows]:
-    """Per target."""
-    scenario, encoding = run.scenario, encoder.encoding
-    scorer = Scorer(scenario.columns, scenario.codebook, encoding, scenario.stages)
-    index, inputs = scenario.index.iloc[examples.rows], encoder.inputs(examples).numpy()
     series = pd.MultiIndex.from_frame(index.filter(["person", "series"])).factorize()[0]
-    truth, naive, start = examples.targets, scorer.reference(examples), encoder.start(examples)
-    if scenario.columns.kind == "score":
-        truth, naive = ((x - start) / encoding.units for x in (truth, naive))
-        start = (start - np.nan_to_num(encoding.target_centre)) / encoding.units
-    else:
-        truth = scorer.places(truth)
-    roles, times = encoding.shape(scenario.columns).roles, index[["start", "end"]].to_numpy()
-    rows = []
-    for t, known in enumerate(encoding.labels):
-        own = truth[:, t], naive[:, t]
-        if scenario.columns.kind != "score":
-            places = [known.index(label) if label in known else np.nan for label in scorer.labels]
-            own = looked_up(places, own[0]), looked_up(places, own[1])
-        rows.append(
-            Rows(
-                inputs,
-                roles,
-                own[0],
-                start[:, t],
-                own[1],
-                None if scenario.columns.kind == "score" else len(known),
-                scenario.columns.kind == "grade",
-                stage_of[examples.rows],
-                examples.people,
-                series,
-                times,
-            )
-        )
-    return rows
-
-
-def _in_common_terms(run: Run, site: SiteData, own: State, values: Floats | None) -> Floats:
-    """A site's forecasts over the labels of all sites; the reference's, where it has none."""
-    scenario, encoding = run.scenario, run.state.encoding
-    scorer = Scorer(scenario.columns, scenario.codebook, encoding, scenario.stages)
-    reference = scorer.reference(_scored(site).outcomes())
-    if scenario.columns.kind == "score":
-        return np.hstack([reference, reference * np.nan]) if values is None else values
-    parts, start = [], 0
-    for t, (known, seen) in enumerate(zip(encoding.labels, own.encoding.labels, strict=True)):
-        parts.append((reference[:, [t]] == [*map(scorer.labels.index, known)]).astype(np.float64))
-        if values is not None and seen:
-            parts[-1][:] = 0
-            parts[-1][:, [*map(known.index, seen)]] = values[:, start : start + len(seen)]
-            start += len(seen)
-    return np.hstack(parts)
+    roles, values = outcome.encoding.shape(outcome.columns).roles, outcome.for_baselines(examples)
+    whose = stage_of[examples.rows], examples.people, series, index[["start", "end"]].to_numpy()
+    counts = (len(known) if outcome.labelled else None for known in outcome.encoding.labels)
+    ordered = outcome.labelled and outcome.ordered
+    return [
+        Rows(inputs, roles, truth, start, naive, labels, ordered, *whose)
+        for truth, start, naive, labels in zip(*(x.T for x in values), counts, strict=True)
+    ]

@@ -1,7 +1,9 @@
-"""A site's answers that are particular to a study with comparisons."""
+"""Handlers of the requests that only a study with comparisons sends."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,19 +11,18 @@ from torch import Tensor
 
 from wardround.examples.arrays import SCORED, Examples
 from wardround.federation import records
+from wardround.federation.messages import Heads, ModelRequest, Order, Ordered, SumHeads
 from wardround.federation.privacy import screening
+from wardround.federation.privacy.chain import Draft
+from wardround.federation.site.handlers import Contexts, handles
 from wardround.federation.site.workspace import Workspace
-from wardround.learning.losses.objective import Batch
-from wardround.learning.losses.pairwise import Graded, Pairs
-from wardround.payloads import Payload
-
-Contexts = Sequence[records.Context]
+from wardround.learning.inputs.batch import Batch
+from wardround.learning.losses.pairwise import Pairs
 
 
 def weighed(space: Workspace, node: int, weights: Tensor, data: Batch) -> Batch:
     """The site's training examples, with what their labels are worth to a Fisher."""
-    objective = space.network.objective
-    if not isinstance(objective, Graded):
+    if not (objective := space.network.objective.graded):
         return data
     judged = space.judged(node)
     pairs = Pairs(
@@ -31,35 +32,42 @@ def weighed(space: Workspace, node: int, weights: Tensor, data: Batch) -> Batch:
     return replace(data, worth=torch.stack([weights.new_tensor(judged.votes), precisions], 1))
 
 
-def head_sums(space: Workspace, contexts: Contexts, request: Payload) -> Iterator[Payload]:
-    """Over one split's labelled examples so far: the Gram matrix of heads and label, and counts."""
+@handles(SumHeads)
+def head_sums(space: Workspace, contexts: Contexts, request: SumHeads) -> Iterator[Draft[Heads]]:
     for context in contexts:
-        _, batch, heads = _heads(space, context, request, request.facts["split"], space.stage)
+        _, batch, heads = _heads(space, context, request, request.split, space.stage)
         known = batch.measured[:, 0] > 0
         rows, labels = torch.cat([heads, batch.truth.double()], 1)[known], batch.start.shape[1]
         counts = batch.truth[known, 0].bincount(minlength=labels) if labels else torch.zeros(0)
-        yield Payload({}, {"gram": rows.T @ rows, "counts": counts})
+        yield Draft(Heads(rows.T @ rows, counts))
 
 
-def order_pairs(space: Workspace, contexts: Contexts, request: Payload) -> Iterator[Payload]:
-    """Per scored split: the judgments, ties aside, that the severities agree with; and all."""
+@handles(Order)
+def order_pairs(space: Workspace, contexts: Contexts, request: Order) -> Iterator[Draft[Ordered]]:
+    def ordered(splits: list[tuple[int, list[float]]], fewest: int) -> Ordered:
+        return Ordered([sums if patients >= fewest else [0.0, 0.0] for patients, sums in splits])
+
     for context in contexts:
-        comparisons, sums = space.hosted.sites[context.node_id].comparisons, []
+        comparisons, splits = space.hosted.sites[context.node_id].comparisons, []
         assert comparisons
         for split in SCORED:
             examples, _, heads = _heads(space, context, request, split, None)
             (places, wins), severity = comparisons.among(examples.rows), heads[:, 1].cpu().numpy()
             first = np.heaviside(severity[places[:, 0]] - severity[places[:, 1]], 0.5)
-            wins = wins * (screening.patients(examples.people[places]) >= space.hosted.study.fewest)
-            sums.append([(wins * np.column_stack([first, 1 - first])).sum(), wins.sum()])
-        yield Payload({"sums": sums})
+            sums = [(wins * np.column_stack([first, 1 - first])).sum(), wins.sum()]
+            splits.append((screening.patients(examples.people[places]), sums))
+        yield Draft(ordered(splits, 0), coarse=partial(ordered, splits))
 
 
 def _heads(
-    space: Workspace, context: records.Context, request: Payload, split: str, stages: int | None
+    space: Workspace,
+    context: records.Context,
+    request: ModelRequest[Any],
+    split: str,
+    stages: int | None,
 ) -> tuple[Examples, Batch, Tensor]:
     examples = Examples.join(space.hosted.sites[context.node_id].streams[split][:stages])
-    batch, objective = space.encoder.batch(examples), space.network.objective
-    assert isinstance(objective, Graded)
+    batch, objective = space.encoder.batch(examples), space.network.objective.graded
+    assert objective
     outputs = space.network.outputs(space.load(request), batch)
     return examples, batch, objective.heads(outputs, batch)

@@ -1,17 +1,18 @@
 """A site's share of a stage's curricula, and how hard each is."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from wardround.federation import records
-from wardround.federation.privacy import screening
+from wardround.federation.messages import Difficulty, Rank, Train
+from wardround.federation.privacy.chain import Draft
+from wardround.federation.site.handlers import Contexts, handles
 from wardround.federation.site.workspace import Pack, Workspace
-from wardround.learning.losses.objective import Batch
-from wardround.payloads import Payload
+from wardround.learning.inputs.batch import Batch
 
 THUMBNAIL, SAMPLE = 4, 512
 
@@ -32,31 +33,26 @@ def deal(
     return hands
 
 
-def lesson(space: Workspace, nodes: Sequence[int], request: Payload) -> Pack:
+def lesson(space: Workspace, nodes: Sequence[int], request: Train) -> Pack:
     """The training examples that a round is for."""
-    pack, facts = space.pack("train"), request.facts
-    if "curriculum" not in facts:
+    pack, number, chosen = space.pack("train"), request.curricula, request.curriculum
+    if number is None or chosen is None:
         return pack
-    return pack.take({n: _hands(space, n, facts["curricula"])[facts["curriculum"]] for n in nodes})
+    return pack.take({node: _hands(space, node, number)[chosen] for node in nodes})
 
 
-def rank(
-    space: Workspace, contexts: Sequence[records.Context], request: Payload
-) -> Iterator[Payload]:
-    """Per curriculum, its examples and the sum of a regression's losses on them."""
+@handles(Rank)
+def rank(space: Workspace, contexts: Contexts, request: Rank) -> Iterator[Draft[Difficulty]]:
     data = (pack := space.pack("train")).data
     for context in contexts:
-        hands = _hands(space, context.node_id, request.facts["curricula"])
+        hands = _hands(space, context.node_id, request.curricula)
         samples = (
             torch.from_numpy(x[:: -(-len(x) // SAMPLE)]).to(data.inputs.device) for x in hands
         )
         examples = np.array([*map(len, hands)])
         losses = examples * [difficulty(data[rows]) for rows in samples]
-        fewest = space.hosted.study.fewest
-        if fewest and min(screening.patients(pack.people[x]) for x in hands) < fewest:
-            yield Payload({records.WITHHELD: "curricula of too few patients"})
-        else:
-            yield Payload.of({"examples": examples, "losses": losses})
+        reply = Difficulty(torch.from_numpy(examples), torch.from_numpy(losses))
+        yield Draft(reply, partial(map, pack.people.take, hands), "curricula of")
 
 
 def difficulty(batch: Batch) -> float:
@@ -83,6 +79,6 @@ def _thumbnails(batch: Batch) -> Iterator[Tensor]:
 
 def _hands(space: Workspace, node: int, number: int) -> list[np.ndarray]:
     pack = space.pack("train")
-    own, labels = pack.rows[node], space.hosted.columns.kind != "score"
+    own, labels = pack.rows[node], space.outcome.labelled
     truth = pack.data.truth[own.start : own.stop, 0].cpu().numpy()
     return [own.start + x for x in deal(truth, number, labels, space.random(node, "curricula"))]

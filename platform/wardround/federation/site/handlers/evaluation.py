@@ -1,109 +1,122 @@
-"""A site's answers to the messages that evaluate. Only sums and histograms leave it."""
+"""Handlers of the requests that evaluate. Only sums and histograms leave a site."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from wardround.examples.arrays import SCORED, Examples
+from wardround.examples.arrays import SCORED, Examples, Floats, Integers
 from wardround.federation import records
-from wardround.federation.privacy.screening import UNCUT
+from wardround.federation.messages import (
+    Calibrate,
+    Errors,
+    Histogram,
+    Losses,
+    Score,
+    SumErrors,
+    Tallies,
+    Validate,
+)
+from wardround.federation.privacy.chain import Draft
+from wardround.federation.site.handlers import Contexts, handles
 from wardround.federation.site.workspace import Workspace
-from wardround.learning.losses.objective import Softmax
-from wardround.learning.losses.pairwise import Graded
 from wardround.payloads import Payload
 from wardround.scoring.intervals import as_if_normal, error_histogram
-from wardround.scoring.spread import error_sums
-from wardround.scoring.tallies import Scorer
+from wardround.scoring.spread import error_sums, without_regressors
+from wardround.scoring.tallies import grouped, logit_bins
 
 
 def validation_sums(
-    space: Workspace, contexts: Sequence[records.Context], weights: Tensor
+    space: Workspace, contexts: Contexts, weights: Tensor
 ) -> dict[int, list[float]]:
     """Per site, over the stage's validation examples: loss, examples, right labels, labels."""
     pack, sums = space.pack("validation").part([c.node_id for c in contexts]), np.zeros((1, 4))
     if len(data := pack.data):
         objective, outputs = space.network.objective, space.network.outputs(weights, data)
-        if isinstance(objective, Graded):
-            sites = (
-                slice(r.start, r.stop) for r in sorted(pack.rows.values(), key=lambda r: r.start)
-            )
-            loss = torch.cat([objective.held_out_loss(outputs[own], data[own]) for own in sites])
+        if graded := objective.graded:
+            sites = (slice(*ends) for ends in sorted((r.start, r.stop) for r in pack.rows.values()))
+            loss = torch.cat([graded.held_out_loss(outputs[own], data[own]) for own in sites])
         else:
             loss = objective.loss(outputs, data)
-        labels = data.measured.sum(1) * isinstance(objective, Softmax)
+        labels = data.measured.sum(1) * objective.classifies
         terms = torch.stack([loss, torch.ones_like(loss), objective.hits(outputs, data), labels], 1)
         sums = np.vstack([sums, terms.double().cpu().numpy().cumsum(0)])
     return {node: (sums[r.stop] - sums[r.start]).tolist() for node, r in pack.rows.items()}
 
 
-def validate(
-    space: Workspace, contexts: Sequence[records.Context], request: Payload
-) -> Iterator[Payload]:
+@handles(Validate)
+def validate(space: Workspace, contexts: Contexts, request: Validate) -> Iterator[Draft[Losses]]:
     for sums in validation_sums(space, contexts, space.load(request)).values():
-        yield Payload.of({"sums": np.array(sums)})
+        yield Draft(Losses(torch.tensor(sums, dtype=torch.float64)))
 
 
-def errors(
-    space: Workspace, contexts: Sequence[records.Context], request: Payload
-) -> Iterator[Payload]:
-    """Sums over the stage's training errors, from which their spread is modelled."""
-    pack = space.pack("train").part([context.node_id for context in contexts])
-    outputs = space.network.outputs(space.load(request), pack.data)
-    drivers = space.encoder.drivers
-    if space.hosted.study.fewest:  # A regressor may be zero for all but a few patients.
-        drivers = [[None] * len(own) for own in drivers]
-    for rows in (pack.rows[context.node_id] for context in contexts):
-        own = slice(rows.start, rows.stop)
-        yield Payload({}, {"errors": error_sums(drivers, pack.data[own], outputs[own])})
+@handles(SumErrors)
+def errors(space: Workspace, contexts: Contexts, request: SumErrors) -> Iterator[Draft[Errors]]:
+    """The coarse reply lacks the regressors, which may be zero for all but a few patients."""
+    pack, network = space.pack("train").part([c.node_id for c in contexts]), space.network
+    forecast = network.objective.forecast(
+        network.outputs(space.load(request), pack.data), pack.data
+    )
+
+    def draft(own: slice) -> Draft[Errors]:
+        sums = error_sums(space.encoder.drivers, pack.data[own], forecast[own])
+        return Draft(Errors(sums), coarse=lambda _: Errors(without_regressors(sums)))
+
+    return (draft(slice(rows.start, rows.stop)) for rows in pack.rows.values())
 
 
+@handles(Calibrate)
 def calibrate(
-    space: Workspace, contexts: Sequence[records.Context], request: Payload
-) -> Iterator[Payload]:
-    """A histogram of one split's errors in the stages so far, in the request's half-widths."""
-    nodes = [context.node_id for context in contexts]
-    found: list[list[np.ndarray]] = [[] for _ in nodes]
+    space: Workspace, contexts: Contexts, request: Calibrate
+) -> Iterator[Draft[Histogram]]:
+    nodes, stages = [context.node_id for context in contexts], []
     for stage in range(1, space.stage + 1):
-        parts = space.examples(request.facts["split"], stage, nodes)
-        examples = Examples.join(parts)
-        means, widths = np.hsplit(space.forecast(request, examples), 2)
-        scaled = (means - examples.targets) / widths
-        for own, part in zip(found, _by_site(scaled, parts), strict=True):
-            own.append(part)
-    for scaled in map(np.concatenate, found):
-        shown = as_if_normal(scaled) if space.hosted.study.fewest else scaled
-        yield Payload.of({"histogram": error_histogram(shown).astype(np.int32)})
+        examples = Examples.join(parts := space.examples(request.split, stage, nodes))
+        means, widths = np.hsplit(space.forecast(request, examples, request.intervals), 2)
+        stages.append(np.split((means - examples.targets) / widths, _ends(parts)))
+
+    def histogram(scaled: Floats) -> Histogram:
+        return Histogram(torch.from_numpy(error_histogram(scaled)).int())
+
+    def draft(scaled: Floats) -> Draft[Histogram]:
+        return Draft(histogram(scaled), coarse=lambda _: histogram(as_if_normal(scaled)))
+
+    return (draft(np.concatenate(own)) for own in zip(*stages, strict=True))
 
 
-def score(
-    space: Workspace, contexts: Sequence[records.Context], request: Payload
-) -> Iterator[Payload]:
-    """Tallies for every stage's validation and test examples.
-
-    Each stage is forecast on its own, so that not even rounding depends on another stage's rows.
-    """
-    nodes = [context.node_id for context in contexts]
+@handles(Score)
+def score(space: Workspace, contexts: Contexts, request: Score) -> Iterator[Draft[Tallies]]:
+    """Forecasts each stage on its own, so that not even rounding depends on another's rows."""
+    nodes, outcome = [context.node_id for context in contexts], space.outcome
     stages = len(space.hosted.sites[nodes[0]].streams["test"])
-    outcomes, forecasts, cells, fewest = [], [], [], space.hosted.study.fewest
+    outcomes, forecasts, cells = [], [], []
     first_cells = np.arange(len(nodes)) * len(SCORED) * stages
     for place, (split, stage) in enumerate((s, t) for s in SCORED for t in range(1, stages + 1)):
-        parts = space.examples(UNCUT.format(split) if fewest else split, stage, nodes)
-        examples = Examples.join(parts)
-        forecasts.append(space.forecast(request, examples))
+        examples = Examples.join(parts := space.held_out(split, stage, nodes))
+        forecasts.append(space.forecast(request, examples, request.intervals))
         outcomes.append(examples.outcomes())
         cells.append(np.repeat(first_cells + place, [len(part) for part in parts]))
-    hosted = space.hosted
-    scorer = Scorer(hosted.columns, hosted.codebook, space.encoder.encoding, stages, False, fewest)
-    values, cell = np.concatenate(forecasts), np.concatenate(cells)
-    tallies, labels = scorer.tally(Examples.join(outcomes), values, cell, len(nodes)), scorer.labels
+    every, values, cell = Examples.join(outcomes), np.concatenate(forecasts), np.concatenate(cells)
+
+    @functools.cache
+    def tallies(fewest: int) -> list[Tallies]:
+        def bins(chance: Floats, kept: np.ndarray) -> Integers:
+            return logit_bins(grouped(chance, cell[kept], every.people[kept], fewest))
+
+        found = outcome.tally(every, values, cell, (len(nodes), len(SCORED), stages), bins)
+        return [Tallies(outcome.labels, Payload.of(own).tensors) for own in found]
+
+    def tally(place: int, fewest: int) -> Tallies:
+        return tallies(fewest)[place]
+
     order = np.argsort(cell, kind="stable")
     by_site = np.split(values[order], np.searchsorted(cell[order], first_cells[1:]))
-    for context, tally, own in zip(contexts, tallies, by_site, strict=True):
+    for place, (context, own) in enumerate(zip(contexts, by_site, strict=True)):
         records.put(context.state, records.FORECASTS, Payload.of({"values": own}))
-        yield Payload.of(tally | {"labels": labels})
+        yield Draft(tally(place, 0), coarse=functools.partial(tally, place))
 
 
-def _by_site(values: np.ndarray, parts: Sequence[Examples]) -> list[np.ndarray]:
-    return np.split(values, np.cumsum([len(part) for part in parts])[:-1])
+def _ends(parts: Sequence[Examples]) -> Integers:
+    return np.cumsum([len(part) for part in parts])[:-1]

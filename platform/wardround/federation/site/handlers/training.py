@@ -1,7 +1,8 @@
-"""A site's answers to the messages that train. Sites that get the same request are stacked."""
+"""Handlers of the requests that train. Sites that get the same request are stacked."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,18 @@ import torch
 from torch import Tensor
 
 from wardround.federation import records
-from wardround.federation.privacy import screening
+from wardround.federation.messages import (
+    Probe,
+    Sharpness,
+    Steps,
+    Summarise,
+    Summary,
+    Train,
+    Training,
+    Update,
+)
+from wardround.federation.privacy.chain import Draft
+from wardround.federation.site.handlers import Contexts, handles
 from wardround.federation.site.handlers.comparisons import weighed
 from wardround.federation.site.handlers.curricula import lesson
 from wardround.federation.site.handlers.evaluation import validation_sums
@@ -18,153 +30,139 @@ from wardround.federation.site.hooks import Hooks
 from wardround.federation.site.workspace import Pack, Workspace
 from wardround.learning.network import Network, seeded
 from wardround.learning.training import batches, loop, pair_batches
-from wardround.learning.training.optimisers import Optimiser, Settings
+from wardround.learning.training.optimisers import Optimiser
 from wardround.learning.training.proximal import Regulariser
-from wardround.payloads import Payload, under, within
+from wardround.payloads import under, within
 from wardround.strategy import Store, call
 
-Contexts = Sequence[records.Context]
+Seen = Callable[[], list[np.ndarray]]
 STACK_VALUES = {"cpu": 2**19, "cuda": 2**26}
 """Weights and inputs in one stack: on a CPU, about what its cache holds."""
 WINDOW_VALUES = 2**24
 """Weights of the sites that are sorted into stacks together, and so are in memory at once."""
 
 
-def probe(space: Workspace, contexts: Contexts, request: Payload) -> Iterator[Payload]:
-    """How sharply the loss curves, from which the server sets an `auto` learning rate."""
-    weights, pack, study = space.load(request), space.pack("train"), space.hosted.study
-    batch = max(study.training.batch_size, 8 * study.fewest)
-    plan = {"round": 0, "epochs": None, "steps": 1, "batch": batch}
+@handles(Probe)
+def probe(space: Workspace, contexts: Contexts, request: Probe) -> Iterator[Draft[Sharpness]]:
+    weights, pack = space.load(request), space.pack("train")
+    batch = max(space.hosted.study.training.batch_size, space.hosted.sample)
     for window in _windows(space, contexts):
-        found: dict[int, Payload] = {}
-        for stack, timetable in _stacks(space, window, pack, Payload(plan)):
+        found = {}
+        for stack, timetable in _stacks(space, window, pack, 0, (batch, None, 1)):
             with seeded(weights.device, space.random(stack[0].node_id).integers(2**62)):
                 sharpness = loop.sharpness(space.network, weights, pack.data, timetable)
             for i, (context, own) in enumerate(zip(stack, sharpness.tolist(), strict=True)):
-                facts = {"sharpness": own} | _objection(space, pack, timetable, i)
-                found[context.node_id] = Payload(facts)
+                found[context.node_id] = Draft(Sharpness(own), partial(_seen, pack, timetable, i))
         yield from (found[context.node_id] for context in window)
 
 
-def train(space: Workspace, contexts: Contexts, request: Payload) -> Iterator[Payload]:
-    """A round of local steps, and the validation loss of the weights that it starts from."""
-    network, weights, facts = space.network, space.load(request), request.facts
-    moments = space.moments(facts["round"], weights)
-    terms = [
-        t for part, s in space.having("regularise") for t in call(s, "regularise", moments[part])
-    ]
-    regulariser = Regulariser(terms, network.layout)
-    validation = validation_sums(space, contexts, weights) if facts["validate"] else {}
+@handles(Train)
+def train(space: Workspace, contexts: Contexts, request: Train) -> Iterator[Draft[Update]]:
+    network, weights = space.network, space.load(request)
+    moments = space.moments(request.round, weights)
+    terms = (call(s, "regularise", moments[part]) for part, s in space.having("regularise"))
+    regulariser = Regulariser([term for own in terms for term in own], network.layout)
+    validation = validation_sums(space, contexts, weights) if request.validate else {}
     hooks: dict[int, Hooks] = {}
 
     def begin(context: records.Context) -> Hooks:
-        own = Hooks(space, context, moments, "train", rate=facts["optimiser"]["rate"])
+        own = Hooks(space, context, moments, "train", rate=request.steps.optimiser.rate)
         own.each("start")
         return hooks.setdefault(context.node_id, own)
 
     hooked = any(map(space.having, ("start", "loss", "penalty", "correct", "report")))
-    pack = lesson(space, [context.node_id for context in contexts], request)
-    work = network, pack, regulariser, begin if hooked else None
-    for context, reply in train_sites(space, contexts, request, *work):
-        if validation:
-            reply.facts["validation"] = validation[context.node_id][:2]
-        if own := hooks.pop(context.node_id, None):
+    nodes = [context.node_id for context in contexts]
+    work = network, lesson(space, nodes, request), regulariser, begin if hooked else None
+    trained = train_sites(space, contexts, request, *work, request.cycle)
+    for node, (update, seen) in zip(nodes, trained, strict=True):
+        update.validation = validation[node][:2] if validation else None
+        if own := hooks.pop(node, None):
             if space.having("report"):
-                space.load(Payload({}, request.tensors | reply.tensors))  # The site's own buffers.
-                reply.tensors.update(own.reports(_primal(reply.tensors, regulariser)))
+                network.set_buffers(request.buffers | update.buffers)
+                update.reports = own.reports(_primal(update, regulariser))
             own.close()
-        yield reply
+        yield drafted(update, seen, partial(space.exposure, node, update.reports))
+
+
+def drafted(update: Update, seen: Seen, exposure: Any = None) -> Draft[Update]:
+    """The coarse reply lacks the first loss, since one batch may have too few patients."""
+    return Draft(
+        update, seen, exposure=exposure, coarse=lambda _: replace(update, first_loss=update.loss)
+    )
 
 
 def train_sites(
     space: Workspace,
     contexts: Contexts,
-    request: Payload,
+    request: Training,
     network: Network,
     pack: Pack,
-    regulariser: Regulariser,
+    regulariser: Regulariser | None = None,
     begin: Callable[[records.Context], Hooks] | None = None,
-) -> Iterator[tuple[records.Context, Payload]]:
-    """Each site's weights and losses after the request's steps, in the order of `contexts`."""
-    settings, held = Settings(**request.facts["optimiser"]), network.held(space.pruned)
-    keeps = space.hosted.study.training.keep_optimizer and "cycle" in request.facts
+    cycle: int = 0,
+) -> Iterator[tuple[Update, Seen]]:
+    """Each site's update after the request's steps, and the patients in its batches."""
+    regulariser, steps = regulariser or Regulariser([], network.layout), request.steps
+    keeps, held = space.hosted.study.training.keep_optimizer and cycle, network.held(space.pruned)
     corrects = begin and (space.having("penalty") or space.having("correct"))
+    plan = steps.batch, steps.epochs, steps.count
     for window in _windows(space, contexts):
-        replies = {}
-        for stack, timetable in _stacks(space, window, pack, request):
+        found = {}
+        for stack, timetable in _stacks(space, window, pack, request.round, plan):
             weights, hooks = space.load(request), [*map(begin, stack)] if begin else []
             correct = partial(_correct, hooks) if corrects else None
             extra = hooks[0].loss if hooks and space.having("loss") else None
-            optimiser = Optimiser(settings, regulariser)
+            optimiser = Optimiser(steps.optimiser, regulariser)
             if keeps:
-                _recall(optimiser, space.recall(stack[0]), request.facts["cycle"])
+                _recall(optimiser, space.recall(stack[0]), cycle)
             name = space.hosted.study.seed, space.hosted.sites[stack[0].node_id].key, space.stage
-            with (
-                nullcontext()
-                if network.stacks
-                else seeded(weights.device, name, request.facts["round"])
-            ):
+            with nullcontext() if network.stacks else seeded(weights.device, name, request.round):
                 work = pack.data, timetable, optimiser, regulariser, correct, held, extra
                 trained = loop.train(network, weights, *work)
             if keeps:
-                space.store(stack[0], _noted(optimiser, request.facts["cycle"]), "optimiser/")
-            buffers = under("buffers", network.buffers())
-            buffers = {n: x for n, x in buffers.items() if not x.cpu().equal(request.tensors[n])}
+                space.store(stack[0], _noted(optimiser, cycle), "optimiser/")
+            buffers = {
+                n: x for n, x in network.buffers().items() if not x.cpu().equal(request.buffers[n])
+            }
             first, total = trained.losses[0].tolist(), trained.losses.sum(0).tolist()
             for i, context in enumerate(stack):
-                tensors = {"weights": trained.weights[i]} | buffers
-                if trained.reach is not None:
-                    tensors["reach"] = trained.reach[i]
-                losses = {"first_loss": first[i], "loss": total[i] / timetable.steps[i]}
-                if space.hosted.study.fewest:  # One batch may have too few patients.
-                    losses["first_loss"] = losses["loss"]
-                facts = losses | _objection(space, pack, timetable, i)
-                replies[context.node_id] = Payload(facts, tensors)
-        yield from ((context, replies.pop(context.node_id)) for context in window)
+                losses = first[i], total[i] / timetable.steps[i]
+                reach = None if trained.reach is None else trained.reach[i]
+                update = Update(trained.weights[i], buffers, *losses, reach)
+                found[context.node_id] = update, partial(_seen, pack, timetable, i)
+        yield from (found.pop(context.node_id) for context in window)
 
 
-def summarise(space: Workspace, contexts: Contexts, request: Payload) -> Iterator[Payload]:
-    """What one strategy needs from a site before the stage's rows go out of reach."""
-    weights, part = space.load(request), request.facts["part"]
-    moments = space.moments(request.facts["round"], weights)
+@handles(Summarise)
+def summarise(space: Workspace, contexts: Contexts, request: Summarise) -> Iterator[Draft[Summary]]:
+    weights, part = space.load(request), request.part
+    moments, spread = space.moments(request.round, weights), space.encoder.spread(request.errors)
     for context in contexts:
-        hooks = Hooks(
-            space, context, moments, "summarise", spread=space.encoder.spread(request.tensors)
-        )
+        hooks = Hooks(space, context, moments, "summarise", spread=spread)
         data = weighed(space, context.node_id, weights, hooks.views[part].data)
         summary = hooks.summary(part, data=data, train=partial(_further, space, context, request))
         hooks.close()
-        yield Payload({}, summary)
+        yield Draft(Summary(summary), exposure=partial(space.exposure, context.node_id, summary))
 
 
 def _further(
     space: Workspace,
     context: records.Context,
-    request: Payload,
+    asked: Summarise,
     weights: Tensor,
-    steps: int,
+    count: int,
     rate: float,
 ) -> Tensor:
-    facts = request.facts["further"] | {"epochs": None, "steps": steps}
-    facts["optimiser"] = facts["optimiser"] | {"rate": rate * facts["optimiser"]["rate"]}
-    own, none = (
-        Payload(facts, request.tensors | {"weights": weights}),
-        Regulariser([], space.network.layout),
-    )
-    ((_, reply),) = train_sites(space, [context], own, space.network, space.pack("train"), none)
-    space.load(request)
-    return reply.tensors["weights"]
+    settings = replace(asked.further.optimiser, rate=rate * asked.further.optimiser.rate)
+    steps = Steps(None, count, asked.further.batch, optimiser=settings)
+    request = Training(steps, round=asked.round + 1, weights=weights, buffers=asked.buffers)
+    ((update, _),) = train_sites(space, [context], request, space.network, space.pack("train"))
+    space.load(asked)
+    return update.weights
 
 
-def _objection(
-    space: Workspace, pack: Pack, timetable: batches.Timetable, i: int
-) -> dict[str, Any]:
-    """The fact that stops a reply, if the batches of the stack's site held too few patients."""
-    if not (fewest := space.hosted.study.fewest):
-        return {}
-    rows = timetable.rows[: timetable.steps[i], i].cpu().numpy()
-    few = screening.patients(pack.people[rows]) < fewest
-    return {records.WITHHELD: screening.FEW_PATIENTS} if few else {}
+def _seen(pack: Pack, timetable: batches.Timetable, i: int) -> list[np.ndarray]:
+    return [pack.people[timetable.rows[: timetable.steps[i], i].cpu().numpy()]]
 
 
 def _noted(optimiser: Optimiser, cycle: int) -> Store:
@@ -185,11 +183,14 @@ def _windows(space: Workspace, contexts: Contexts) -> Iterator[Contexts]:
 
 
 def _stacks(
-    space: Workspace, contexts: Contexts, pack: Pack, request: Payload
+    space: Workspace,
+    contexts: Contexts,
+    pack: Pack,
+    round_: int,
+    work: tuple[int, int | None, int | None],
 ) -> Iterator[tuple[Contexts, batches.Timetable]]:
     """Groups of sites with similar amounts of work, and their batches."""
-    network = space.network
-    round_, size, epochs, steps = (request.facts[x] for x in ("round", "batch", "epochs", "steps"))
+    network, (size, epochs, steps) = space.network, work
     compared, drawn = space.hosted.columns.compared, dict[int, Any]()
     for node in (context.node_id for context in contexts):
         plan = size, space.random(node, round_), epochs, steps
@@ -218,10 +219,10 @@ def _correct(hooks: Sequence[Hooks], weights: Tensor, gradients: Tensor) -> None
         own.correct(point, gradient)
 
 
-def _primal(trained: Store, regulariser: Regulariser) -> Tensor:
+def _primal(update: Update, regulariser: Regulariser) -> Tensor:
     """The site's weights, where what it sends is a dual point."""
-    if "reach" not in trained:
-        return trained["weights"]
-    weights = torch.empty_like(trained["weights"])
-    regulariser.step(trained["weights"], trained["reach"], weights, loop.SITE_NEWTON_STEPS)
+    if update.reach is None:
+        return update.weights
+    weights = torch.empty_like(update.weights)
+    regulariser.step(update.weights, update.reach, weights, loop.SITE_NEWTON_STEPS)
     return weights

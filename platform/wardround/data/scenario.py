@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 import pandas as pd
 
-from wardround import plugins
-from wardround.examples.arrays import Codebook, Columns, Examples, Integers, SiteData
-from wardround.examples.comparisons import Comparisons
-from wardround.examples.ledger import EarlierRun
-from wardround.examples.visits import Visits
+from wardround.examples.arrays import (
+    Codebook,
+    Columns,
+    Comparisons,
+    Examples,
+    Integers,
+    SiteData,
+    Visits,
+)
 from wardround.study import Study
-from wardround.study.run_keys import Compare
 
 if TYPE_CHECKING:
     from wardround.learning.inputs.gallery import Gallery
@@ -85,27 +88,44 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Scenario:
-    """A study's data, ready to be spread over sites."""
+class Description:
+    """What is known of a study's data without its examples, as at a server of real sites."""
 
     study: Study
     """With the defaults that depend on the table filled in."""
     columns: Columns
-    codebook: Codebook
     site_keys: Mapping[str, str]
     """Each site's name as users see it, in order, and its key."""
     stage_names: tuple[str, ...]
+    spelling: Mapping[str, str]
+    """Each label as the table writes it."""
+    notes: tuple[str, ...]
+    """What was left out or merged, in sentences."""
+    ledger: pd.DataFrame
+    """Of these examples and, in an update, of all before them."""
+
+    @property
+    def stages(self) -> int:
+        return len(self.stage_names)
+
+    def total(self, split: str) -> int | None:
+        """How many examples a split has, if that is known."""
+        return None
+
+
+@dataclass(frozen=True)
+class Scenario(Description):
+    """A study's data, ready to be spread over sites."""
+
+    codebook: Codebook
     benchmark: Callable[[str], Benchmark]
     """Builds a site's benchmark, or for `all` the pooled one. Only this imports Avalanche."""
     index: pd.DataFrame
     """Per example: `site, patient, [series], from_time, time` as in the table; `person`, the
     patient's key; and `start, end`, the two times as numbers."""
-    spelling: Mapping[str, str]
-    """Each label as the table writes it."""
     counts: pd.DataFrame
     """`site, stage, train, validation, test` (examples), `enrolled, returned` (patients)."""
-    notes: tuple[str, ...]
-    """What was left out or merged, in sentences."""
+    inspect: Callable[[Study], Findings]
     fingerprint: str
     """Changes with anything in the table that could change a result."""
     visits: Mapping[str, Visits] = field(default_factory=dict)
@@ -115,8 +135,7 @@ class Scenario:
     comparisons: Mapping[str, Comparisons] = field(default_factory=dict)
     """Per site."""
     labels: Judgments | None = None
-    ledger: pd.DataFrame = field(default_factory=pd.DataFrame)
-    """Of these examples and, in an update, of all before them."""
+
     streams: Mapping[str, Mapping[str, Sequence[Examples]]] = field(default_factory=dict)
     """Per site and split, what its benchmark is made of."""
     batches: Sequence[str | float] = ()
@@ -124,13 +143,11 @@ class Scenario:
 
     @cached_property
     def findings(self) -> Findings:
-        """It reads the table again."""
-        found: Findings = plugins.find("builders", "inspect")(self.study)
-        return found
+        """A closer look at the table, which is read again for it."""
+        return self.inspect(self.study)
 
-    @property
-    def stages(self) -> int:
-        return len(self.stage_names)
+    def total(self, split: str) -> int:
+        return int(self.counts[split].sum())
 
     def without_examples(self) -> "Scenario":
         """The description alone, so that the examples' memory can be freed."""
@@ -162,18 +179,3 @@ class Scenario:
         from wardround.learning.inputs.gallery import Gallery
 
         return [Gallery(pixels, self.study.training.augment or ()) for pixels in self.pixels]
-
-
-def build_scenario(
-    study: Study, known: EarlierRun | None = None, only: pd.DataFrame | None = None
-) -> Scenario:
-    """Reads and checks the study's data; with what a run has `known`, as its next stage."""
-    study = study.model_copy(
-        update={
-            "training": study.training.filled(study.deep, study.architecture().blocks),
-            "arms": {},
-            "compare": Compare(),
-        }
-    )
-    scenario: Scenario = plugins.find("builders", "table")(study, known, only)
-    return scenario

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from wardround.data.ledger import LEDGER, EarlierRun
+from wardround.data.scenario import Scenario
 from wardround.examples.arrays import Columns
-from wardround.examples.ledger import LEDGER, EarlierRun
-from wardround.examples.scenario import Scenario
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The one door to the data, and what comes through it."""

@@ -1,0 +1,52 @@
+"""Writes files so that none is ever half there."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from wardround.errors import StoppedError
+
+PARTIAL = ".partial"
+"""Ends the name of a file or folder that is still being written."""
+
+
+@contextmanager
+def room_for(path: Path) -> Iterator[None]:
+    """Turns a full disk into a message."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise StoppedError(
+            f"Cannot write {path}: {os.strerror(error.errno)}. What was saved before is whole. "
+            "Make room, and then give the command again or `wardround resume` the run."
+        ) from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path to write to, which then takes the place of `path` in one step."""
+    partial = path.with_name(f".{path.name}{PARTIAL}")
+    try:
+        with room_for(path):
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
+
+
+def cache_folder() -> Path:
+    import platformdirs
+
+    chosen = os.environ.get("WARDROUND_CACHE")
+    return Path(chosen or platformdirs.user_cache_dir("wardround")).absolute()

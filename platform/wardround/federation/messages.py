@@ -1,0 +1,280 @@
+"""The messages between the server and the sites: each reply and its request.
+
+They are in the order of a stage, and their handlers are in `site/handlers`. A reply that only adds
+up over sites is a `Sums`.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar, get_args
+
+import torch
+from torch import Tensor
+
+from wardround.examples.encoding import Encoding
+from wardround.examples.survey import Survey
+from wardround.federation import records
+from wardround.learning.training.optimisers import Settings
+from wardround.payloads import Store, Sums, unpack
+
+R = TypeVar("R")
+REQUESTS: dict[str, type["Request[Any]"]] = {}
+"""By Flower's message type."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request(Generic[R]):
+    """A request whose reply is an `R`. `Federation.ask` fills in the keyword-only fields."""
+
+    route: ClassVar[str]
+    """Flower's message type. Logs show its last word."""
+    _reply: ClassVar[Any]
+
+    trains: ClassVar = False
+    """Whether it is a round, and so counts as the one after those that are over."""
+    final: ClassVar = False
+    """Whether it is about a stage's final model, which strategies may personalise."""
+    finite: ClassVar = True
+    """Whether a reply with NaN in it is unsound."""
+
+    stage: int = 0
+    round: int = 0
+    attempt: int = 0
+
+    def __init_subclass__(cls, route: str = "") -> None:
+        for base in vars(cls).get("__orig_bases__", ()):
+            (cls._reply,) = get_args(base)
+        if route:
+            cls.route, REQUESTS[route] = route, cls
+
+    @classmethod
+    def reply_type(cls) -> type[R]:
+        reply: type[R] = cls._reply
+        return reply
+
+    @property
+    def label(self) -> str:
+        return self.route.rpartition(".")[2]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRequest(Request[R]):
+    """A request that carries the server's model."""
+
+    briefing: int = 0
+    """The version of the `Briefing` that goes with it."""
+    weights: Tensor = field(default_factory=lambda: torch.zeros(0))
+    buffers: Store = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """What changes seldom. It is sent with a request only when it has, and the site keeps it."""
+
+    version: int
+    stage: int
+    examples: int
+    encoding: Encoding
+    shared: Store
+    trial: int
+    undone: list[int]
+    blueprint: Any = None
+    pruned: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """Takes the place of any reply that the privacy rule stops."""
+
+    withheld: str
+    """The reason."""
+
+
+@dataclass(frozen=True)
+class Greeting:
+    site: str
+
+
+class Hello(Request[Greeting], route="query.hello"):
+    """Asks a real node which site it is."""
+
+
+class TakeSurvey(Request[Survey], route="query.survey"):
+    """Asks for sums over the stage's new training examples."""
+
+
+@dataclass(frozen=True)
+class Steps:
+    """How a site trains in one round."""
+
+    epochs: int | None = None
+    count: int | None = None
+    batch: int = 1
+    optimiser: Settings = field(kw_only=True)
+
+
+@dataclass
+class Update:
+    weights: Tensor
+    buffers: Store
+    """Those that changed."""
+    first_loss: float
+    loss: float
+    reach: Tensor | None = None
+    """If `weights` is a dual point: the length of its proximal step."""
+    reports: Store = field(default_factory=dict)
+    validation: list[float] | None = None
+    """The loss and the number of validation examples, under the request's weights."""
+
+
+@dataclass(frozen=True)
+class Training(ModelRequest[Update]):
+    """Asks for a round of local steps."""
+
+    trains: ClassVar = True
+    steps: Steps
+
+
+@dataclass(frozen=True)
+class Pretrain(Training, route="train.pretrain"):
+    """Trains on a self-supervised loss."""
+
+    target: Tensor | None = None
+    """For BYOL: the moving average of the weights."""
+
+
+@dataclass(frozen=True)
+class States(Sums):
+    states: Tensor | None = None
+
+
+class Inspect(ModelRequest[States], route="query.inspect"):
+    """Asks for sums that show whether pre-training has collapsed."""
+
+
+@dataclass(frozen=True)
+class Difficulty:
+    examples: Tensor
+    losses: Tensor
+
+
+@dataclass(frozen=True)
+class Rank(ModelRequest[Difficulty], route="query.rank"):
+    """Asks how large and how hard each curriculum is."""
+
+    curricula: int
+
+
+@dataclass(frozen=True)
+class Sharpness:
+    sharpness: float
+
+
+class Probe(ModelRequest[Sharpness], route="query.probe"):
+    """Asks how sharply the loss curves, for an `auto` learning rate."""
+
+
+@dataclass(frozen=True)
+class Train(Training, route="train"):
+    """Trains on the task's loss, with the strategies' hooks."""
+
+    cycle: int
+    validate: bool
+    curricula: int | None = None
+    curriculum: int | None = None
+    """Which of the `curricula` to train on; by default, all examples."""
+
+
+@dataclass(frozen=True)
+class Losses(Sums):
+    sums: Tensor
+    """The loss, the examples, the right labels and all labels."""
+
+
+class Validate(ModelRequest[Losses], route="evaluate.validate"):
+    """Asks how the model does on the stage's validation examples."""
+
+
+@dataclass(frozen=True)
+class Errors(Sums):
+    errors: Tensor
+
+
+class SumErrors(ModelRequest[Errors], route="query.errors"):
+    """Asks for sums over the stage's training errors, from which their spread is modelled."""
+
+
+@dataclass(frozen=True)
+class Summary(Sums):
+    tensors: Store
+
+
+@dataclass(frozen=True)
+class Summarise(ModelRequest[Summary], route="query.summarise"):
+    """Calls the `summarise` hook of the strategy at `part`."""
+
+    part: int
+    further: Steps
+    """For steps that the hook takes of its own."""
+    errors: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Heads(Sums):
+    gram: Tensor
+    """Of a one, the two heads and the label."""
+    counts: Tensor
+
+
+@dataclass(frozen=True)
+class SumHeads(ModelRequest[Heads], route="evaluate.heads"):
+    """With comparisons, asks for the sums that set the thresholds between grades."""
+
+    final: ClassVar = True
+    split: str
+
+
+@dataclass(frozen=True)
+class Ordered:
+    sums: list[list[float]]
+    """Per scored split: those that agree, and all, ties aside."""
+
+
+class Order(ModelRequest[Ordered], route="evaluate.order"):
+    """Asks how many held-out comparisons the severities agree with."""
+
+    final: ClassVar = True
+
+
+@dataclass(frozen=True)
+class Histogram(Sums):
+    histogram: Tensor
+
+
+@dataclass(frozen=True)
+class Calibrate(ModelRequest[Histogram], route="evaluate.calibrate"):
+    """Asks for one split's errors in the stages so far, in units of the given half-widths."""
+
+    final: ClassVar = True
+    split: str
+    intervals: Store
+
+
+@dataclass(frozen=True)
+class Tallies:
+    labels: list[str]
+    tensors: Store
+
+
+@dataclass(frozen=True)
+class Score(ModelRequest[Tallies], route="evaluate.score"):
+    """Asks for the tallies of every stage's validation and test examples."""
+
+    final: ClassVar = True
+    finite: ClassVar = False
+    intervals: Store
+
+
+def request_in(message: records.Message) -> Request[Any]:
+    return unpack(
+        REQUESTS[message.metadata.message_type], records.get(message.content, records.BODY)
+    )

@@ -1,0 +1,1 @@
+"""Joins a model, an encoding and an outcome, to turn examples into forecasts."""

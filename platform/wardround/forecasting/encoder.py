@@ -1,0 +1,153 @@
+"""Applies an encoding: examples become a batch, and a network's outputs become forecasts."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wardround.examples.arrays import (
+    Examples,
+    Floats,
+    Integers,
+    SiteData,
+    Visits,
+)
+from wardround.examples.encoding import Encoding
+from wardround.learning.devices import CPU
+from wardround.learning.inputs.batch import Batch
+from wardround.learning.inputs.gallery import Gallery
+from wardround.learning.inputs.timeline import Timeline
+from wardround.learning.losses.pairwise import Graded
+from wardround.learning.model import Model
+from wardround.learning.network import Network
+from wardround.outcomes import Outcome
+from wardround.scoring.spread import Drivers, Spread
+
+KNEE = 5.0
+"""Inputs further than this many scales from their centre grow only logarithmically."""
+DURATION_GAIN = 2.0
+"""Makes the slope of a duration's logarithm 1 at the duration's typical size."""
+
+
+def build_network(
+    model: Model, outcome: Outcome, seed: int, blueprint: Any = None, device: torch.device = CPU
+) -> Network:
+    objective, columns = outcome.objective(device), outcome.columns
+    objective = Graded(objective, *columns.compared) if columns.compared else objective
+    return Network(model, outcome.encoding.shape(columns, blueprint), objective, seed, device)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """An outcome and its encoding, on a device, with the histories and images that it needs."""
+
+    outcome: Outcome
+    device: torch.device = CPU
+    timeline: tuple[Timeline, Integers] | None = None
+    """With its visits' numbers."""
+    galleries: Sequence[Gallery] = ()
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.outcome.encoding
+
+    def over(
+        self, sites: Iterable[SiteData], galleries: Sequence[Gallery], share: float = 1.0
+    ) -> "Encoder":
+        """With the images, and these sites' visits if they have any, each encoded on its own.
+
+        `share` is how much of a GPU is this process's.
+        """
+        galleries = [gallery.on(self.device, share) for gallery in galleries]
+        parts = [site.visits for site in sites if site.visits]
+        if not parts:
+            return replace(self, galleries=galleries)
+        visits = Visits.join(parts)
+        inputs, elapsed = self.inputs(visits.examples), visits.elapsed / self.encoding.time_unit
+        inputs[
+            :, torch.tensor(np.isin(self.encoding.inputs, self.outcome.columns.having("ahead")))
+        ] = 0
+        gap = np.diff(elapsed, prepend=0).clip(0)
+        pictures, gallery = visits.examples.pictures.max(1, initial=-1), next(iter(galleries), None)
+        depth, picture = torch.tensor(visits.depth), torch.tensor(pictures)
+        since, before = (torch.tensor(x, dtype=inputs.dtype) for x in (elapsed, gap))
+        timeline = Timeline(inputs.to(self.device), depth, since, before, picture, gallery)
+        return replace(self, timeline=(timeline, visits.examples.origin))
+
+    def batch(self, examples: Examples) -> Batch:
+        truth, measured, start = map(torch.from_numpy, self.outcome.encode(examples))
+        truth = truth.float() if truth.is_floating_point() else truth
+        tensors = self.inputs(examples), truth, measured.float(), start.float()
+        inputs, truth, measured, start = (tensor.to(self.device) for tensor in tensors)
+        batch = Batch(inputs, truth, measured, start, votes=self._votes(examples, truth))
+        if not self.timeline:
+            pictures = torch.tensor(examples.pictures) if self.galleries else None
+            return replace(batch, pictures=pictures, galleries=self.galleries or ())
+        timeline, numbers = self.timeline
+        origin = torch.from_numpy(np.searchsorted(numbers, examples.origin))
+        ahead = torch.tensor(examples.ahead / self.encoding.time_unit, dtype=inputs.dtype)
+        return replace(batch, origin=origin, ahead=ahead, timeline=timeline)
+
+    def _votes(self, examples: Examples, truth: Tensor) -> Tensor | None:
+        """An example without votes has all of its share on its one label."""
+        known = self.encoding.labels[0]
+        if not known or not examples.votes.shape[1]:
+            return None
+        theirs = np.equal.outer(
+            np.array(self.outcome.codebook.labels, object), np.array(known, object)
+        )
+        votes = torch.tensor(examples.votes @ theirs, device=self.device).float()
+        total = votes.sum(1, keepdim=True)
+        return (votes / total).where(total > 0, torch.zeros_like(votes).scatter_(1, truth, 1))
+
+    def inputs(self, examples: Examples) -> Tensor:
+        inputs = torch.empty(len(examples), len(self.encoding.inputs))
+        rows = max(2**21 // max(len(self.encoding.centre), 1), 1)
+        for start in range(0, len(examples), rows):
+            inputs[start : start + rows] = self._scaled(examples[start : start + rows])
+        return inputs
+
+    def predict(
+        self, network: Network, weights: Tensor, examples: Examples, intervals: Mapping[str, Tensor]
+    ) -> Floats:
+        """The outcome's forecasts, with their intervals if it has any."""
+        batch, objective = self.batch(examples), network.objective
+        if objective.graded:
+            objective.graded.thresholds = intervals["thresholds"]
+        forecast = objective.forecast(network.outputs(weights, batch), batch)
+        values = self.outcome.decode(examples, forecast.cpu().numpy())
+        if not self.outcome.intervals:
+            return values
+        spread = self.spread(intervals.get("errors"))
+        sizes = spread.relative(batch.inputs).cpu() if spread else torch.ones(values.shape)
+        return np.hstack([values, (sizes * intervals["half_widths"]).numpy()])
+
+    def spread(self, sums: Tensor | None) -> Spread | None:
+        return None if sums is None else Spread(self.drivers, sums.to(self.device))
+
+    @cached_property
+    def drivers(self) -> Drivers:
+        return self.encoding.drivers(self.outcome.columns)
+
+    def _scaled(self, examples: Examples) -> Tensor:
+        encoding, numbers = self.encoding, len(self.outcome.columns.numbers)
+        chosen = encoding.inputs
+        raw = np.empty((len(examples), len(encoding.centre)), np.float32)
+        raw[:, :numbers] = examples.numbers
+        raw[:, numbers : 2 * numbers] = np.isnan(examples.numbers)
+        for place, (column, level) in enumerate(encoding.levels, 2 * numbers):
+            known = self.outcome.codebook.levels[column]
+            raw[:, place] = level in known and examples.categories[:, column] == known.index(level)
+        centre, scale = (torch.tensor(x[chosen]).float() for x in (encoding.centre, encoding.scale))
+        x = torch.from_numpy(raw.take(chosen, axis=1)).sub_(centre).div_(scale)
+        for i in np.flatnonzero(np.isin(chosen, self.outcome.columns.durations)).tolist():
+            x[:, i] = DURATION_GAIN * (x[:, i] / (1 + centre[i] / scale[i])).log1p()
+        x.nan_to_num_(nan=0.0)
+        if x.numel() and (x.max() > KNEE or x.min() < -KNEE):
+            far = x.abs() > KNEE
+            x[far] = x[far].sign() * (KNEE + (x[far].abs() - KNEE).log1p())
+        return x

@@ -1,0 +1,148 @@
+"""The model contract: what a model builds, and what it declares about itself."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from wardround.learning.inputs.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The inputs and outputs of a module. Later stages only append to them."""
+
+    FLAGS: ClassVar = ("level", "last label", "absence")
+
+    roles: tuple[str, ...]
+    """Per input. Of the features: `number`, `level`, `absence`. Of time: `ahead`, `elapsed`,
+    `visits`, `clock`. Of a target's past: `last`, `summary`, `change`, `last label`."""
+    targets: tuple[int, ...]
+    """Per output, the target that it belongs to. With comparisons the first is the severity, which
+    counts as a further target."""
+    pictures: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """Per form of images or volumes: its channels, and then its sides."""
+    forms: Mapping[str, tuple[int, ...] | None] = field(default_factory=dict)
+    """Each form's places among the inputs; None before it joins and after it is retired."""
+    blueprint: Any = None
+    """What `Model.grown` or `Model.without` last returned."""
+
+    @property
+    def inputs(self) -> int:
+        return len(self.roles)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.targets)
+
+
+class Terms(Protocol):
+    """The fixed features of a model that is linear in its weights."""
+
+    widest: int
+    """The most weights that one target has."""
+
+    def meanings(self) -> list[tuple[int, str, tuple[int, ...]]]:
+        """Each weight's output, family of terms and inputs, in the order of the flat vector."""
+
+
+class Dynamics(Protocol):
+    """A latent state that moves in time, which pre-training needs."""
+
+    def state(self, timeline: Timeline, origin: Tensor, alone: bool = False) -> Tensor:
+        """The state just after each visit, given its history or, if `alone`, only itself."""
+
+    def advance(self, timeline: Timeline, visit: Tensor, state: Tensor, length: Tensor) -> Tensor:
+        """The state `length` after the visit."""
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The structure of a model that grows and loses units. Parameters are `blocks.BLOCK.*`."""
+
+    axes: Mapping[str, Sequence[Sequence[str]]]
+    units: Mapping[str, Sequence[int]]
+    """These two are as in `Layout`."""
+    frozen: set[str]
+    """The parameters and buffers that must not change."""
+    homes: Mapping[str, Mapping[str, str]]
+    """Each block's `layer` and `branch`."""
+    widths: Mapping[str, int]
+    """Each layer's first width."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a built module can do. The engine and the strategies know nothing else about it."""
+
+    head: Sequence[nn.Module | None]
+    """The layers that write the outputs. What they read is the model's features."""
+    stacks: bool = False
+    """It takes a leading axis of sites on parameters and inputs, so small sites train together."""
+    examples_apart: bool = False
+    """Each row of each layer belongs to one example, which makes the Fisher of images fast."""
+    terms: Terms | None = None
+    dynamics: Dynamics | None = None
+    blocks: Blocks | None = None
+
+
+@dataclass(frozen=True)
+class Model(ABC):
+    """A frozen dataclass of options that builds a torch module: features, and then a head.
+
+    The module maps `[examples, inputs]` to `[examples, outputs]`; outputs of zero are the
+    last-value forecast. When a later stage brings new inputs or labels it is built again, larger:
+    each parameter keeps its old values in its leading corner, and the rest starts at zero.
+    """
+
+    fixed_features: ClassVar = False
+    """Whether only the head learns, so that sums over old examples stay valid."""
+    longitudinal: ClassVar = False
+    """Whether the module takes a whole `Batch`, to read histories and images from its timeline."""
+    blocks: ClassVar = False
+    """Whether it is made of blocks, with a branch for each form. With images it takes a `Batch`."""
+    sees: ClassVar = False
+    """Whether it reads one form of images. With images it then takes a `Batch`."""
+    values_per_pixel: ClassVar = 4
+    """In its widest layer, roughly. It says whether images are worth several threads."""
+
+    @property
+    def pretrainable(self) -> bool:
+        """Whether its `Traits.dynamics` can be pre-trained."""
+        return False
+
+    @property
+    def twice_differentiable(self) -> bool:
+        """Whether its curvature can be probed, as SGD's `auto` rate needs."""
+        return True
+
+    @property
+    def freezes(self) -> bool:
+        """Whether the blocks of earlier cycles stop learning."""
+        return False
+
+    @property
+    def keeps_head(self) -> bool:
+        """Whether the head lasts from one cycle to the next."""
+        return True
+
+    @abstractmethod
+    def build(self, shape: Shape) -> nn.Module:
+        """Builds a new module. Torch's generator is seeded for the call."""
+
+    def traits(self, module: Any) -> Traits:
+        """Describes a module that `build` gave. By default its last weighted layer is the head."""
+        return Traits([x for x in module.modules() if [*x.parameters(recurse=False)]][-1:])
+
+    def grown(self, shape: Shape) -> Any:
+        """The blueprint for a new cycle, as JSON, for a model that changes its architecture."""
+        return None
+
+    def without(self, shape: Shape, units: Collection[int]) -> Any:
+        """The blueprint less these units, for a model of blocks."""
+        raise NotImplementedError

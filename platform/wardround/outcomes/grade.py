@@ -1,0 +1,63 @@
+"""Grades: ordered labels, with one severity that raises every higher grade's odds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from wardround.examples.arrays import Floats, looked_up
+from wardround.examples.encoding import Encoding
+from wardround.outcomes.label import Label
+from wardround.outcomes.score import FEW
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Grade(Label):
+    """An adjacent-category ordinal model. A grade's label is its number."""
+
+    name, ordered, takes = "grade", True, ("levels", "graders", "comparisons")
+    metrics: ClassVar = replace(Label.metrics, leading=("kappa", "auc"))
+
+    @staticmethod
+    def looks_like(numeric: bool, distinct: int) -> bool:
+        return numeric and 2 < distinct <= FEW
+
+    @staticmethod
+    def consensus(given: Any) -> pd.Series:
+        """The median grade; the lower of two."""
+        return given.quantile(0.5, interpolation="lower")  # type: ignore[no-any-return]
+
+    @staticmethod
+    def numbers(values: Floats, labels: Sequence[str]) -> Floats:
+        return looked_up(map(float, labels), values)
+
+    @staticmethod
+    def curves(chances: Floats) -> Iterator[tuple[int, Floats]]:
+        """Each grade or higher against the rest."""
+        return ((column, chances[:, column:].sum(1)) for column in range(1, chances.shape[1]))
+
+    @staticmethod
+    def positive(truth: np.ndarray, label: int) -> np.ndarray:
+        return truth >= label
+
+    def _scaled(self, grown: Encoding) -> Encoding:
+        """The scale is at least the step between two grades."""
+        scale = grown.target_scale.copy()
+        for target in np.flatnonzero((scale != 0) & (self.encoding.target_scale == 0)):
+            scale[target] = max(scale[target], np.diff([*map(float, grown.labels[target])]).min())
+        return replace(grown, target_scale=scale)
+
+    def _share(self, output: tuple[int, str | None], target: int, label: str) -> float:
+        if output != (target, None):
+            return super()._share(output, target, label)
+        return float(
+            (float(label) - self.encoding.target_centre[target]) / self.encoding.units[target]
+        )
+
+    def change(self, before: Floats, now: Floats) -> Floats:
+        return self.numbers(now, self.codebook.labels) - self.numbers(before, self.codebook.labels)

@@ -1,0 +1,381 @@
+"""Classes: unordered labels, forecast as probabilities and trained by cross-entropy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from wardround.examples.arrays import Examples, Floats, Integers, Targets, looked_up
+from wardround.examples.encoding import Encoding
+from wardround.examples.survey import Survey, count_codes
+from wardround.learning.losses.objective import Objective
+from wardround.outcomes.outcome import Binning, Cells, Metrics, Outcome
+from wardround.scoring.tallies import Scores, Tally, aucs, histogram, kappa, pooled
+from wardround.text import natural
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import torch
+    from torch import Tensor
+
+    from wardround.learning.inputs.batch import Batch
+    from wardround.scoring.influence import Estimate
+
+STAY = 2.0
+"""The logit by which the starting forecast prefers the last class, or each grade nearer to it."""
+SHUT_OUT = 1000.0
+"""The logit by which another task's labels are out of the running."""
+
+
+class Softmax(Objective):
+    """Cross-entropy of `start + outputs @ spread`, with one softmax per target.
+
+    `spread[output, label]` is 1 from a label's own output. A grade also has an output that feeds
+    every label in proportion to its rank, which makes this an adjacent-category ordinal model.
+    """
+
+    classifies = True
+
+    def __init__(self, spread: Tensor, labels: Sequence[int], surprise: float = 0.0) -> None:
+        self.spread, self.labels, self.outputs = spread, list(labels), len(spread)
+        self.surprise = surprise
+        self.roots_by_target = self.labels
+        self._feeds = spread.cpu() != 0
+        self._known: dict[int, list[Tensor]] = {}
+
+    def _known_labels(self, outputs: int) -> list[Tensor]:
+        """Per target, the places of the labels that there were with so many outputs."""
+        from wardround.learning.devices import sent
+
+        if outputs not in self._known:
+            known = (~self._feeds[outputs:].any(0)).split_with_sizes(self.labels)
+            self._known[outputs] = [sent(x.nonzero()[:, 0], self.spread.device) for x in known]
+        return self._known[outputs]
+
+    def _log_probabilities(self, outputs: Tensor, batch: Batch) -> list[Tensor]:
+        logits = batch.start + outputs @ self.spread.to(outputs.dtype)
+        parts = logits.split_with_sizes(self.labels, -1) if self.labels[1:] else [logits]
+        return [part.log_softmax(-1) for part in parts]
+
+    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        log_p = _joined(self._log_probabilities(outputs, batch))
+        if batch.votes is not None:
+            return -(log_p * batch.votes * batch.measured).sum(-1)
+        return (log_p.gather(-1, batch.truth) * -batch.measured).sum(-1)
+
+    def departure(self, outputs: Tensor, earlier: Tensor, batch: Batch, heat: float) -> Tensor:
+        """The divergence over the labels known then, at the temperature `heat`."""
+        known, total = self._known_labels(earlier.shape[1]), 0 * outputs.sum(1)
+        now, then = (
+            (batch.start + x @ self.spread[: x.shape[1]]) / heat for x in (outputs, earlier)
+        )
+        for a, b, old in zip(
+            *(x.split_with_sizes(self.labels, -1) for x in (now, then)), known, strict=True
+        ):
+            log_p, log_q = a[:, old].log_softmax(1), b[:, old].log_softmax(1)
+            total = total + (log_q.exp() * (log_q - log_p)).sum(1)
+        return heat**2 * total
+
+    def hits(self, outputs: Tensor, batch: Batch) -> Tensor:
+        total, first = super().hits(outputs, batch), 0
+        for t, log_p in enumerate(self._log_probabilities(outputs, batch)):
+            if self.labels[t]:
+                total += (log_p.argmax(-1) + first == batch.truth[:, t]) * batch.measured[:, t]
+            first += self.labels[t]
+        return total
+
+    def forecast(self, outputs: Tensor, batch: Batch) -> Tensor:
+        return _joined(self._log_probabilities(outputs.double(), batch)).exp()
+
+    def link(self, values: Tensor) -> Tensor:
+        return values.softmax(-1)
+
+    def expected(self, outputs: Tensor, batch: Batch) -> Tensor:
+        chances = self.forecast(outputs, batch)
+        return chances @ (chances.new_ones(chances.shape[1], 1).cumsum(0) - 1)
+
+    def surprised(self, share: float) -> Objective:
+        return Softmax(self.spread, self.labels, share)
+
+    def roots(self, outputs: Tensor, batch: Batch) -> Iterator[Tensor]:
+        spreads = self.spread.split_with_sizes(self.labels, -1)
+        for target, log_p in enumerate(self._log_probabilities(outputs, batch)):
+            p, spread = log_p.exp(), spreads[target]
+            if self.surprise:
+                places = p.new_ones(p.shape[-1]).cumsum(0) - 1 + sum(self.labels[:target])
+                p = p.lerp((places == batch.truth[..., target, None]).to(p.dtype), self.surprise)
+            mean, weight = p @ spread.T, p.sqrt() * batch.measured[..., target, None]
+            for label in range(p.shape[-1]):
+                yield weight[..., label, None] * (spread[:, label] - mean)
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    import torch
+
+    return torch.cat(parts, -1) if parts[1:] else parts[0]
+
+
+class Label(Outcome):
+    """Forecasts have a column for each label that training has seen, target after target."""
+
+    name, problem, labelled, ordered = "class", "classification", True, False
+    histograms = ("confusion", "ranks")
+    takes: ClassVar[tuple[str, ...]] = ("heads",)
+    metrics: ClassVar = Metrics(
+        {"accuracy": (0, 1), "kappa": (-1, 1), "auc": (0, 1), "brier": (0, 1)},
+        errors=("brier",),
+        leading=("accuracy", "auc"),
+        tuned="brier",
+        tracked=("accuracy", "kappa", "auc"),
+        tested=("accuracy", "kappa", "auc", "brier"),
+        curved=("accuracy", "kappa", "auc"),
+    )
+
+    @staticmethod
+    def looks_like(numeric: bool, distinct: int) -> bool:
+        return not numeric or distinct <= 2
+
+    @classmethod
+    def read(cls, cells: Cells) -> Targets:
+        return cells.labels(cls.ordered)
+
+    @staticmethod
+    def consensus(given: Any) -> pd.Series:
+        """The commonest label; the lower of two."""
+        counts = given.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        return counts.reset_index().groupby("item")["value"].first()  # type: ignore[no-any-return]
+
+    @staticmethod
+    def curves(chances: Floats) -> Iterator[tuple[int, Floats]]:
+        """Each ROC curve's label and probabilities: a class against the rest."""
+        count = chances.shape[1]
+        return ((column, chances[:, column]) for column in range(count == 2, count))
+
+    @staticmethod
+    def positive(truth: np.ndarray, label: int) -> np.ndarray:
+        """The examples that count as positive on a label's curve."""
+        return np.asarray(truth == label)
+
+    def survey(self, examples: Examples) -> Survey:
+        words = self.codebook.labels
+        counts = [count_codes(codes, words) for codes in examples.targets.T]
+        for code in np.flatnonzero(examples.votes.any(0)):
+            counts[0].setdefault(words[code], 0)  # Some grader gave it.
+        return Survey.of(examples, self.codebook, self.numbers(examples.targets, words), counts)
+
+    def extended(self, survey: Survey, first: bool) -> Encoding:
+        old, grown = self.encoding, super().extended(survey, first)
+        labels, outputs, commonest = list(old.labels), list(old.outputs), list(old.commonest)
+        for target, counts in enumerate(survey.labels):
+            new = sorted(set(counts) - set(labels[target]), key=natural)
+            # Two labels need one logit between them, as in logistic regression.
+            binary = not labels[target] and len(new) == 2
+            outputs += [(target, label) for label in new[binary:]]
+            if new and not labels[target]:
+                commonest[target] = max(new, key=counts.__getitem__)
+            labels[target] = sorted(labels[target] + new, key=natural)
+        return self._scaled(replace(grown, labels=labels, outputs=outputs, commonest=commonest))
+
+    def _scaled(self, grown: Encoding) -> Encoding:
+        """Class codes are a site's own, so their sums mean nothing."""
+        old = self.encoding
+        return replace(grown, target_centre=old.target_centre, target_scale=old.target_scale)
+
+    def objective(self, device: torch.device) -> Objective:
+        import torch
+
+        encoding = self.encoding
+        labels = [(t, label) for t, known in enumerate(encoding.labels) for label in known]
+        spread = np.zeros((len(encoding.outputs), len(labels)), np.float32)
+        for row, output in enumerate(encoding.outputs):
+            for column, own in enumerate(labels):
+                spread[row, column] = self._share(output, *own)
+        return Softmax(torch.from_numpy(spread).to(device), [*map(len, encoding.labels)])
+
+    def _share(self, output: tuple[int, str | None], target: int, label: str) -> float:
+        """How much of an output goes into a label's logit."""
+        return output == (target, label)
+
+    def encode(self, examples: Examples) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A label that training has not seen counts as not measured."""
+        truth, starts, offset = np.full(examples.targets.shape, -1), [], 0
+        for t, known in enumerate(self.encoding.labels):
+            places = {label: place for place, label in enumerate(known)}
+            place_of = np.array([places.get(label, -1) for label in self.codebook.labels] + [-1])
+            now, last = (
+                place_of[np.nan_to_num(codes[:, t], nan=-1).astype(int)]
+                for codes in (examples.targets, examples.last)
+            )
+            truth[:, t] = np.where(now < 0, -1, now + offset)
+            distance = abs(np.arange(len(known)) - last[:, None])
+            distance = distance if self.ordered else np.minimum(distance, 1)
+            starts.append(-STAY * distance * (self.from_last_value & (last >= 0))[:, None])
+            if (heads := self.columns.heads) is not None:
+                tasks = self.codebook.levels[heads]
+                other = np.array([[not x.startswith(f"{task}/") for x in known] for task in tasks])
+                starts[-1] = -SHUT_OUT * other[examples.categories[:, heads]]
+            offset += len(known)
+        return np.maximum(truth, 0), truth >= 0, np.concatenate(starts, axis=1)
+
+    def change(self, before: Floats, now: Floats) -> Floats:
+        return np.asarray(abs(now - before).clip(max=1))
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The model's labels and the sites' own, which are the axes of a confusion matrix."""
+        return sorted(set(self.codebook.labels).union(*self.encoding.labels), key=natural)
+
+    def _places(self, codes: Floats) -> Floats:
+        return looked_up(map(self.labels.index, self.codebook.labels), codes)
+
+    def _of_target(self, forecasts: Floats, target: int) -> tuple[Floats, Integers]:
+        """A target's probabilities, and the places of their labels among `labels`."""
+        known, first = self.encoding.labels[target], sum(map(len, self.encoding.labels[:target]))
+        places = np.array([*map(self.labels.index, known)], np.int64)
+        return forecasts[:, first : first + len(known)], places
+
+    def reference(self, examples: Examples) -> Floats:
+        """The last label where there is one, else the first stage's commonest; among `labels`."""
+        commonest = [np.nan if c is None else self.labels.index(c) for c in self.encoding.commonest]
+        return np.where(np.isnan(examples.last), commonest, self._places(examples.last))
+
+    def adopted(self, examples: Examples, forecasts: Floats | None, own: Encoding) -> Floats:
+        reference, parts, start = self.reference(examples), [], 0
+        for t, (known, seen) in enumerate(zip(self.encoding.labels, own.labels, strict=True)):
+            parts.append((reference[:, [t]] == [*map(self.labels.index, known)]).astype(np.float64))
+            if forecasts is not None and seen:
+                parts[-1][:] = 0
+                parts[-1][:, [*map(known.index, seen)]] = forecasts[:, start : start + len(seen)]
+                start += len(seen)
+        return np.hstack(parts)
+
+    def for_baselines(self, examples: Examples) -> tuple[Floats, Floats, Floats]:
+        truth, naive = self._places(examples.targets), self.reference(examples)
+        for t, known in enumerate(self.encoding.labels):
+            places = [known.index(label) if label in known else np.nan for label in self.labels]
+            truth[:, t], naive[:, t] = (looked_up(places, x[:, t]) for x in (truth, naive))
+        return truth, np.zeros_like(truth), naive
+
+    def tally(
+        self,
+        examples: Examples,
+        forecasts: Floats,
+        cells: Integers,
+        shape: Sequence[int],
+        bins: Binning,
+    ) -> list[Tally]:
+        """`ranks` has rows of (split, stage, target, forecaster, label, bin, positives, negatives).
+
+        Forecaster 0 is the model and 1 the reference, in `confusion` too.
+        """
+        size, labels, targets = int(np.prod(shape)), len(self.labels), len(self.columns.targets)
+        confusion = np.zeros((size, targets, 2, labels, labels), np.int64)
+        brier, rows = np.zeros((size, targets)), [np.zeros((0, 7), np.int64)]
+        truths, references = self._places(examples.targets), self.reference(examples)
+        for t in (t for t in range(targets) if self.encoding.labels[t]):
+            kept = ~np.isnan(truths[:, t])
+            (p, known), cell = self._of_target(forecasts[kept], t), cells[kept]
+            truth, reference = truths[kept, t].astype(int), references[kept, t].astype(int)
+            for who, predicted in enumerate((known[p.argmax(1)], reference)):
+                np.add.at(confusion[:, t, who], (cell, truth, predicted), 1)
+            hit = truth[:, None] == known
+            brier[:, t] = np.bincount(cell, ((p - hit) ** 2).sum(1) + ~hit.any(1), size) / 2
+            for column, chance in self.curves(p):
+                label = known[column]
+                naive = np.searchsorted(known, reference) if self.ordered else reference == label
+                for who, own in enumerate((bins(chance, kept), naive.astype(int))):
+                    rows.append(histogram(cell, (t, who, label), own, self.positive(truth, label)))
+        ranks = np.concatenate(rows)
+        ranks = np.column_stack([*np.unravel_index(ranks[:, 0], shape), ranks[:, 1:]])
+        ranks = ranks[np.argsort(ranks[:, 0], kind="stable")]
+        by_site = np.split(ranks[:, 1:], np.searchsorted(ranks[:, 0], np.arange(1, shape[0])))
+        parts = (x.reshape(*shape, *x.shape[1:]) for x in (confusion, brier))
+        return [
+            {"confusion": c, "brier": b, "ranks": r}
+            for c, b, r in zip(*parts, by_site, strict=True)
+        ]
+
+    def _measure(
+        self, tallies: Sequence[Tally], labels: Sequence[Sequence[str]]
+    ) -> tuple[Scores, Scores]:
+        names, matrices, ranks = sorted(set().union(*labels), key=natural), [], []
+        for site, (tally, own) in enumerate(zip(tallies, labels, strict=True)):
+            places = np.array([names.index(label) for label in own])
+            matrices.append(np.zeros((*tally["confusion"].shape[:-2], len(names), len(names))))
+            matrices[-1][..., places[:, None], places] = tally["confusion"]
+            ranks.append(np.insert(tally["ranks"], 0, site, axis=1))
+            ranks[-1][:, 5] = places[ranks[-1][:, 5]]
+        confusion = pooled(matrices)
+        n = confusion.sum((-2, -1))
+        known = np.array([np.isin(names, seen) for seen in self.encoding.labels])[:, None]
+        each = aucs(np.concatenate(ranks), n.shape, len(names))
+        both = {
+            "accuracy": np.trace(confusion, axis1=-2, axis2=-1) / n,
+            "kappa": kappa(confusion, known, quadratic=self.ordered),
+            "auc": np.nansum(each, -1) / (~np.isnan(each)).sum(-1),
+        }
+        for place in np.flatnonzero(known.any((0, 1))) if self.ordered else ():
+            both[f"auc_ge_{names[place]}"] = each[..., place]
+        brier = pooled([tally["brier"] for tally in tallies]) / n[..., 0]
+        return both, {"brier": brier, "n": n[..., 0]}
+
+    def _spelled(self, spelling: Mapping[str, str]) -> np.ndarray:
+        return np.array([spelling.get(label, label) for label in self.labels], object)
+
+    def predictions(
+        self, forecasts: Floats, target: int, spelling: Mapping[str, str]
+    ) -> dict[str, np.ndarray]:
+        (own, known), spelled = self._of_target(forecasts, target), self._spelled(spelling)
+        p = np.zeros((len(forecasts), len(spelled)))
+        p[:, known] = own
+        chances = {f"p_{label}": column for label, column in zip(spelled, p.T, strict=True)}
+        return {"predicted": spelled[p.argmax(1)]} | chances
+
+    def shown(
+        self, examples: Examples, target: int, spelling: Mapping[str, str]
+    ) -> list[np.ndarray]:
+        both = np.nan_to_num(self._places(examples.targets)), self.reference(examples)
+        return [self._spelled(spelling)[x[:, target].astype(int)] for x in both]
+
+    @classmethod
+    def _observed(cls, rows: pd.DataFrame) -> tuple[Floats, np.ndarray, dict[int, list[Floats]]]:
+        """Probabilities, true labels, and each curve that has both positives and negatives."""
+        import pandas as pd
+
+        chances = rows.filter(regex="^p_").fillna(0)
+        truth = chances.columns.get_indexer(pd.Index("p_" + rows["observed"].astype(str)))
+        p = chances.to_numpy(np.float64)
+        known = np.flatnonzero(p.any(0))
+        curves = ((known[k], x, cls.positive(truth, known[k])) for k, x in cls.curves(p[:, known]))
+        return p, truth, {k: [x, hit * 1.0] for k, x, hit in curves if 0 < hit.sum() < len(hit)}
+
+    @classmethod
+    def estimates(cls, rows: pd.DataFrame, labels: Sequence[str] = ()) -> dict[str, Estimate]:
+        from wardround.scoring import influence
+
+        p, truth, curves = cls._observed(rows)
+        guess, hits = p.argmax(1), truth[:, None] == np.arange(p.shape[1])
+        found = {
+            "accuracy": influence.mean((guess == truth).astype(float)),
+            "brier": influence.mean(((p - hits) ** 2).sum(1) / 2),
+            "kappa": influence.kappa(truth, guess, p.any(0) | hits.any(0), cls.ordered),
+        }
+        if cls.ordered and labels:
+            found |= {f"auc_ge_{labels[k]}": influence.auc(*x) for k, x in curves.items()}
+        for name, of in ("auc", influence.auc), ("calibration_slope", influence.logistic_slope):
+            if each := [of(*curve) for curve in curves.values()]:
+                values, shares = zip(*each, strict=True)
+                found[name] = float(np.mean(values)), np.mean(shares, axis=0)
+        return found
+
+    @classmethod
+    def reliability(cls, rows: pd.DataFrame) -> Floats:
+        return np.vstack([np.zeros((0, 2)), *map(np.column_stack, cls._observed(rows)[2].values())])
+
+    def heights(self, forecasts: Floats, target: int) -> Floats:
+        chances, places = self._of_target(forecasts, target)
+        return chances @ places

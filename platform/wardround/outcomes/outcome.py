@@ -1,0 +1,234 @@
+"""The contract of an outcome: all that depends on the kind of a study's targets.
+
+A study loads these modules, so they import torch, pandas and SciPy only inside methods.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+import numpy as np
+
+from wardround.examples.arrays import (
+    Codebook,
+    Columns,
+    Examples,
+    Floats,
+    Integers,
+    SiteData,
+    Targets,
+)
+from wardround.examples.encoding import Encoding
+from wardround.examples.survey import Survey
+from wardround.scoring.tallies import Scores, Tally
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import torch
+
+    from wardround.learning.losses.objective import Objective
+    from wardround.scoring.influence import Estimate
+
+KINDS: dict[str, type[Outcome]] = {}
+"""Each outcome by its name in `data.kind`."""
+Binning = Callable[[Floats, np.ndarray], Integers]
+"""Gives the bins of a histogram, for the probabilities of the examples in a mask."""
+
+
+class Cells(Protocol):
+    """A table's target columns, not yet read."""
+
+    def numbers(self, fix: str) -> Targets:
+        """Reads numbers. `fix` is the advice for a cell that is not one."""
+
+    def labels(self, ranked: bool) -> Targets:
+        """Reads labels. Ranked ones are numbers, or the words of `data.levels`."""
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """The names of an outcome's metrics, by their use."""
+
+    ranges: Mapping[str, tuple[float, float]]
+    """All of them, in the order shown. The first three are also shown for each site."""
+    errors: tuple[str, ...]
+    """Those for which lower is better."""
+    leading: tuple[str, ...]
+    """Those on which a comparison gives verdicts. The first is the headline."""
+    tuned: str
+    """The error that tuning minimises."""
+    tracked: tuple[str, ...]
+    """Those with forgetting and transfer."""
+    tested: tuple[str, ...]
+    """Those whose differences a comparison tests."""
+    curved: tuple[str, ...]
+    """Those that a comparison's curve shows."""
+
+    @property
+    def headline(self) -> str:
+        return self.leading[0]
+
+
+@dataclass(frozen=True)
+class Outcome(ABC):
+    """A kind of target. An instance works under one encoding, on the codes of some sites.
+
+    Its forecasts are an array with a row for each example, whose columns only it interprets.
+    """
+
+    name: ClassVar[str]
+    metrics: ClassVar[Metrics]
+    problem: ClassVar[str]
+    """What a baseline must be able to do, such as `regression`."""
+    labelled: ClassVar = False
+    """Whether the targets are codes of labels."""
+    ordered: ClassVar = True
+    """Whether they have an order, and so a history of changes and an output before any stage."""
+    intervals: ClassVar = False
+    """Whether forecasts are means and then half-widths, which validation patients calibrate."""
+    histograms: ClassVar[tuple[str, ...]] = ()
+    """The tallies whose shapes differ between sites."""
+    takes: ClassVar[tuple[str, ...]] = ()
+    """The study keys that it allows, of those that need a certain kind."""
+
+    columns: Columns
+    encoding: Encoding
+    codebook: Codebook
+    from_last_value: bool
+
+    def __init_subclass__(cls) -> None:
+        KINDS[cls.name] = cls
+
+    # From cells to an encoding.
+
+    @staticmethod
+    def looks_like(numeric: bool, distinct: int) -> bool:
+        """Whether `init` should guess this kind for such a column."""
+        return False
+
+    @staticmethod
+    @abstractmethod
+    def read(cells: Cells) -> Targets:
+        """Turns cells into targets."""
+
+    @staticmethod
+    @abstractmethod
+    def consensus(given: Any) -> pd.Series:
+        """Each item's target, from graders' values in a pandas group for each item."""
+
+    @staticmethod
+    def numbers(values: Floats, labels: Sequence[str]) -> Floats:
+        """The targets as numbers, which can be summed and subtracted if they are `ordered`."""
+        return values
+
+    def survey(self, examples: Examples) -> Survey:
+        """Sums over training examples, from which the encoding grows."""
+        return Survey.of(examples, self.codebook, examples.targets, [])
+
+    def survey_at(self, site: SiteData, stage: int) -> Survey:
+        """A site's survey of a stage. Comparisons name no labels, so validation examples help."""
+        survey = self.survey(train := site.streams["train"][stage - 1])
+        if not self.columns.compared:
+            return survey
+        labelled = self.survey(Examples.join([train, *site.streams["validation"][:stage]]))
+        return replace(survey, targets=labelled.targets, labels=labelled.labels)
+
+    def extended(self, survey: Survey, first: bool) -> Encoding:
+        """The encoding with what a stage's survey adds to it."""
+        return self.encoding.extend(survey, self.columns, first)
+
+    # Training and forecasts.
+
+    @abstractmethod
+    def objective(self, device: torch.device) -> Objective:
+        """The loss and its curvature."""
+
+    @abstractmethod
+    def encode(self, examples: Examples) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A batch's `truth`, `measured` and `start`."""
+
+    @abstractmethod
+    def change(self, before: Floats, now: Floats) -> Floats:
+        """How far the first target moved between two visits, for pre-training."""
+
+    def decode(self, examples: Examples, forecast: Floats) -> Floats:
+        """Turns the objective's forecast into the table's terms, still without intervals."""
+        return forecast
+
+    @abstractmethod
+    def reference(self, examples: Examples) -> Floats:
+        """Each target's forecast that needs no model."""
+
+    @abstractmethod
+    def adopted(self, examples: Examples, forecasts: Floats | None, own: Encoding) -> Floats:
+        """Forecasts made under a site's `own` encoding, in this one; if none, the reference's."""
+
+    @abstractmethod
+    def for_baselines(self, examples: Examples) -> tuple[Floats, Floats, Floats]:
+        """The `truth`, `start` and `naive` of a baseline's `Rows`, with a column per target."""
+
+    # Scores.
+
+    @abstractmethod
+    def tally(
+        self,
+        examples: Examples,
+        forecasts: Floats,
+        cells: Integers,
+        shape: Sequence[int],
+        bins: Binning,
+    ) -> list[Tally]:
+        """Each site's tally. `cells` are flat positions in `shape`, `[site, split, stage]`."""
+
+    def blank_like(self, tally: Tally) -> Tally:
+        """The tally of a site without examples. Zeros must count for nothing in any tally."""
+        return {k: np.zeros_like(x) for k, x in tally.items()}
+
+    @abstractmethod
+    def _measure(
+        self, tallies: Sequence[Tally], labels: Sequence[Sequence[str]]
+    ) -> tuple[Scores, Scores]:
+        """Metrics with a last axis for the model and the reference; and the model's others."""
+
+    def measure(self, tallies: Sequence[Tally], labels: Sequence[Sequence[str]]) -> Scores:
+        """All metrics of the model and the reference, from each site's tally and its `labels`."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            both, own = self._measure(tallies, labels)
+        reference = {f"{self.columns.reference}_{name}": x[..., 1] for name, x in both.items()}
+        return {name: x[..., 0] for name, x in both.items()} | own | reference
+
+    @property
+    def labels(self) -> list[str]:
+        """The labels that its tallies count."""
+        return []
+
+    # Tables and charts.
+
+    @abstractmethod
+    def predictions(
+        self, forecasts: Floats, target: int, spelling: Mapping[str, str]
+    ) -> dict[str, np.ndarray]:
+        """One target's columns in predictions.csv, from `predicted` on."""
+
+    def shown(
+        self, examples: Examples, target: int, spelling: Mapping[str, str]
+    ) -> list[np.ndarray]:
+        """One target's observed values and its reference forecast, as the table writes them."""
+        return [examples.targets[:, target], self.reference(examples)[:, target]]
+
+    @classmethod
+    @abstractmethod
+    def estimates(cls, rows: pd.DataFrame, labels: Sequence[str] = ()) -> dict[str, Estimate]:
+        """The metrics of one target's predictions, with each row's share in their errors."""
+
+    @classmethod
+    @abstractmethod
+    def reliability(cls, rows: pd.DataFrame) -> Floats:
+        """`[points, 2]` for a calibration chart: forecasts, and what was then observed."""
+
+    def heights(self, forecasts: Floats, target: int) -> Floats:
+        """Where decoded forecasts lie on a chart's axis: numbers, or places among the labels."""
+        return forecasts[:, target]
