@@ -1,17 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-slow lint benchmark install docs
+.PHONY: demo test-unit test test-system lint benchmark install docs
 
 demo: install
 	$(BIN)/wardround run pbc
 
-test: install
-	$(BIN)/pytest -n 2
+test-unit: install
+	$(PYTEST) tests/unit
 
-test-slow: install
-	$(BIN)/pytest -m slow
+test: install
+	$(PYTEST) tests/unit tests/commands
+
+test-system: install
+	$(PYTEST) tests/system
 
 lint: install
 	$(BIN)/ruff check .

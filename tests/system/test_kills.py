@@ -1,0 +1,103 @@
+"""A command that is killed or interrupted loses nothing."""
+
+import random
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+
+import wardround
+from helpers import (
+    cli,
+    command,
+    contents,
+    visits,
+    write_study,
+)
+from wardround import InputError
+from wardround.runs import folder as folders
+from wardround.runs.folder import storage
+
+
+def test_a_killed_comparison_leaves_no_worker_and_resumes(tmp_path):
+    path, out = (
+        write_study(tmp_path, visits(), compare={"methods": ["default", "ewc"], "seeds": 4}),
+        tmp_path / "out",
+    )
+    with subprocess.Popen(command("compare", path, "--out", out)) as process:
+        while process.poll() is None and not list(out.glob("*/*/checkpoint.safetensors")):
+            time.sleep(0.01)
+        workers = psutil.Process(process.pid).children()
+        process.kill()
+    assert not (out / "summary.csv").exists()
+    assert cli("resume", out).returncode == 0
+    assert not [w for w in workers if w.is_running() and w.status() != psutil.STATUS_ZOMBIE]
+    whole = wardround.compare(path, out=tmp_path / "whole")
+    assert contents(out, ["summary.csv"]) == contents(whole.folder, ["summary.csv"])
+
+
+STORMY = dict.fromkeys(("drop_out", "late", "non_finite", "wrong_shape", "repeated"), 0.15)
+
+
+def hear_ctrl_c():
+    """A shell's background job, as a CI run may be, ignores it."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def test_a_second_process_is_refused_and_ctrl_c_loses_nothing(tmp_path):
+    sections = {"training": {"rounds": 40}, "engine": {"checkpoint_seconds": 0.05}}
+    study, out = write_study(tmp_path, visits(), **sections), tmp_path / "out"
+    with subprocess.Popen(
+        command("run", study, "--out", out), stderr=subprocess.PIPE, preexec_fn=hear_ctrl_c
+    ) as process:
+        while process.poll() is None and not (out / storage.CHECKPOINT).exists():
+            time.sleep(0.002)
+        with pytest.raises(InputError, match="Another process"):
+            wardround.resume(out)
+        process.send_signal(signal.SIGINT)
+        assert b"resume" in process.stderr.read()
+    assert process.returncode == 1
+    assert contents(wardround.resume(out).folder) == contents(
+        wardround.run(study, tmp_path / "a").folder
+    )
+
+
+def test_fifty_kills_at_random_moments_change_no_byte(tmp_path):
+    sections = {"model": "progressive", "strategies": ["default", "scaffold"], "faults": STORMY}
+    sections |= {"training": {"rounds": 200}, "engine": {"checkpoint_seconds": 0}}
+    study, out = write_study(tmp_path, visits(), **sections), tmp_path / "killed"
+    whole, moments = wardround.run(study, tmp_path / "whole"), random.Random(0)
+
+    def stamp():
+        return [
+            (x.name, x.exists()) for x in out.glob("*")
+        ], out.exists() and out.stat().st_mtime_ns
+
+    for _ in range(50):
+        begun, before = folders.holds_run(out), stamp()
+        arguments = ("resume", out) if begun else ("run", study, "--out", out)
+        with subprocess.Popen(command(*arguments)) as process:
+            while process.poll() is None and stamp() == before:  # Imports are of no interest.
+                time.sleep(0.001)
+            time.sleep(moments.uniform(0, 0.25))
+            process.kill()
+        assert process.returncode == -9
+    assert storage.recover_checkpoint(out, [])[0].curve
+    assert cli("resume", out).returncode == 0
+    assert contents(out) == contents(whole.folder)
+
+
+@pytest.mark.parametrize("once_there_is", ["run.json", "checkpoint.safetensors"])
+def test_kill_9_and_resume_give_the_same_bytes(tmp_path, once_there_is):
+    sections = {"training": {"rounds": 60}, "engine": {"checkpoint_seconds": 0.05}}
+    study, out = write_study(tmp_path, visits(), **sections), tmp_path / "killed"
+    with subprocess.Popen(command("run", study, "--out", out)) as process:
+        while process.poll() is None and not (out / once_there_is).exists():
+            time.sleep(0.002)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    assert not (out / "report.html").exists()
+    assert cli("resume", out).returncode == 0
+    assert contents(out) == contents(wardround.run(study, tmp_path / "whole").folder)

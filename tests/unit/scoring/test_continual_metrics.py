@@ -1,0 +1,26 @@
+"""Forgetting and transfer, on a matrix worked by hand."""
+
+import numpy as np
+import pytest
+
+from wardround.scoring.continual import continual
+
+
+@pytest.mark.parametrize("metric, sign", [("rmse", 1), ("accuracy", -1)])
+def test_forgetting_is_positive_and_transfer_negative_when_things_get_worse(metric, sign):
+    errors = np.array([[2.0, 6, 9, 0], [1, 3, 8, 0], [4, 5, 2, 0]])
+    scores = {
+        stage: {
+            metric: sign * row.reshape(1, 1, 4, 1),
+            f"last_value_{metric}": sign * np.full((1, 1, 4, 1), 5.0),
+            "n": np.ones((1, 1, 4, 1)),
+        }
+        for stage, row in enumerate(errors, 1)
+    }
+    found = {name: x["value"].item() for name, x in continual(scores, 3, "last_value").items()}
+    assert found == {
+        f"forgetting_{metric}": ((4 - 1) + (5 - 3)) / 2,
+        f"backward_transfer_{metric}": ((2 - 4) + (3 - 5)) / 2,
+        f"next_stage_{metric}": sign * (6 + 8) / 2,
+        f"forward_transfer_{metric}": ((5 - 6) + (5 - 8)) / 2,
+    }
