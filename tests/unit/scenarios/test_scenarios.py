@@ -80,21 +80,27 @@ def test_neither_other_patients_nor_the_number_of_sites_moves_anybody(seed, coun
 
 
 def test_simulated_sites_differ_as_asked():
-    table, found = visits(1500), {}
-    for partition in "even", "size-skewed", "label-skewed", "feature-shifted":
-        rows = listed(check(table, {"site": None}, sites={"partition": partition})).query(
-            "stage == 1"
-        )
+    table, found = visits(6000), {}
+    # Among few sites, the Dirichlet draws of all four quartiles may well favour the same one.
+    for partition, count in (
+        ("even", 4),
+        ("size-skewed", 4),
+        ("feature-shifted", 4),
+        ("even", 10),
+        ("label-skewed", 10),
+    ):
+        scenario = check(table, {"site": None}, sites={"partition": partition, "count": count})
+        rows = listed(scenario).query("stage == 1")
         sites = rows.groupby("site", observed=True)
-        found[partition] = (
+        found[partition, count] = (
             sites.size().max() / sites.size().min(),
             sites["last"].mean().std(),
             sites["age"].mean().std(),
         )
-    assert np.less(found["even"], [1.3, 0.4, 1]).all()
-    assert found["size-skewed"][0] == pytest.approx(4, rel=0.25)
-    assert found["label-skewed"][1] > 2 * found["even"][1]
-    assert found["feature-shifted"][2] > 2
+    assert np.less(found["even", 4], [1.3, 0.4, 1]).all()
+    assert found["size-skewed", 4][0] == pytest.approx(4, rel=0.25)
+    assert found["label-skewed", 10][1] > 3 * found["even", 10][1]
+    assert found["feature-shifted", 4][2] > 2
     assert rows["split"].value_counts(normalize=True).to_dict() == pytest.approx(
         {"train": 0.7, "test": 0.2, "validation": 0.1}, abs=0.03
     )
