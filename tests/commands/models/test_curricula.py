@@ -1,5 +1,7 @@
 """Curricula, cycles, and budgets of size and time."""
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from helpers import FLAT, final, flat, visits
@@ -19,11 +21,17 @@ def test_under_a_budget_the_size_stays_flat_for_thirty_stages(run):
 
 
 def test_cumulative_keeps_all_its_curricula_and_static_only_its_last(run):
+    """A curriculum's 25 rows cannot settle 60 weights, but ten curricula can.
+
+    The target has no noise, which so few rows would fit under either method.
+    """
     keys = {"model": "linear", "curriculum": {"size": 25}, "training": {"rounds": 10}}
-    table = flat(sizes=(550, 550), inputs=60)
-    table.loc[table["id"].between(250, 549), "split"] = "test"
-    kept, lost = (run(table, FLAT, strategies=[x], **keys) for x in ("cumulative", "static"))
-    assert final(kept, "pcc") > final(lost, "pcc") + 0.05
+    x = np.random.default_rng(0).normal(size=(550, 60))
+    split = ["train"] * 250 + ["validation"] * 50 + ["test"] * 250
+    table = pd.DataFrame(x).add_prefix("x")
+    table = table.assign(y=x.sum(1), id=range(550), clinic=["a", "b"] * 275, split=split)
+    kept, lost = (run(table, FLAT, strategies=[name], **keys) for name in ("cumulative", "static"))
+    assert final(kept, "rmse") < 0.8 * final(lost, "rmse")
 
 
 def test_the_wall_time_ends_training_and_the_run_says_so(run):
