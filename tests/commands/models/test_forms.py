@@ -19,11 +19,12 @@ def branch_sizes(result):
 
 
 def test_pruning_removes_mostly_the_form_of_noise(run):
+    """A linear fit reaches a PCC of 0.83. Only a network that does better needs the real branch."""
     random = np.random.default_rng(0)
-    x = random.normal(size=(3000, 12))
+    x = random.normal(size=(12_000, 12))
     table = pd.DataFrame(x, columns=[f"{form}{i}" for form in "an" for i in range(6)])
     table["y"] = (
-        np.tanh(2 * x[:, :6]).sum(1) + abs(x[:, :2]).sum(1) + 0.3 * random.normal(size=3000)
+        np.tanh(2 * x[:, :6]).sum(1) + abs(x[:, :2]).sum(1) + 0.3 * random.normal(size=len(x))
     )
     result = run(
         table,
@@ -31,10 +32,10 @@ def test_pruning_removes_mostly_the_form_of_noise(run):
         forms={"real": {"columns": ["a*"]}, "noise": {"columns": ["n*"]}},
         model="progressive",
         stream=STAGES,
-        training={},
+        training={"optimizer": "adam", "learning_rate": 0.01, "batch_size": 128},
     )
     sizes = branch_sizes(result)
-    assert sizes["noise"] < sizes["real"] / 3 and final(result, "pcc") > 0.8
+    assert sizes["noise"] < sizes["real"] / 3 and final(result, "pcc") > 0.85
 
 
 def test_a_form_joins_is_absent_at_a_site_and_is_retired(run, scans):
