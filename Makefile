@@ -30,9 +30,12 @@ benchmark: install
 docs: install
 	$(BIN)/python docs/reference.py
 
+# pip compiles the libraries but not an editable source, and nor does Python where
+# PYTHONDONTWRITEBYTECODE is set.
 install: $(VENV)/.installed
+	@$(BIN)/python -m compileall -q platform strategies scenarios
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@
