@@ -4,6 +4,7 @@ import contextlib
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -41,8 +42,10 @@ def cluster():
 
     with contextlib.ExitStack() as stack:
         home = stack.enter_context(ray_runtime._private_home())
-        token = {"RAY_AUTH_TOKEN_PATH": f"{home}/token"}
-        stack.enter_context(ray_runtime._settings(ray_runtime.PRIVATE | token | {"HOME": home}))
+        # Whatever its `temp_dir`, a Cluster notes its address in $RAY_TMPDIR/ray, and expects that.
+        Path(home, "ray").mkdir()
+        own = {"RAY_AUTH_TOKEN_PATH": f"{home}/token", "HOME": home, "RAY_TMPDIR": home}
+        stack.enter_context(ray_runtime._settings(ray_runtime.PRIVATE | own))
         quick = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
         head = {"num_cpus": 0, "include_dashboard": False, "temp_dir": home}
         head |= {"node_ip_address": "127.0.0.1", "_system_config": quick}
