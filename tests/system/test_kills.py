@@ -1,8 +1,10 @@
 """A command that is killed or interrupted loses nothing."""
 
+import multiprocessing
 import random
 import signal
 import subprocess
+import sys
 import time
 
 import psutil
@@ -17,8 +19,25 @@ from helpers import (
     write_study,
 )
 from wardround import InputError
+from wardround.cli import main
 from wardround.runs import folder as folders
 from wardround.runs.folder import storage
+
+STORMY = dict.fromkeys(("drop_out", "late", "non_finite", "wrong_shape", "repeated"), 0.15)
+FORKS = multiprocessing.get_context("forkserver")
+
+
+def run_command(*arguments):
+    sys.argv = ["wardround", *map(str, arguments)]
+    main()
+
+
+def fork_command(*arguments):
+    """The command in a process of its own, forked from one that has only imported the libraries."""
+    libraries = ("wardround", "avalanche", "pytest")
+    FORKS.set_forkserver_preload([name for name in sys.modules if name.startswith(libraries)])
+    (process := FORKS.Process(target=run_command, args=arguments)).start()
+    return process
 
 
 def test_a_killed_comparison_leaves_no_worker_and_resumes(tmp_path):
@@ -36,9 +55,6 @@ def test_a_killed_comparison_leaves_no_worker_and_resumes(tmp_path):
     assert not [w for w in workers if w.is_running() and w.status() != psutil.STATUS_ZOMBIE]
     whole = wardround.compare(path, out=tmp_path / "whole")
     assert contents(out, ["summary.csv"]) == contents(whole.folder, ["summary.csv"])
-
-
-STORMY = dict.fromkeys(("drop_out", "late", "non_finite", "wrong_shape", "repeated"), 0.15)
 
 
 def hear_ctrl_c():
@@ -78,12 +94,13 @@ def test_fifty_kills_at_random_moments_change_no_byte(tmp_path):
     for _ in range(50):
         begun, before = folders.holds_run(out), stamp()
         arguments = ("resume", out) if begun else ("run", study, "--out", out)
-        with subprocess.Popen(command(*arguments)) as process:
-            while process.poll() is None and stamp() == before:  # Imports are of no interest.
-                time.sleep(0.001)
-            time.sleep(moments.uniform(0, 0.25))
-            process.kill()
-        assert process.returncode == -9
+        process = fork_command(*arguments)
+        while process.is_alive() and stamp() == before:
+            time.sleep(0.001)
+        time.sleep(moments.uniform(0, 0.25))
+        process.kill()
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
     assert storage.recover_checkpoint(out, [])[0].curve
     assert cli("resume", out).returncode == 0
     assert contents(out) == contents(whole.folder)
