@@ -14,13 +14,15 @@ import pytest
 from helpers import visits
 from helpers.exports import assert_as_simulated, exported
 
-SHORT = {"training": {"rounds": 2}, "stream": {"stages": 2}}
-NODE = SHORT | {"model": {"name": "node", "cell": "gru"}, "strategies": ["dmopwc"]}
-PRUNED = SHORT | {
-    "model": "progressive",
-    "strategies": [{"name": "prune", "remove": "units", "steps": 1, "rounds": 1}],
+# Each message starts a process that imports torch, so the study sends few. Under `scaffold` a
+# site keeps state from the first round to the second, which a restart must not lose.
+BRIEF = {
+    "model": "linear",
+    "strategies": ["scaffold"],
+    "stream": {"stages": 1},
+    "training": {"rounds": 2, "learning_rate": 0.05},
 }
-GRADES = {"targets": ["grade"], "kind": "grade"}
+TWO_SITES = visits(240).query("clinic != 'Cork'")
 
 
 def free_port():
@@ -44,12 +46,13 @@ class Flower:
         return self.started[-1]
 
     def do(self, *arguments, **env):
-        assert self.start(*arguments, **env).wait(1500) == 0, (self.app.parent / "log").read_text()
+        assert self.start(*arguments, **env).wait(600) == 0, (self.app.parent / "log").read_text()
 
     def wait_for(self, text, log="log"):
         deadline = time.monotonic() + 600
         while text not in (found := (self.app.parent / log).read_text()):
-            assert time.monotonic() < deadline, found
+            if time.monotonic() > deadline:
+                raise TimeoutError(found)
             time.sleep(0.2)
 
     def node(self, config, log="log"):
@@ -81,9 +84,8 @@ def flower(tmp_path):
     found.stop(*found.started)
 
 
-@pytest.mark.parametrize("data, sections", [({}, NODE), (GRADES, PRUNED)], ids=["node", "pruned"])
-def test_a_real_superlink_with_tls_and_keys(tmp_path, flower, data, sections):
-    _, local, configs = exported(tmp_path, visits(240), data, **sections)
+def test_a_real_superlink_with_tls_and_keys(tmp_path, flower):
+    _, local, configs = exported(tmp_path, TWO_SITES, **BRIEF)
     flower.do("certificate")
     flower.start("superlink")
     flower.wait_for("SuperExec")
@@ -105,12 +107,12 @@ def test_a_real_superlink_with_tls_and_keys(tmp_path, flower, data, sections):
     flower.wait_for("Stage 1, round 1")
     flower.stop(nodes[1])
     flower.node(configs[1])
-    assert run.wait(1500) == 0, (tmp_path / "log").read_text()
+    assert run.wait(600) == 0, (tmp_path / "log").read_text()
     assert_as_simulated(flower.app / "run", local, configs)
 
 
 def test_flowers_simulation_with_a_file_for_each_site(tmp_path, flower):
-    app, local, configs = exported(tmp_path, visits(150), **SHORT)
+    app, local, configs = exported(tmp_path, TWO_SITES, **BRIEF)
     for config in configs:
         Path(config["table"]).rename(tmp_path / f"{config['site']}.csv")
     flower.do("simulate", "--run-config", f"table='{tmp_path}/{{site}}.csv'")
