@@ -4,20 +4,7 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from wardround.api import (
-        check,
-        compare,
-        export,
-        grade,
-        init,
-        new,
-        predict,
-        purge,
-        resume,
-        run,
-        store,
-        update,
-    )
+    from wardround.api import *  # noqa: F403
     from wardround.errors import InputError
     from wardround.models import Model
     from wardround.plugins.catalogue import catalogue as list  # noqa: F401
@@ -25,26 +12,10 @@ if TYPE_CHECKING:
     from wardround.strategy import Strategy
     from wardround.study import Study, load_study
 
-__all__ = [
-    "InputError",
-    "Model",
-    "Result",
-    "Strategy",
-    "Study",
-    "check",
-    "compare",
-    "export",
-    "grade",
-    "init",
-    "load_study",
-    "new",
-    "predict",
-    "purge",
-    "resume",
-    "run",
-    "store",
-    "update",
-]
+# ruff: noqa: F405
+__all__ = ["InputError", "Model", "Result", "Strategy", "Study", "check", "compare", "export"]
+__all__ += ["grade", "init", "load_study", "new", "predict", "purge", "resume", "run", "store"]
+__all__ += ["update"]
 
 _HOMES = {
     "InputError": "errors:InputError",

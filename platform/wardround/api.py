@@ -75,9 +75,8 @@ def compare(
     chosen = _load(study, set, given | {"compare.methods": names})
     from wardround.analysis.comparison import run_comparison
 
-    return run_comparison(
-        chosen, study_name(study), None if out is None else RunFolder(Path(out)), progress
-    )
+    folder = None if out is None else RunFolder(Path(out))
+    return run_comparison(chosen, study_name(study), folder, progress)
 
 
 def resume(
@@ -100,9 +99,7 @@ def resume(
         return _resume_later(path, table, progress)
     given = {"data.table": table, "data.grades": grades, "data.comparisons": comparisons}
     study = _load(file if file.exists() else runs.recorded_study(record), None, given)
-    if study.data.table is None and not (
-        study.data.synthetic or study.data.source or study.data.store
-    ):
+    if study.data.table is None and not (study.data.store or study.data.provider()):
         raise InputError(f"{path} began from a DataFrame. In Python, resume it with table=...")
     if record.get("comparison"):
         from wardround.analysis.comparison import run_comparison

@@ -2,11 +2,12 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from wardround.errors import StoppedError
+from wardround.errors import StoppedError, explained
 
 PARTIAL = ".partial"
 """Ends the name of a file or folder that is still being written."""
@@ -50,3 +51,20 @@ def cache_folder() -> Path:
 
     chosen = os.environ.get("WARDROUND_CACHE")
     return Path(chosen or platformdirs.user_cache_dir("wardround")).absolute()
+
+
+def make_folder(path: Path, exist_ok: bool = True) -> None:
+    with explained(f"Cannot create {path}", "Choose another --out.", OSError):
+        path.mkdir(parents=True, exist_ok=exist_ok)
+
+
+def write_templates(package: str, files: Mapping[str, str], folder: Path, **values: Any) -> None:
+    """Fills each of a package's templates in, and writes it under its name in `files`."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    jinja = Environment(
+        loader=PackageLoader(package), keep_trailing_newline=True, undefined=StrictUndefined
+    )
+    for template, file in files.items():
+        text = jinja.get_template(f"{template}.jinja").render(values)
+        (folder / file.format(**values)).write_text(text, encoding="utf-8")

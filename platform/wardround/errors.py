@@ -1,7 +1,8 @@
 """The errors that users are meant to read."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -27,6 +28,18 @@ class SolveError(DivergedError):
 
 class StoppedError(RuntimeError):
     """The run cannot go on for now, and can be resumed. One message; exit status 1."""
+
+
+@contextmanager
+def explained(what: str, fix: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Turns a library's error of these kinds into an `InputError`: what failed, why, the fix."""
+    try:
+        yield
+    except InputError:
+        raise
+    except kinds as error:
+        why = str(getattr(error, "strerror", None) or error).removesuffix(".")
+        raise InputError(f"{what}: {why}. {fix}".rstrip()) from None
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:

@@ -34,6 +34,10 @@ class Payload:
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: tensor.numpy() for name, tensor in self.tensors.items()}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles the tensors as NumPy arrays, which Ray moves without pickling their contents."""
+        return _unpickled, (self.facts, self.arrays())
+
     def size(self) -> int:
         """The bytes that it takes to send."""
         return len(json.dumps(self.facts)) + sum(x.nbytes for x in self.tensors.values())
@@ -44,6 +48,10 @@ class Payload:
     def __getitem__(self, name: str) -> Payload:
         """The payload that was included under this name."""
         return Payload(self.facts[name], within(name, self.tensors))
+
+
+def _unpickled(facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> Payload:
+    return Payload(facts, Payload.of({name: x.copy() for name, x in arrays.items()}).tensors)
 
 
 SiteState: TypeAlias = dict[str, Payload]

@@ -36,3 +36,11 @@ def uniform(keys: NDArray[np.uint64], *purpose: object) -> NDArray[np.float64]:
     """One draw from (0, 1) per key, independent between purposes."""
     bits = mix(keys, np.uint64(key(*purpose))) >> np.uint64(12)
     return (bits.astype(np.float64) + 0.5) / 2.0**52
+
+
+def some_pairs(items: int, most: int, random: np.random.Generator) -> NDArray[np.int64]:
+    """Draws up to `most` different pairs of items, each with the lower first."""
+    total = items * (items - 1) // 2
+    numbers = random.choice(total, min(most, total), replace=False)
+    higher = ((1 + np.sqrt(1 + 8 * numbers)) // 2).astype(np.int64)
+    return np.column_stack([numbers - higher * (higher - 1) // 2, higher])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import charset_normalizer
 
-from wardround.errors import InputError
+from wardround.errors import InputError, explained
 
 MAX_FILE_BYTES = 8 * 2**30
 _WHOLE = re.compile(r"([-+]?\d+)[.,]0+")
@@ -19,19 +19,13 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 def read_text(path: Path) -> str:
     """A file's text, from UTF-8, UTF-16 or Windows-1252."""
-    try:
+    with explained(f"Cannot read {path}", "Check the path.", OSError, EOFError, zlib.error):
+        raw, size = bytearray(), path.stat().st_size
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-            raw = bytearray()
-            while max(path.stat().st_size, len(raw)) <= MAX_FILE_BYTES and (
-                part := file.read(2**26)
-            ):
+            while max(size, len(raw)) <= MAX_FILE_BYTES and (part := file.read(2**26)):
                 raw += part
-        if max(path.stat().st_size, len(raw)) > MAX_FILE_BYTES:
-            raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES // 2**30} GiB.")
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(
-            f"Cannot read {path}: {getattr(error, 'strerror', None) or error}. Check the path."
-        ) from None
+    if max(size, len(raw)) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES // 2**30} GiB.")
     text = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if text is None:
         raise InputError(f"{path} is not a text file. Save it as CSV or TOML in UTF-8.")

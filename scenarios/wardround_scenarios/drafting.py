@@ -49,29 +49,22 @@ MEANINGS = {
 }
 CODES = (-999, -99, -9, -4, -1, 99, 999, 9999)
 MANY_LEVELS = 50
+FILES = r"(?i)\.(png|jpe?g|nii|nii\.gz)$"
 
 
 def draft(path: Path, shown: str) -> str:
     """`shown` is how the study names the table."""
     keys: dict[str, Any] = {"table": shown}
     table = _read(path, keys)
-    numeric = {
-        x
-        for x, kind in table.frame.dtypes.items()
-        if kind.kind in "iuf" or (kind.kind == "O" and cells.holds_numbers(table, str(x)))
-    }
+    types = {str(name): dtype.kind for name, dtype in table.frame.dtypes.items()}
+    numeric = {x for x in types if types[x] == "O" and cells.holds_numbers(table, x)}
+    numeric |= {x for x in types if types[x] in "iuf"}
     names = [x for x in table.frame.columns[~table.frame.columns.duplicated(keep=False)] if x]
     counts, left_out = table.frame[names].nunique(), dict[str, str]()
     _find_roles(table, names, keys)
     names = [x for x in names if x not in [value for key, value in keys.items() if key != "table"]]
-    files = [
-        x
-        for x in names
-        if x not in numeric
-        and re.search(
-            r"\.(png|jpe?g|nii|nii\.gz)$", str(next(iter(table.frame[x].dropna()), "")), re.I
-        )
-    ]
+    firsts = {x: str(next(iter(table.frame[x].dropna()), "")) for x in names if x not in numeric}
+    files = {x: is_nifti(Path(cell)) for x, cell in firsts.items() if re.search(FILES, cell)}
     for name in names:
         if reason := _unusable(table, name, name in numeric, int(counts[name]), name in files):
             left_out[name] = reason
@@ -81,33 +74,19 @@ def draft(path: Path, shown: str) -> str:
     target = _target(table, usable or names, numeric, keys)
     kinds = (x for x in KINDS if KINDS[x].looks_like(target in numeric, int(counts[target])))
     keys |= {"targets": [target], "kind": next(kinds)}
-    numbers = table.frame[
-        [x for x in dict.fromkeys([*usable, target]) if x in numeric]
-    ].select_dtypes("number")
+    numbers = table.frame[list(dict.fromkeys([*usable, target]))].select_dtypes("number")
     keys |= {"missing": ["inf"]} if np.isinf(numbers.to_numpy(np.float64)).any() else {}
     keys["features"] = [name for name in usable if name != target]
     left_out |= _suspects(table, keys)
     keys["features"] = [name for name in keys["features"] if name not in left_out]
-    return _text(
-        keys,
-        left_out,
-        _codes(numbers),
-        {x: is_nifti(Path(str(table.frame[x].dropna().iloc[0]))) for x in files},
-    )
+    return _text(keys, left_out, _codes(numbers), files)
 
 
 def _read(path: Path, keys: dict[str, Any]) -> Table:
     def read(most: int | None = None) -> Table:
-        data = Data.model_validate(keys | {"table": path, "targets": ["?"]}).model_copy(
-            update={"targets": []}
-        )
-        return read_sources(
-            (matching(path) or [path])[:most],
-            data,
-            "The DataFrame",
-            [],
-            not (most or path.exists()),
-        )
+        data = Data.model_validate(keys | {"table": path, "targets": ["?"]}).changed(targets=[])
+        sources, by_site = (matching(path) or [path])[:most], not (most or path.exists())
+        return read_sources(sources, data, "The DataFrame", [], by_site)
 
     keys |= {"site": "file"} if not path.exists() else {}
     table = read(1)
@@ -118,9 +97,7 @@ def _read(path: Path, keys: dict[str, Any]) -> Table:
         raise InputError(f"{path} has no rows below its header.")
     if wide := _wide(list(table.frame.columns)):
         keys |= {"wide": wide, "time": "visit"}
-        return lengthened(
-            replace(table, data=table.data.model_copy(update={"wide": wide, "time": "visit"}))
-        )
+        return lengthened(replace(table, data=table.data.changed(wide=wide, time="visit")))
     return table
 
 
@@ -128,28 +105,22 @@ def _wide(headers: list[str]) -> dict[str, int]:
     """Marks such as `BL.` or `_m12` that several columns share with their other visits."""
     mark = r"(?:bl|base(?:line)?|(?:v|m|w|t|y|fu|visit|week|month|year|day|wave)_?\d+)"
     found = [m.groups() for x in headers if (m := re.fullmatch(rf"({mark}[._ ])(.+)", x, re.I))]
-    found += [
-        m.groups()[::-1] for x in headers if (m := re.fullmatch(rf"(.+?)([._ ]{mark})", x, re.I))
-    ]
+    ends = (re.fullmatch(rf"(.+?)([._ ]{mark})", x, re.I) for x in headers)
+    found += [m.groups()[::-1] for m in ends if m]
     stubs = Counter(stub for _, stub in found)
     marks = {own: int(re.sub(r"\D", "", own) or 0) for own, stub in found if stubs[stub] > 1}
-    return (
-        dict(sorted(marks.items(), key=lambda pair: pair[1]))
-        if len(set(marks.values())) == len(marks) > 1
-        else {}
-    )
+    distinct = len(set(marks.values())) == len(marks) > 1
+    return dict(sorted(marks.items(), key=lambda pair: pair[1])) if distinct else {}
 
 
 def _find_roles(table: Table, names: list[str], keys: dict[str, Any]) -> None:
     def named(role: str) -> list[str]:
-        return [
-            x for x in names if re.search(ROLES[role], x, re.I) and table.frame[x].notna().any()
-        ]
+        found = (x for x in names if re.search(ROLES[role], x, re.I))
+        return [x for x in found if table.frame[x].notna().any()]
 
     for role in "patient", "site":
-        whole = [
-            x for x in named(role) if table.frame[x].notna().all() and table.frame[x].nunique() > 1
-        ]
+        whole = [x for x in named(role) if not table.frame[x].hasnans]
+        whole = [x for x in whole if table.frame[x].nunique() > 1]
         if role == "patient":  # Beside an id that repeats, one that does not is the visit's.
             counts = table.frame[whole].nunique()
             whole.sort(key=lambda x: (counts[x] <= 2, counts[x] == len(table.frame), -counts[x]))
@@ -179,16 +150,12 @@ def _unusable(table: Table, name: str, numeric: bool, count: int, file: bool) ->
         return "they never vary"
     if re.search(r"(^|[\W_])(id|name)$", name, re.I):
         return "they look like ids or names"
-    if table.frame[name].dtype.kind == "M" or (
-        table.frame[name].dtype.kind == "O" and cells.holds_dates(cells.words(table, name))
-    ):
+    kind = table.frame[name].dtype.kind
+    if kind == "M" or (kind == "O" and cells.holds_dates(cells.words(table, name))):
         return "they hold dates"
     if numeric:
-        return (
-            "they mix numbers and words"
-            if table.frame[name].dtype.kind == "O" and cells.parsed(table, name)[1].any()
-            else None
-        )
+        mixed = kind == "O" and cells.parsed(table, name)[1].any()
+        return "they mix numbers and words" if mixed else None
     return "they are text with many values" if count > MANY_LEVELS else None
 
 
@@ -200,11 +167,8 @@ def _is_second_id(table: Table, name: str, count: int, keys: dict[str, Any]) -> 
         return True
     if count < MANY_LEVELS:
         return False
-    column = (
-        cells.parsed(table, name)[0]
-        if table.frame[name].dtype.kind == "O"
-        else table.frame[name].to_numpy(np.float64)
-    )
+    own = table.frame[name]
+    column = cells.parsed(table, name)[0] if own.dtype.kind == "O" else own.to_numpy(np.float64)
     if not np.isfinite(column).all() or (column % 1).any() or np.ptp(column) > 1.5 * count:
         return False
     if count == len(column) or "patient" not in keys:
@@ -221,12 +185,12 @@ def _target(table: Table, names: list[str], numeric: set[Any], keys: dict[str, A
     varies = pd.Series(True, frame.columns)
     if "time" in keys and "patient" in keys:
         varies = frame.groupby(table.frame[keys["patient"]].to_numpy()).nunique().mean() > 1.2
-    named = {x: bool(re.search(ROLES["target"], x, re.I)) for x in frame.columns}
-    merit = {
-        x: (varies[x], frame[x].notna().mean() > 0.6, named[x], x in numeric)
-        for x in frame.columns[::-1]
-    }
-    return str(max(merit, key=merit.__getitem__))
+
+    def merit(x: str) -> tuple[bool, ...]:
+        named = bool(re.search(ROLES["target"], x, re.I))
+        return varies[x], frame[x].notna().mean() > 0.6, named, x in numeric
+
+    return max(frame.columns[::-1], key=merit)
 
 
 def _suspects(table: Table, keys: dict[str, Any]) -> dict[str, str]:
@@ -265,26 +229,14 @@ def _text(
         lines += [f"# {MEANINGS[key]}", f"{key} = {quoted(keys[key])}"]
     lines += ["# features whose numbers are codes, and not amounts", "categorical = []"]
     if codes and "missing" not in keys:
-        lines += [
-            "# these look like codes for a gap; if they are, take the # away",
-            f"# missing = {codes}",
-        ]
+        lines.append("# these look like codes for a gap; if they are, take the # away")
+        lines.append(f"# missing = {codes}")
     for reason in sorted(set(left_out.values()), key=natural):
         names = ", ".join(name for name, why in left_out.items() if why == reason)
-        lines += [
-            "",
-            *textwrap.wrap(
-                f"Left out, since {reason}: {names}",
-                98,
-                initial_indent="# ",
-                subsequent_indent="#   ",
-            ),
-        ]
+        text = f"# Left out, since {reason}: {names}"
+        lines += ["", *textwrap.wrap(text, 98, subsequent_indent="#   ")]
     for name, volumes in files.items():
-        lines += [
-            "",
-            f"# [forms.{re.sub(r'[^A-Za-z0-9]', '_', name)}_scan]",
-            f"# images = {quoted(name)}",
-        ]
+        form = re.sub("[^A-Za-z0-9]", "_", name)
+        lines += ["", f"# [forms.{form}_scan]", f"# images = {quoted(name)}"]
         lines += ["# volumes = true"] * volumes
     return "\n".join(lines) + "\n"

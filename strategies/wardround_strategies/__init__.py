@@ -1,1 +1,1 @@
-"""Wardround's own strategies, one per file. They are plug-ins like anyone's."""
+"""Wardround's own strategies and baselines. They are plug-ins like anyone's."""

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import wardround
+from wardround.cli import display
 from wardround.errors import InputError, StoppedError
 
 app = typer.Typer(
@@ -41,8 +42,6 @@ def run(
     settings: Settings = None,
 ) -> None:
     """Train a study, and write its metrics, predictions, model and report."""
-    from wardround.cli import display
-
     display.result(wardround.run(study, out, seed=seed, engine=engine, set=_keys(settings)))
 
 
@@ -51,9 +50,7 @@ def compare(
     study: Study,
     methods: Annotated[
         str | None,
-        typer.Option(
-            metavar="A,B+C,...", help="Strategies, baselines or arms; see: wardround list."
-        ),
+        typer.Option(metavar="A,B+C,...", help="Arms, or names from: wardround list."),
     ] = None,
     seeds: Annotated[int | None, typer.Option(metavar="N", help="Splits. Default: 10.")] = None,
     out: Annotated[
@@ -65,27 +62,20 @@ def compare(
     settings: Settings = None,
 ) -> None:
     """Run several methods on the same splits, and say which is better."""
-    from wardround.cli import display
-
     keys = _keys(settings)
-    display.result(
-        wardround.compare(study, methods, seeds, out, seed=seed, engine=engine, set=keys)
-    )
+    found = wardround.compare(study, methods, seeds, out, seed=seed, engine=engine, set=keys)
+    display.result(found)
 
 
 @app.command()
 def resume(folder: Folder) -> None:
     """Carry a run or a comparison on from where it stopped."""
-    from wardround.cli import display
-
     display.result(wardround.resume(folder))
 
 
 @app.command()
 def check(study: Study, seed: Seed = None, settings: Settings = None) -> None:
     """Validate a study, and show its examples by site and stage."""
-    from wardround.cli import display
-
     display.scenario(wardround.check(study, seed=seed, set=_keys(settings)))
 
 
@@ -97,8 +87,6 @@ def init(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: TABLE.toml.")] = None,
 ) -> None:
     """Draft a study file from a table's columns."""
-    from wardround.cli import display
-
     file = wardround.init(table, out)
     display.lines([file.read_text(encoding="utf-8"), f"# Saved as {file}."])
 
@@ -106,8 +94,6 @@ def init(
 @app.command()
 def update(folder: Folder, table: Table, settings: Settings = None) -> None:
     """Train a run on a batch that arrived later, without the old rows."""
-    from wardround.cli import display
-
     display.result(wardround.update(folder, table, set=_keys(settings)))
 
 
@@ -135,8 +121,6 @@ def purge(
     retrain: Annotated[bool, typer.Option("--retrain", help="Also make the models anew.")] = False,
 ) -> None:
     """Remove a patient from a run's files, its store and the caches."""
-    from wardround.cli import display
-
     display.purged(wardround.purge(folder, patient, site=site, retrain=retrain))
 
 
@@ -211,8 +195,6 @@ def check_gpu() -> None:
 @app.command("list")
 def list_() -> None:
     """Show the studies, strategies, models and scenarios, with their options."""
-    from wardround.cli import display
-
     display.catalogue()
 
 

@@ -8,11 +8,6 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
-from wardround.plugins.catalogue import entries
 from wardround.text import figure, title
 
 if TYPE_CHECKING:
@@ -75,20 +70,13 @@ def scenario(found: Scenario) -> None:
     table(("Site", *stages, "all"), rows, left=1)
     inputs = [*columns.numbers, *columns.categories]
     method = "+".join(strategy.name for strategy in study.strategies) or "fedavg"
-    lines(
-        [
-            f"Predicts: {', '.join(columns.targets)} ({study.task.predict} {columns.kind})",
-            f"From: {', '.join(inputs[:40]) or 'nothing'}"
-            + f" and {len(inputs) - 40:,} more" * (len(inputs) > 40),
-            f"With: model {study.model.name}, method {method}",
-            *found.notes,
-        ]
-    )
+    more = f" and {len(inputs) - 40:,} more" * (len(inputs) > 40)
+    print(f"Predicts: {', '.join(columns.targets)} ({study.task.predict} {columns.kind})")
+    print(f"From: {', '.join(inputs[:40]) or 'nothing'}{more}")
+    lines([f"With: model {study.model.name}, method {method}", *found.notes])
     gaps, suspects = found.findings.gaps, found.findings.suspects
     if len(gaps):
-        shown = [
-            (name, sites, f"{share:.1%}") for name, share, sites in gaps.head(MOST_SITES).to_numpy()
-        ]
+        shown = [(name, at, f"{share:.1%}") for name, share, at in gaps.to_numpy()[:MOST_SITES]]
         table(("Column with gaps", "Wholly absent at", "Missing"), shown, left=2, wrap=True)
     lines(f"'{name}' may tell the future: {why}." for name, why in suspects.items())
 
@@ -109,6 +97,8 @@ def purged(found: Purged) -> None:
 
 
 def catalogue() -> None:
+    from wardround.plugins.catalogue import entries
+
     for group, own in itertools.groupby(entries(), lambda entry: entry.group):
         rows = []
         for entry in own:
@@ -119,26 +109,26 @@ def catalogue() -> None:
         table((group.capitalize(), ""), rows, left=2, wrap=True)
 
 
-def _console(width: int | None = None) -> Console:
-    """Users' text is never markup."""
-    return Console(markup=False, highlight=False, emoji=False, width=width)
-
-
 def table(
     header: Sequence[str], rows: Iterable[Sequence[str]], left: int, wrap: bool = False
 ) -> None:
     """Prints a table with `left` columns of words, and then figures."""
+    from rich import box, console
+    from rich.table import Table
+
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=not wrap)
     for place, name in enumerate(header):
         grid.add_column(name, justify="left" if place < left else "right", no_wrap=not place)
     for row in rows:
         grid.add_row(*row)
-    _console(None if wrap else 10_000).print(grid)  # A figure is never cut short.
+    # Users' text is never markup, and a figure is never cut short.
+    width = None if wrap else 10_000
+    console.Console(markup=False, highlight=False, emoji=False, width=width).print(grid)
 
 
 def lines(texts: Iterable[str]) -> None:
     for line in texts:
-        _console().print(line, soft_wrap=True)
+        print(line)
 
 
 def _short(path: os.PathLike[str]) -> str:

@@ -59,5 +59,5 @@ def build_scenario(
     To make a model anew, `only` is its ledger: the table may have grown since.
     """
     training = study.training.filled(study.deep, study.architecture().blocks)
-    study = study.model_copy(update={"training": training, "arms": {}, "compare": Compare()})
+    study = study.changed(training=training, arms={}, compare=Compare())
     return data_source().scenario(study, known, only)

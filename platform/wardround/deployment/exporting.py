@@ -9,8 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 import tomli_w
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from wardround import disk
 from wardround.data.manifest import Manifest
 from wardround.data.scenario import Scenario
 from wardround.deployment.bundle import MANIFEST, STUDY
@@ -41,11 +41,9 @@ def require_exportable(study: Study) -> None:
 def write_app(scenario: Scenario, name: str, sites: Sequence[str], folder: Path) -> None:
     """`sites` replaces those of the table. No row is written."""
     study, manifest = scenario.study, _manifest(scenario, sites)
-    study = study.model_copy(update={"privacy": study.privacy or Privacy()})
+    study = study.changed(privacy=study.privacy or Privacy())
     plugin_files = PluginFiles.of([study])
-    plugin_files = replace(
-        plugin_files, files={k: x for k, x in plugin_files.files.items() if k.endswith(".py")}
-    )
+    code = {name: x for name, x in plugin_files.files.items() if name.endswith(".py")}
     keys = tomllib.loads(study_text(study))
     keys["engine"] = {"device": study.engine.device}
     keys["plugins"] = [path.name for path in study.plugins]
@@ -56,22 +54,12 @@ def write_app(scenario: Scenario, name: str, sites: Sequence[str], folder: Path)
         "sites": len(manifest.sites),
         "fewest": study.fewest,
     }
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot create {folder}: {error.strerror}.") from None
-    plugin_files.write(folder)
+    disk.make_folder(folder)
+    replace(plugin_files, files=code).write(folder)
     (folder / STUDY).write_text(tomli_w.dumps(keys), encoding="utf-8")
     text = json.dumps(facts | {"charter": manifest.facts()}, indent=1)
     (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
-    templates = Environment(
-        loader=PackageLoader("wardround.deployment"),
-        keep_trailing_newline=True,
-        undefined=StrictUndefined,
-    )
-    for template, file in TEMPLATES.items():
-        text = templates.get_template(f"{template}.jinja").render(values)
-        (folder / file).write_text(text, encoding="utf-8")
+    disk.write_templates("wardround.deployment", TEMPLATES, folder, **values)
     (folder / "flower.sh").chmod(0o755)
 
 

@@ -101,22 +101,16 @@ class Node:
         journal = Journal(self._home, run["life"], run["saved"], name)
         before = {} if isinstance(request, Hello) else journal.recall()
         site = arranged(scenario.sites, scenario.study.arrangement())[node - 1]
-        given = (
-            scenario.study,
-            scenario.columns,
-            scenario.codebook,
-            {node: site},
-            scenario.galleries,
-        )
-        own = host.Host(HostedSites(*given), {node: before | {BRIEFING: briefing}})
+        agreed = scenario.study, scenario.columns, scenario.codebook
+        hosted = HostedSites(*agreed, {node: site}, scenario.galleries)
+        own = host.Host(hosted, {node: before | {BRIEFING: briefing}})
         group = self._message.metadata.group_id
         (reply,) = own.deliver([address(content, request.route, SERVER_NODE, node, group)])
         if own.states(changed=True):
             journal.keep(own.states()[node])
         if isinstance(request, Score):
-            forecasts = Forecasts.gather(
-                scenario, unpack(Briefing, briefing).encoding, own.states()
-            )
+            encoding = unpack(Briefing, briefing).encoding
+            forecasts = Forecasts.gather(scenario, encoding, own.states())
             write_table(self._home / File.PREDICTIONS, public_columns(forecasts.table()))
         sent_log.append(self._home / File.SENT, own.sent)
         return records.get(reply.content, BODY)
@@ -144,9 +138,7 @@ class Node:
         study, settings = self._bundle.study(), self._settings
         keys: dict[str, Any] = {"data.table": table or None, "data.store": None}
         keys |= {"data.image_file": None, "data.source": None, "data.synthetic": None}
-        keys |= {
-            f"forms.{name}.{key}": None for name in study.forms for key in ("table", "image_file")
-        }
+        keys |= {f"forms.{x}.{key}": None for x in study.forms for key in ("table", "image_file")}
         for key, columns in LABEL_FILES.items():
             if getattr(study.data, key) is not None:
                 keys[f"data.{key}"] = pd.DataFrame(columns=columns)

@@ -76,9 +76,7 @@ class NodeGrid(SiteGrid):
 
     def _roll_call(self) -> None:
         """Learns which sites are up, and asks each new node which it is."""
-        up = {
-            node.node_id: (node.node_id, node.last_activated_at) for node in self._grid.get_nodes()
-        }
+        up = {x.node_id: (x.node_id, x.last_activated_at) for x in self._grid.get_nodes()}
         for node, life in up.items():
             if node in self._known or time.monotonic() < self._again.get(life, -math.inf):
                 continue

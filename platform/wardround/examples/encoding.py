@@ -57,17 +57,10 @@ class Encoding:
     def blank(cls, columns: Columns, outputs: list[tuple[int, str | None]]) -> "Encoding":
         """The encoding before any stage: only declared bounds are known."""
         centre, scale = _declared(columns, columns.numbers, 2 * len(columns.numbers))
-        count = len(columns.targets)
-        return cls(
-            centre,
-            scale,
-            np.flatnonzero(scale),
-            [],
-            *_declared(columns, columns.targets, count),
-            [[] for _ in range(count)],
-            outputs,
-            [None] * count,
-        )
+        count, inputs = len(columns.targets), np.flatnonzero(scale)
+        targets = _declared(columns, columns.targets, count)
+        labels = [list[str]() for _ in range(count)]
+        return cls(centre, scale, inputs, [], *targets, labels, outputs, [None] * count)
 
     def extend(self, survey: Survey, columns: Columns, first: bool) -> "Encoding":
         """Adds a stage's new inputs and scales. `Outcome.extended` also adds its labels."""
@@ -94,19 +87,13 @@ class Encoding:
 
     def _forms(self, columns: Columns) -> dict[str, tuple[int, ...] | None]:
         numbers = len(columns.numbers)
-        homes = [
-            *columns.forms[:numbers] * 2,
-            *(columns.forms[numbers + c] for c, _ in self.levels),
-        ]
+        homes = [*columns.forms[:numbers] * 2]
+        homes += [columns.forms[numbers + column] for column, _ in self.levels]
         places: dict[str, list[int]] = {form: [] for form in (*columns.pictures, *columns.forms)}
         for place, candidate in enumerate(self.inputs.tolist()):
             places[homes[candidate]].append(place)
-        return {
-            form: tuple(own)
-            if (own or form in self.pictures) and form not in self.retired
-            else None
-            for form, own in places.items()
-        }
+        present = {form for form, own in places.items() if own}.union(self.pictures)
+        return {x: tuple(places[x]) if x in present - {*self.retired} else None for x in places}
 
     def drivers(self, columns: Columns) -> list[list[int | None]]:
         """Per target, the inputs that are the time ahead, its last value and its last change."""
@@ -128,9 +115,8 @@ class Encoding:
         levels, numbers = self.levels + new, len(columns.numbers)
         centre = np.append(self.centre, np.full(len(new), np.nan if first else 0.0))
         before = np.append(self.scale, np.zeros(len(new)))
-        ones = np.append(
-            survey.examples - survey.numbers[0], [survey.levels[c].get(k, 0) for c, k in levels]
-        )
+        having = [survey.levels[column].get(level, 0) for column, level in levels]
+        ones = np.append(survey.examples - survey.numbers[0], having)
         flags = np.stack([np.full(len(ones), survey.examples), ones, ones])
         sums = np.concatenate([survey.numbers, flags], axis=1)
         centre, scale = _settle(centre, before, sums)

@@ -1,6 +1,7 @@
 """Examples as tensors that a strategy may keep, and that mean the same under another codebook."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,8 @@ from wardround.examples.arrays import Codebook, Examples
 
 def to_tensors(examples: Examples, codebook: Codebook) -> dict[str, Tensor]:
     """Each has a row for each example. Codes become hashes of their words."""
-    parts = vars(examples) | {
-        "people": examples.people.view(np.int64),
-        "votes": examples.votes[:, :0],
-    }
+    people, votes = examples.people.view(np.int64), examples.votes[:, :0]
+    parts = vars(examples) | {"people": people, "votes": votes}
     for name, columns in _coded(codebook, examples.targets.shape[1]).items():
         codes = np.nan_to_num(parts[name], nan=-1).astype(np.int64)
         parts[name] = np.zeros(codes.shape, np.int64)
@@ -26,17 +25,14 @@ def to_tensors(examples: Examples, codebook: Codebook) -> dict[str, Tensor]:
 
 
 def from_tensors(tensors: Mapping[str, Tensor], codebook: Codebook) -> Examples:
-    parts: dict[str, Any] = {
-        name: tensors[name].cpu().numpy() for name in Examples.__dataclass_fields__
-    }
+    parts: dict[str, Any] = {x.name: tensors[x.name].cpu().numpy() for x in fields(Examples)}
     for name, columns in _coded(codebook, parts["targets"].shape[1]).items():
         codes = np.zeros(parts[name].shape)
         for column, words in enumerate(columns):
             places = {key: place for place, key in enumerate(_hashes(words).tolist())}
             codes[:, column] = [places.get(key, np.nan) for key in parts[name][:, column].tolist()]
-        parts[name] = (
-            np.nan_to_num(codes, nan=-1).astype(np.int32) if name == "categories" else codes
-        )
+        parts[name] = codes
+    parts["categories"] = np.nan_to_num(parts["categories"], nan=-1).astype(np.int32)
     return Examples(**parts | {"people": parts["people"].view(np.uint64)})
 
 

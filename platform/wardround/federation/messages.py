@@ -275,6 +275,5 @@ class Score(ModelRequest[Tallies], route="evaluate.score"):
 
 
 def request_in(message: records.Message) -> Request[Any]:
-    return unpack(
-        REQUESTS[message.metadata.message_type], records.get(message.content, records.BODY)
-    )
+    body = records.get(message.content, records.BODY)
+    return unpack(REQUESTS[message.metadata.message_type], body)

@@ -68,9 +68,8 @@ class Encoder:
             return replace(self, galleries=galleries)
         visits = Visits.join(parts)
         inputs, elapsed = self.inputs(visits.examples), visits.elapsed / self.encoding.time_unit
-        inputs[
-            :, torch.tensor(np.isin(self.encoding.inputs, self.outcome.columns.having("ahead")))
-        ] = 0
+        ahead = np.isin(self.encoding.inputs, self.outcome.columns.having("ahead"))
+        inputs[:, torch.tensor(ahead)] = 0
         gap = np.diff(elapsed, prepend=0).clip(0)
         pictures, gallery = visits.examples.pictures.max(1, initial=-1), next(iter(galleries), None)
         depth, picture = torch.tensor(visits.depth), torch.tensor(pictures)
@@ -97,9 +96,7 @@ class Encoder:
         known = self.encoding.labels[0]
         if not known or not examples.votes.shape[1]:
             return None
-        theirs = np.equal.outer(
-            np.array(self.outcome.codebook.labels, object), np.array(known, object)
-        )
+        theirs = np.array(self.outcome.codebook.labels, object)[:, None] == np.array(known, object)
         votes = torch.tensor(examples.votes @ theirs, device=self.device).float()
         total = votes.sum(1, keepdim=True)
         return (votes / total).where(total > 0, torch.zeros_like(votes).scatter_(1, truth, 1))

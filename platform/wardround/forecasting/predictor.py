@@ -33,15 +33,12 @@ class TrainedModel:
 class Predictor:
     def __init__(self, data: Scenario | Cases, model: TrainedModel) -> None:
         study, self.weights, self._intervals = data.study, model.weights, model.intervals
-        self.outcome = outcome_of(
-            data.columns, model.encoding, data.codebook, study.task.from_last_value
-        )
+        last, options = study.task.from_last_value, study.architecture()
+        self.outcome = outcome_of(data.columns, model.encoding, data.codebook, last)
         self._sites = [SiteData("", "", {}, data.visits)] if isinstance(data, Cases) else data.sites
         galleries = [*map(Gallery, data.pixels)] if isinstance(data, Cases) else data.galleries
         self.encoder = Encoder(self.outcome).over(self._sites, galleries)
-        self.network = build_network(
-            study.architecture(), self.outcome, study.seed, model.blueprint
-        )
+        self.network = build_network(options, self.outcome, study.seed, model.blueprint)
         self.network.set_buffers(model.buffers)
 
     def forecast(self, examples: Examples) -> Floats:

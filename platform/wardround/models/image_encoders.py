@@ -8,9 +8,10 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from wardround.errors import InputError, suggest
+from wardround.errors import InputError, explained, suggest
 from wardround.learning.devices import mixed_precision, sent
 from wardround.learning.inputs.gallery import Gallery
+from wardround.models import Node, Siamese
 
 CHANNELS = (3, 16, 32, 48)
 BLOCK = 16
@@ -86,15 +87,13 @@ def _tried(backbone: nn.Module, size: int) -> tuple[int, bool]:
 class ImageEncoder(nn.Module):
     """Encodes each distinct image of a batch once. A visit without an image gives zeros."""
 
-    def __init__(
-        self, name: str, pretrained: bool | str, frozen: bool, size: int, precision: str = "auto"
-    ) -> None:
+    def __init__(self, options: Node | Siamese, size: int) -> None:
         super().__init__()
-        backbone = _backbone(name, pretrained, size).eval()
-        try:
+        name, frozen, precision = options.encoder, options.frozen, options.precision
+        backbone = _backbone(name, options.pretrained, size).eval()
+        what = f"'{name}' cannot take data.image_size = {size}"
+        with explained(what, "", AssertionError, RuntimeError):
             self.width, cramped = _tried(backbone, size)
-        except (AssertionError, RuntimeError) as error:
-            raise InputError(f"'{name}' cannot take data.image_size = {size}: {error}") from None
         self.backbone = None if frozen else backbone
         # In a list it is no part of the module, so it is never sent, averaged or saved.
         self._frozen: list[nn.Module] = [backbone.requires_grad_(False)] if frozen else []

@@ -55,9 +55,8 @@ class Grade(Label):
     def _share(self, output: tuple[int, str | None], target: int, label: str) -> float:
         if output != (target, None):
             return super()._share(output, target, label)
-        return float(
-            (float(label) - self.encoding.target_centre[target]) / self.encoding.units[target]
-        )
+        centre, unit = self.encoding.target_centre[target], self.encoding.units[target]
+        return float((float(label) - centre) / unit)
 
     def change(self, before: Floats, now: Floats) -> Floats:
         return self.numbers(now, self.codebook.labels) - self.numbers(before, self.codebook.labels)

@@ -13,8 +13,8 @@ from wardround.examples.arrays import Examples, Floats, Integers, Targets, looke
 from wardround.examples.encoding import Encoding
 from wardround.examples.survey import Survey, count_codes
 from wardround.learning.losses.objective import Objective
-from wardround.outcomes.outcome import Binning, Cells, Metrics, Outcome
-from wardround.scoring.tallies import Scores, Tally, aucs, histogram, kappa, pooled
+from wardround.outcomes.outcome import Cells, Metrics, Outcome
+from wardround.scoring.tallies import Groups, Scores, Tally, aucs, histogram, kappa, pooled
 from wardround.text import natural
 
 if TYPE_CHECKING:
@@ -73,9 +73,8 @@ class Softmax(Objective):
         now, then = (
             (batch.start + x @ self.spread[: x.shape[1]]) / heat for x in (outputs, earlier)
         )
-        for a, b, old in zip(
-            *(x.split_with_sizes(self.labels, -1) for x in (now, then)), known, strict=True
-        ):
+        parts = (x.split_with_sizes(self.labels, -1) for x in (now, then))
+        for a, b, old in zip(*parts, known, strict=True):
             log_p, log_q = a[:, old].log_softmax(1), b[:, old].log_softmax(1)
             total = total + (log_q.exp() * (log_q - log_p)).sum(1)
         return heat**2 * total
@@ -260,18 +259,12 @@ class Label(Outcome):
             truth[:, t], naive[:, t] = (looked_up(places, x[:, t]) for x in (truth, naive))
         return truth, np.zeros_like(truth), naive
 
-    def tally(
-        self,
-        examples: Examples,
-        forecasts: Floats,
-        cells: Integers,
-        shape: Sequence[int],
-        bins: Binning,
-    ) -> list[Tally]:
+    def tally(self, examples: Examples, forecasts: Floats, groups: Groups) -> list[Tally]:
         """`ranks` has rows of (split, stage, target, forecaster, label, bin, positives, negatives).
 
         Forecaster 0 is the model and 1 the reference, in `confusion` too.
         """
+        cells, shape = groups.cells, groups.shape
         size, labels, targets = int(np.prod(shape)), len(self.labels), len(self.columns.targets)
         confusion = np.zeros((size, targets, 2, labels, labels), np.int64)
         brier, rows = np.zeros((size, targets)), [np.zeros((0, 7), np.int64)]
@@ -287,17 +280,15 @@ class Label(Outcome):
             for column, chance in self.curves(p):
                 label = known[column]
                 naive = np.searchsorted(known, reference) if self.ordered else reference == label
-                for who, own in enumerate((bins(chance, kept), naive.astype(int))):
+                for who, own in enumerate((groups.bins(chance, kept), naive.astype(int))):
                     rows.append(histogram(cell, (t, who, label), own, self.positive(truth, label)))
         ranks = np.concatenate(rows)
         ranks = np.column_stack([*np.unravel_index(ranks[:, 0], shape), ranks[:, 1:]])
         ranks = ranks[np.argsort(ranks[:, 0], kind="stable")]
         by_site = np.split(ranks[:, 1:], np.searchsorted(ranks[:, 0], np.arange(1, shape[0])))
         parts = (x.reshape(*shape, *x.shape[1:]) for x in (confusion, brier))
-        return [
-            {"confusion": c, "brier": b, "ranks": r}
-            for c, b, r in zip(*parts, by_site, strict=True)
-        ]
+        sites = zip(*parts, by_site, strict=True)
+        return [{"confusion": c, "brier": b, "ranks": r} for c, b, r in sites]
 
     def _measure(
         self, tallies: Sequence[Tally], labels: Sequence[Sequence[str]]

@@ -6,7 +6,7 @@ A study loads these modules, so they import torch, pandas and SciPy only inside 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -17,13 +17,12 @@ from wardround.examples.arrays import (
     Columns,
     Examples,
     Floats,
-    Integers,
     SiteData,
     Targets,
 )
 from wardround.examples.encoding import Encoding
 from wardround.examples.survey import Survey
-from wardround.scoring.tallies import Scores, Tally
+from wardround.scoring.tallies import Groups, Scores, Tally
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,8 +33,6 @@ if TYPE_CHECKING:
 
 KINDS: dict[str, type[Outcome]] = {}
 """Each outcome by its name in `data.kind`."""
-Binning = Callable[[Floats, np.ndarray], Integers]
-"""Gives the bins of a histogram, for the probabilities of the examples in a mask."""
 
 
 class Cells(Protocol):
@@ -173,15 +170,8 @@ class Outcome(ABC):
     # Scores.
 
     @abstractmethod
-    def tally(
-        self,
-        examples: Examples,
-        forecasts: Floats,
-        cells: Integers,
-        shape: Sequence[int],
-        bins: Binning,
-    ) -> list[Tally]:
-        """Each site's tally. `cells` are flat positions in `shape`, `[site, split, stage]`."""
+    def tally(self, examples: Examples, forecasts: Floats, groups: Groups) -> list[Tally]:
+        """Sums the forecasts' errors in each group. Returns a tally for each site."""
 
     def blank_like(self, tally: Tally) -> Tally:
         """The tally of a site without examples. Zeros must count for nothing in any tally."""

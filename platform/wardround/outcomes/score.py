@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from wardround.examples.arrays import Examples, Floats, Integers, Targets
+from wardround.examples.arrays import Examples, Floats, Targets
 from wardround.examples.encoding import Encoding
 from wardround.learning.losses.objective import Objective
-from wardround.outcomes.outcome import Binning, Cells, Metrics, Outcome
-from wardround.scoring.tallies import Scores, Tally, pooled
+from wardround.outcomes.outcome import Cells, Metrics, Outcome
+from wardround.scoring.tallies import Groups, Scores, Tally, pooled
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from wardround.learning.inputs.batch import Batch
     from wardround.scoring.influence import Estimate
 
+RANGES = {"rmse": (0, np.inf), "mae": (0, np.inf), "pcc": (-1, 1), "wcc": (-1, 1)}
+RANGES["coverage"] = 0, 1
 FEW = 7
 """A column with no more values than this is not guessed to be a score."""
 
@@ -47,13 +49,7 @@ class Score(Outcome):
 
     name, problem, intervals, takes = "score", "regression", True, ("comparisons",)
     metrics: ClassVar = Metrics(
-        {
-            "rmse": (0, np.inf),
-            "mae": (0, np.inf),
-            "pcc": (-1, 1),
-            "wcc": (-1, 1),
-            "coverage": (0, 1),
-        },
+        RANGES,
         errors=("rmse", "mae"),
         leading=("rmse",),
         tuned="rmse",
@@ -105,16 +101,10 @@ class Score(Outcome):
         truth, naive = ((x - start) / units for x in (examples.targets, self.reference(examples)))
         return truth, (start - np.nan_to_num(self.encoding.target_centre)) / units, naive
 
-    def tally(
-        self,
-        examples: Examples,
-        forecasts: Floats,
-        cells: Integers,
-        shape: Sequence[int],
-        bins: Binning,
-    ) -> list[Tally]:
+    def tally(self, examples: Examples, forecasts: Floats, groups: Groups) -> list[Tally]:
         """For the model and the reference: n, o, p, o^2, p^2, o p, |p - o|, (p - o)^2, covered."""
-        size, centre = int(np.prod(shape)), self.encoding.target_centre
+        cells, shape, centre = groups.cells, groups.shape, self.encoding.target_centre
+        size = int(np.prod(shape))
         sums = np.zeros((size, len(centre), 2, 9))
         means, widths = np.hsplit(forecasts, 2)
         for who, predicted in enumerate((means, self.reference(examples))):

@@ -13,9 +13,10 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, Literal
 
-from wardround.errors import InputError, suggest
+from wardround.errors import InputError, explained, suggest
 
 Group = Literal["strategies", "models", "scenarios", "cohorts", "studies", "data"]
+OURS = ("wardround.", "wardround_strategies.", "wardround_scenarios.")
 _LOADED: dict[str, tuple[Path, int]] = {}
 MOVED: dict[Path, Path] = {}
 """On another machine: where the copies of the files that a study names are."""
@@ -34,12 +35,12 @@ def find(group: Group, name: str) -> Any:
         return installed(group)[name].load()
     if ":" not in name:
         raise InputError(f"'{name}' is not among the {group}. {suggest(name, installed(group))}")
-    try:
+    if name.startswith(OURS):  # Stored studies have the addresses of the release that ran them.
+        moved = (x for x in installed(group).values() if x.attr == name.rpartition(":")[2])
+        name = next((x.value for x in moved if x.value.startswith(OURS)), name)
+    fix = "Is it installed, or beside the study?"
+    with explained(f"Cannot load '{name}'", fix, ImportError, AttributeError, ValueError):
         return pkgutil.resolve_name(name.replace(".py:", ":"))
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"Cannot load '{name}': {error}. Is it installed, or beside the study?"
-        ) from error
 
 
 def import_modules(package: str) -> None:
@@ -51,10 +52,8 @@ def import_modules(package: str) -> None:
 def load_file(path: Path) -> None:
     """Makes a Python file importable by its name, and loads it again if it has changed."""
     name, path = path.stem, MOVED.get(path, path)
-    try:
+    with explained(f"Cannot read the plug-in {path}", "", OSError):
         stamp = path, path.stat().st_mtime_ns
-    except OSError as error:
-        raise InputError(f"Cannot read the plug-in {path}: {error.strerror}.") from None
     if _LOADED.get(name) == stamp:
         return
     if name not in _LOADED and (other := importlib.util.find_spec(name)):

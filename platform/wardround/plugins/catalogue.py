@@ -29,9 +29,8 @@ def entries() -> Iterator[Entry]:
     for group in "strategies", "models", "scenarios", "cohorts":
         for name in plugins.installed(group):
             cls = plugins.find(group, name)
-            yield Entry(
-                group, name, (inspect.getdoc(cls) or "").partition("\n")[0], plugins.describe(cls)
-            )
+            summary = (inspect.getdoc(cls) or "").partition("\n")[0]
+            yield Entry(group, name, summary, plugins.describe(cls))
 
 
 def catalogue() -> pd.DataFrame:

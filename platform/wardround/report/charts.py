@@ -1,7 +1,7 @@
 """Places a chart's marks and ticks. The template draws them as SVG, in about a millisecond."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -40,7 +40,12 @@ class Chart:
     """Whether ranges run across, with a name for each row."""
     patient: tuple[str, str] | None = None
     """Whose it is, and their site, by which `purge` finds it."""
-    size: tuple[int, int] = field(default=(460, 240))
+    size: tuple[int, int] = (460, 240)
+
+    def by_rows(self, names: Sequence[str], width: int) -> "Chart":
+        """The chart turned sideways, with a row for each name."""
+        ticks = [(-float(i), x if len(x) < 23 else f"{x[:21]}…") for i, x in enumerate(names)]
+        return replace(self, y_ticks=ticks, sideways=True, size=(width, 60 + 24 * len(names)))
 
     def layout(self) -> dict[str, Any]:
         """Everything in pixels."""
@@ -79,9 +84,8 @@ class _Axis:
         self._domain, self._range = (low - margin, high + margin), (start, end)
         if ticks is None:
             whole = bool((values % 1 == 0).all()) and high - low >= 1
-            locator = MaxNLocator(
-                max(abs(end - start) // 45, 3), steps=[1, 2, 5, 10], integer=whole
-            )
+            count = max(abs(end - start) // 45, 3)
+            locator = MaxNLocator(count, steps=[1, 2, 5, 10], integer=whole)
             ticks = [(x, f"{round(x, 12) + 0:,.6g}") for x in locator.tick_values(*self._domain)]
         self._ticks = [tick for tick in ticks if self._domain[0] <= tick[0] <= self._domain[1]]
 
@@ -96,9 +100,8 @@ def _path(series: Series, across: _Axis, up: _Axis, sideways: bool) -> dict[str,
     x, y = across(series.x), up(series.y)
     shown = np.isfinite(x + y)
     joined = np.append(False, shown[:-1]) if len(x) else shown
-    line = "".join(
-        f"{'ML'[int(j)]}{a} {b}" for a, b, j in zip(x[shown], y[shown], joined[shown], strict=True)
-    )
+    points = zip(x[shown], y[shown], joined[shown], strict=True)
+    line = "".join(f"{'ML'[int(j)]}{a} {b}" for a, b, j in points)
     lonely = shown & ~joined & ~np.append(shown[1:], False)
     dotted = shown if series.style in ("marked", "dots") else lonely
     paths = {

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from wardround.data.scenario import Description
 from wardround.outcomes import ERRORS
@@ -49,9 +50,7 @@ def comparison_page(name: str, study: Study, scenario: Description, tables: Tabl
             (method, rows.to_dict("records"))
             for method, rows in features.groupby("method", sort=False)
         ],
-        tuning=tables["tuning"].value_counts(["method", "chosen"], sort=False).to_dict()
-        if len(tables["tuning"])
-        else {},
+        tuning=tables["tuning"].value_counts(["method", "chosen"], sort=False).to_dict(),
         study_text=study_text(study.without_tables()),
     )
 
@@ -66,9 +65,8 @@ def _target(
     cells = summary[summary["target"] == target].set_index(["method", "metric"])[INTERVAL]
     shown = [x for x in (*metrics.ranges, "calibration_slope") if x in cells.index.unique("metric")]
     naive = ranked(summary, target, f"{reference}_{metric}")["mean"].head(1)
-    forgetting = (
-        ranked(summary, target, f"forgetting_{metric}").reindex(methods).dropna(subset="mean")
-    )
+    forgetting = ranked(summary, target, f"forgetting_{metric}").reindex(methods)
+    forgetting = forgetting.dropna(subset="mean")
 
     def of(name: str) -> pd.DataFrame:
         rows = tables[name]
@@ -77,28 +75,22 @@ def _target(
     named, label = title(metric), f"mean and 95% interval; dotted: {title(reference).lower()}"
     charts = [_forest(f"{named} of the final model", label, best, colours, naive.tolist())]
     if len(forgetting):
-        charts.append(
-            _forest("Forgetting", f"{named} lost on earlier stages", forgetting, colours, [0])
-        )
+        label = f"{named} lost on earlier stages"
+        charts.append(_forest("Forgetting", label, forgetting, colours, [0]))
     if scenario.stages > 1:
-        stages = _lines(
-            tables["stages"][tables["stages"]["target"] == target], "stage", "value", colours
-        )
+        own = tables["stages"][tables["stages"]["target"] == target]
+        stages = _lines(own, "stage", "value", colours)
         charts.append(Chart(f"{named} on all stages", "after training stage", stages))
     points = tables["reliability"][tables["reliability"]["target"] == target]
     ends = [points["forecast"].min(), points["forecast"].max()]
-    lines = [
-        *_lines(points, "forecast", "outcome", colours),
-        Series("Perfect", ends, ends, -1, "dashed"),
-    ]
-    charts.append(
-        Chart("Calibration: the mean outcome", "mean forecast, in each tenth of them", lines)
-    )
+    lines = _lines(points, "forecast", "outcome", colours)
+    lines.append(Series("Perfect", ends, ends, -1, "dashed"))
+    label = "mean forecast, in each tenth of them"
+    charts.append(Chart("Calibration: the mean outcome", label, lines))
     subgroups = of("subgroups")
     if len(subgroups):
-        subgroups = subgroups.assign(
-            group=subgroups["column"] + ": " + subgroups["group"].astype(str)
-        )
+        names = subgroups["column"] + ": " + subgroups["group"].astype(str)
+        subgroups = subgroups.assign(group=names)
     differences = of("differences")
     return {
         "name": target,
@@ -134,33 +126,14 @@ def _curves(curve: pd.DataFrame, key: str) -> list[Chart]:
 
 
 def _forest(
-    heading: str,
-    label: str,
-    rows: pd.DataFrame,
-    colours: dict[str, int],
-    rules: Sequence[float] = (),
+    heading: str, label: str, rows: pd.DataFrame, colours: dict[str, int], rules: ArrayLike = ()
 ) -> Chart:
     """A chart with a row for each method."""
     series = []
     for i, (name, row) in enumerate(rows.iterrows()):
         band = [row.get("ci_low", 0)], [row.get("ci_high", row["mean"])]
         series.append(Series(str(name), [row["mean"]], [-i], colours[str(name)], "dots", *band))
-    return _by_rows(heading, label, series, [s.label for s in series], rules, 460)
-
-
-def _by_rows(
-    heading: str,
-    label: str,
-    series: list[Series],
-    names: Sequence[str],
-    rules: Sequence[float],
-    width: int,
-) -> Chart:
-    ticks = [
-        (-float(i), name if len(name) < 23 else f"{name[:21]}…") for i, name in enumerate(names)
-    ]
-    size = width, 60 + 24 * len(names)
-    return Chart(heading, label, series, y_ticks=ticks, rules=rules, sideways=True, size=size)
+    return Chart(heading, label, series, rules=rules).by_rows([s.label for s in series], 460)
 
 
 def _lines(rows: pd.DataFrame, x: str, y: str, colours: dict[str, int]) -> list[Series]:
@@ -171,9 +144,8 @@ def _lines(rows: pd.DataFrame, x: str, y: str, colours: dict[str, int]) -> list[
 def _gain(rows: pd.DataFrame, metric: str, colours: dict[str, int]) -> Chart | None:
     """Over training alone if that was compared; else over the last value, or the last method."""
     table = rows.pivot(index="site", columns="method", values="mean")
-    table = table.loc[
-        sorted(table.index, key=natural)[:MOST_GROUPS], [m for m in colours if m in table]
-    ]
+    sites = sorted(table.index, key=natural)[:MOST_GROUPS]
+    table = table.loc[sites, [method for method in colours if method in table]]
     if table.shape[1] < 2:
         return None
     alone = (name for name in table.columns if "site-only" in name.split("+"))
@@ -185,7 +157,7 @@ def _gain(rows: pd.DataFrame, metric: str, colours: dict[str, int]) -> Chart | N
         for name, nudge in zip(gains.columns, nudges, strict=True)
     ]
     heading, label = f"Each site's gain over {base}", f"{title(metric)} gained"
-    return _by_rows(heading, label, series, list(gains.index), [0], 700)
+    return Chart(heading, label, series, rules=[0]).by_rows(list(gains.index), 700)
 
 
 def _grid(rows: pd.DataFrame, column: str, methods: Sequence[str]) -> dict[str, Any] | None:

@@ -27,15 +27,11 @@ def run_page(
     study, scenario = data.study, data if isinstance(data, Scenario) else None
     test = tables["metrics"][tables["metrics"]["split"] == "test"]
     logged = tables["logged"].groupby("name", sort=False) if "logged" in tables else ()
-    targets = [
-        _target(data, target, tables["summary"], test)
-        | {
-            "trajectories": scenario
-            and sample_trajectories(scenario, state, tables["predictions"], target)
-        }
-        for target in data.columns.targets
-        if target in set(test["target"])
-    ]
+    tested = [target for target in data.columns.targets if target in set(test["target"])]
+    targets = [_target(data, target, tables["summary"], test) for target in tested]
+    for target, own in zip(tested, targets, strict=True):
+        rows = tables.get("predictions", pd.DataFrame())
+        own["trajectories"] = scenario and sample_trajectories(scenario, state, rows, target)
     return render(
         "run.html",
         name=name,
@@ -107,9 +103,8 @@ def _target(
     metric, last = scenario.study.data.outcome.metrics.headline, scenario.stages
     naive = f"{scenario.columns.reference}_{metric}"
     rows = test[test["target"] == target]
-    pooled: dict[Any, float] = (
-        rows[rows["site"] == "all"].set_index(["metric", "stage", "eval_stage"])["value"].to_dict()
-    )
+    values = rows[rows["site"] == "all"].set_index(["metric", "stage", "eval_stage"])["value"]
+    pooled: dict[Any, float] = values.to_dict()
     stages = range(1, last + 1)
 
     def value(name: str, stage: int, on: object) -> float:

@@ -48,18 +48,14 @@ def _chart(scenario: Scenario, predictor: Predictor | None, rows: pd.DataFrame) 
     start = values["reference"].iloc[0] if first["has_last"] else np.nan
     times = np.append(first["start"], rows["end"]) - origin
     observed = Series("Observed", times, np.append(start, values["observed"]), -1, "marked")
-    forecast = Series(
-        "Forecast", times[1:], values["predicted"], 0, "dots", rows.get("lower"), rows.get("upper")
-    )
-    series = [observed, forecast]
+    band = rows.get("lower"), rows.get("upper")
+    series = [observed, Series("Forecast", times[1:], values["predicted"], 0, "dots", *band)]
     if predictor:
         target = scenario.columns.targets.index(first["target"])
         ahead, means = predictor.paths(rows["row"].tolist(), target)
         breaks = np.full((len(rows), 1), np.nan)
-        x, y = (
-            np.hstack([x, breaks]).ravel()
-            for x in (rows[["start"]].to_numpy() - origin + ahead, means)
-        )
+        ahead = rows[["start"]].to_numpy() - origin + ahead
+        x, y = (np.hstack([own, breaks]).ravel() for own in (ahead, means))
         series.insert(1, Series("Continuous forecast", x, y))
     name = ", ".join(str(first[key]) for key in ("patient", "series") if key in first)
     label = f"days from {first['from_time']:%Y-%m-%d}" if dated else str(scenario.study.data.time)

@@ -37,12 +37,9 @@ def verdicts(
         for method, mean in rows["mean"].items():
             rest = rows.index.drop([method])
             groups = {v: [x for x in rest if against.get((method, x)) == v] for v in PHRASES}
-            clauses = [
-                f"{PHRASES[v]} {_listed(own, len(rest))}" for v, own in groups.items() if own
-            ]
-            sentences.append(
-                f"{method} ({figure(mean)}) {'; it '.join(clauses) or 'stands alone'}."
-            )
+            clauses = [f"{PHRASES[v]} {_listed(x, len(rest))}" for v, x in groups.items() if x]
+            said = "; it ".join(clauses) or "stands alone"
+            sentences.append(f"{method} ({figure(mean)}) {said}.")
         if sentences:
             found.append((title(metric), sentences))
     return found

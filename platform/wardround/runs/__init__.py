@@ -25,11 +25,9 @@ def start(scenario: Scenario, folder: RunFolder, name: str, progress: bool) -> R
     try:
         return carry_on(scenario, folder, progress)
     except InputError:
-        if not (
-            folder.has(File.CHECKPOINT) or folder.has(File.MODEL)
-        ):  # Nothing was learned, so free the folder.
-            for file in File.STUDY, File.RECORD:
-                (folder / file).unlink()
+        learned = folder.has(File.CHECKPOINT) or folder.has(File.MODEL)
+        for file in () if learned else (File.STUDY, File.RECORD):  # Frees the folder.
+            (folder / file).unlink()
         raise
 
 
@@ -60,6 +58,5 @@ def recorded_study(record: dict[str, Any]) -> Study:
 
 def settled(study: Study) -> dict[str, Any]:
     """What determines a run's results, apart from the table's contents."""
-    return study.model_dump(
-        exclude=FRAMES | dict.fromkeys(("plugins", "engine", "arms", "compare"), True)
-    )
+    free = dict.fromkeys(("plugins", "engine", "arms", "compare"), True)
+    return study.model_dump(exclude=FRAMES | free)

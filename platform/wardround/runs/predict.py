@@ -38,10 +38,8 @@ def predict(
     ahead: list[float] = np.ravel(() if times is None else times).astype(float).tolist()
     if ahead and not (study.task.forecasts and all(0 < x < math.inf for x in ahead)):
         raise InputError("--ahead is a time above zero, and only for a model that forecasts.")
-    if out and (
-        not out.absolute().parent.is_dir()
-        or (out.exists() and str(out.resolve()) not in folder.predicted())
-    ):
+    taken = out and out.exists() and str(out.resolve()) not in folder.predicted()
+    if out and (taken or not out.absolute().parent.is_dir()):
         raise InputError(f"{out} exists already, or its folder does not. Choose another --out.")
     if out and out.suffix.lower() in OTHER_FORMATS:
         raise InputError(

@@ -140,9 +140,7 @@ def _drop_memories(home: RunFolder, key: int) -> None:
             tensors = dict(payload.tensors)
             for people in (x for x in payload.tensors if x.endswith("/people")):
                 kept, prefix = payload.tensors[people] != signed, people.removesuffix("people")
-                tensors |= {
-                    x: rows[kept] for x, rows in payload.tensors.items() if x.startswith(prefix)
-                }
+                tensors |= {k: x[kept] for k, x in payload.tensors.items() if k.startswith(prefix)}
             own[name] = Payload(payload.facts, tensors)
     storage.save_checkpoint(home, state, sites)
 

@@ -76,13 +76,16 @@ class Result:
         return f"Result in {self.folder}\n{self.summary.to_string(index=False)}"
 
 
+def final_rows(metrics: pd.DataFrame, split: str) -> pd.DataFrame:
+    """The last model's metrics on all sites and stages of a split."""
+    pooled = "eval_stage == 'all' and site == 'all'"
+    return metrics.query(f"split == '{split}' and {pooled} and stage == stage.max()")
+
+
 def summarise(metrics: pd.DataFrame, study: Study, split: str = "test") -> pd.DataFrame:
     """`target, metric, model, last_value, n`; a same-visit task has `constant` for `last_value`."""
     reference = "last_value" if study.task.forecasts else "constant"
-    final = metrics[metrics["stage"] == metrics["stage"].max()]
-    final = final[
-        (final["eval_stage"] == "all") & (final["site"] == "all") & (final["split"] == split)
-    ]
+    final = final_rows(metrics, split)
     found = {(row.target, row.metric): row for row in final.itertuples()}
     rows = [
         (target, metric, own.value, naive.value if naive else float("nan"), own.n)

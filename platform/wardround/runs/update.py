@@ -54,9 +54,8 @@ def train_after(
         state.scores, state.ordered, state.seconds = {}, [], 0.0
         remember_calibration(state.intervals)
         nodes, old = list(scenario.site_keys.values()), list(known.sites.values())
-        storage.save_checkpoint(
-            home, state, {nodes.index(old[n - 1]) + 1: x for n, x in kept.items()}
-        )
+        renumbered = {nodes.index(old[node - 1]) + 1: own for node, own in kept.items()}
+        storage.save_checkpoint(home, state, renumbered)
         if len(metrics := read_table(before / File.METRICS)):
             write_table(home / File.EARLIER_METRICS, metrics)
         facts = {"data": scenario.fingerprint, "study": study_text(scenario.study)}

@@ -29,9 +29,8 @@ def continual(
         gain = {i: sign * scores[i][metric] for i in (*earlier, stage)}
         now = np.stack([gain[stage][:, :, j - 1] for j in earlier])
         then = np.stack([gain[j][:, :, j - 1] for j in earlier])
-        best = np.stack(
-            [np.fmax.reduce([gain[i][:, :, j - 1] for i in earlier if i >= j]) for j in earlier]
-        )
+        since = ([gain[i][:, :, j - 1] for i in earlier if i >= j] for j in earlier)
+        best = np.stack([*map(np.fmax.reduce, since)])
         ahead = np.stack([gain[i][:, :, i] for i in earlier])
         naive = sign * np.stack([scores[i][f"{reference}_{metric}"][:, :, i] for i in earlier])
         n = np.moveaxis(scores[stage]["n"], 2, 0)

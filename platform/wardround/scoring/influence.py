@@ -46,10 +46,8 @@ def auc(chance: Floats, hit: Floats) -> Estimate:
     for own in positive, ~positive:
         beaten[own] = (beaten[own] - rankdata(chance[own])) / (~own).sum()
     auc = beaten[positive].mean()
-    shares = np.where(
-        positive, (beaten - auc) / positive.sum(), (1 - beaten - auc) / (~positive).sum()
-    )
-    return float(auc), shares
+    shares = np.where(positive, beaten - auc, 1 - beaten - auc)
+    return float(auc), shares / np.where(positive, positive.sum(), (~positive).sum())
 
 
 def logistic_slope(chance: Floats, hit: Floats) -> Estimate:

@@ -30,11 +30,9 @@ def bradley_terry(first: Integers, second: Integers, win: Floats, items: int) ->
         d = strengths[a] - strengths[b]
         slope = played * expit(d) - won
         value = (played * np.logaddexp(0, d) - won * d).sum() + PRIOR * (strengths**2).sum() / 2
-        return value, np.bincount(a, slope, items) - np.bincount(
-            b, slope, items
-        ) + PRIOR * strengths
+        slopes = np.bincount(a, slope, items) - np.bincount(b, slope, items)
+        return value, slopes + PRIOR * strengths
 
     options = {"ftol": 1e-14, "gtol": 1e-6, "maxiter": 2000}
-    return np.asarray(
-        minimize(loss, np.zeros(items), jac=True, method="L-BFGS-B", options=options).x
-    )
+    found = minimize(loss, np.zeros(items), jac=True, method="L-BFGS-B", options=options)
+    return np.asarray(found.x)

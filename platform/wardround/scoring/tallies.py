@@ -1,6 +1,7 @@
 """Tallies: what a site sends in place of forecasts, and the statistics that follow from them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,6 +15,24 @@ Tally = dict[str, np.ndarray]
 Scores = dict[str, Floats]
 """`n` and each metric over `[site, split, eval_stage, target]`. The last site and the last stage
 are the pooled ones. NaN is undefined, such as the correlation of a single example."""
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The site, split and stage of each example, by which they are tallied."""
+
+    cells: Integers
+    """Flat positions in `shape`, which is `[site, split, stage]`."""
+    shape: tuple[int, int, int]
+    people: np.ndarray
+    fewest: int | None = None
+    """The patients in a bin of a histogram. None gives each value a bin, for an exact AUC."""
+
+    def bins(self, chance: Floats, kept: np.ndarray) -> Integers:
+        """The bins for the probabilities of the examples in a mask."""
+        if self.fewest is None:
+            return np.unique(chance, return_inverse=True)[1]
+        return logit_bins(grouped(chance, self.cells[kept], self.people[kept], self.fewest))
 
 
 def pooled(parts: Sequence[np.ndarray]) -> Floats:
@@ -80,9 +99,8 @@ def histogram(
     cells: Integers, curve: tuple[int, ...], bins: Integers, positive: np.ndarray
 ) -> Integers:
     low, span = bins.min(initial=0), bins.max(initial=0) - bins.min(initial=0) + 1
-    keys, inverse, counts = np.unique(
-        cells * span + bins - low, return_inverse=True, return_counts=True
-    )
+    places = cells * span + bins - low
+    keys, inverse, counts = np.unique(places, return_inverse=True, return_counts=True)
     positives = np.bincount(inverse[positive], minlength=len(keys))
     fixed = np.tile(curve, (len(keys), 1))
     return np.column_stack([keys // span, fixed, keys % span + low, positives, counts - positives])

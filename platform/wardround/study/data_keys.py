@@ -133,6 +133,10 @@ class Data(Section):
         group: Group = "scenarios" if info.field_name == "source" else "cohorts"
         return chosen and chosen.filled(group, object)
 
+    def for_other_files(self) -> Self:
+        """A copy without the keys that describe the main table's file alone."""
+        return self.changed(header=None, sheet=None)
+
     def provider(self) -> Any:
         """What makes the `table()` and its `images()`, if no file holds them."""
         if self.source:

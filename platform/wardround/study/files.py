@@ -13,7 +13,7 @@ import tomli_w
 from pydantic import ValidationError
 
 from wardround import plugins
-from wardround.errors import InputError, suggest
+from wardround.errors import InputError, explained, suggest
 from wardround.study.data_keys import TABLES
 from wardround.study.overrides import apply_overrides
 from wardround.study.schema import Study
@@ -50,18 +50,14 @@ def study_text(study: Study) -> str:
     keys = {key: x for key, x in keys.items() if x or key not in ("forms", "plugins")}
     if not study.compare.methods:
         del keys["arms"], keys["compare"]
-    named = {key: x for key in TABLES if (x := getattr(study.data, key)) is not None}
-    files = {key: str(x) if isinstance(x, Path) else "(a DataFrame)" for key, x in named.items()}
+    files = {key: _file_name(x) for key in TABLES if (x := getattr(study.data, key)) is not None}
     if not isinstance(study.data.table, Path):
         files.pop("table", None)
-    keys["data"] = files | {
-        key: x for key, x in keys["data"].items() if x or key not in ("wide", "purged")
-    }
+    rest = {key: x for key, x in keys["data"].items() if x or key not in ("wide", "purged")}
+    keys["data"] = files | rest
     for name, form in study.forms.items():
         if form.table is not None:
-            keys["forms"][name]["table"] = (
-                str(form.table) if isinstance(form.table, Path) else "(a DataFrame)"
-            )
+            keys["forms"][name]["table"] = _file_name(form.table)
     if study.compare.methods:
         keys["arms"] = study.arms
     return tomli_w.dumps(keys)
@@ -70,6 +66,10 @@ def study_text(study: Study) -> str:
 def study_name(source: StudyLike) -> str:
     """A short name for folders and titles."""
     return "study" if isinstance(source, Study) else Path(source).stem
+
+
+def _file_name(table: Any) -> str:
+    return str(table) if isinstance(table, Path) else "(a DataFrame)"
 
 
 def _given_keys(study: Study) -> dict[str, Any]:
@@ -87,10 +87,8 @@ def _read(source: str | os.PathLike[str]) -> dict[str, Any]:
             hint = suggest(path.stem, built_in)
             raise InputError(f"'{source}' is neither a study file nor a built-in study. {hint}")
         path = plugins.find("studies", str(source))
-    try:
+    with explained(f"{source} is not valid TOML", "", tomllib.TOMLDecodeError):
         keys = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{source} is not valid TOML: {error}.") from None
     for dotted, prefix in itertools.product(FILE_KEYS, ("", "arms.*.")):
         _anchor(keys, (prefix + dotted).split("."), path.parent)
     return keys

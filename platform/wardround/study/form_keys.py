@@ -23,11 +23,8 @@ class Entry(Section):
     @classmethod
     def _type_from_keys(cls, given: Any) -> Any:
         given = {"type": given} if isinstance(given, str) else given
-        return (
-            {"type": "category"} | given
-            if isinstance(given, dict) and "categories" in given
-            else given
-        )
+        listed = isinstance(given, dict) and "categories" in given
+        return {"type": "category"} | given if listed else given
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

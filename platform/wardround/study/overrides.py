@@ -16,6 +16,10 @@ EITHER = (
 """Setting one key of a pair takes back the other."""
 
 
+WHOLE = ("bounds", "grid", "curve", "wide", "fields")
+"""Tables that are one value."""
+
+
 def parse_overrides(settings: Iterable[str]) -> dict[str, Any]:
     """`KEY=VALUE` pairs with TOML values. A bare word is text, since shells eat quotes."""
     overrides = {}
@@ -36,11 +40,7 @@ def flatten(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested tables as dotted keys."""
     flat: dict[str, Any] = {}
     for name, value in tables.items():
-        nested = (
-            isinstance(value, dict)
-            and value
-            and name not in ("bounds", "grid", "curve", "wide", "fields")
-        )
+        nested = isinstance(value, dict) and value and name not in WHOLE
         flat |= flatten(value, f"{prefix}{name}.") if nested else {f"{prefix}{name}": value}
     return flat
 

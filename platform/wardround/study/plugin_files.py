@@ -9,7 +9,6 @@ from pathlib import Path
 from wardround import plugins
 from wardround.study import Study
 
-OURS = ("wardround", "wardround_strategies", "wardround_scenarios", "__main__")
 Entry = tuple[plugins.Group, str, str]
 """An entry point's group, name and address."""
 
@@ -36,7 +35,7 @@ class PluginFiles:
             for group, name in chosen:
                 entry = plugins.installed(group).get(name)
                 top = plugins.find(group, name).__module__.partition(".")[0]
-                if top not in OURS:
+                if f"{top}." not in (*plugins.OURS, "__main__."):
                     paths |= _sources(top)
                     entries += [(group, name, entry.value)] if entry else []
         return cls({name: path.read_bytes() for name, path in paths.items()}, named, entries)

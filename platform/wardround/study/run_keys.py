@@ -64,9 +64,7 @@ class Training(Section):
         if keys and not self.optimizer and optimizer == "adamw":
             keys |= {"keep_optimizer": True, "weight_decay": 0.1}
         keys = {key: value for key, value in keys.items() if key not in self.model_fields_set}
-        return self.model_copy(
-            update=keys | {"optimizer": optimizer, "local_steps": steps, "schedule": schedule}
-        )
+        return self.changed(**keys, optimizer=optimizer, local_steps=steps, schedule=schedule)
 
 
 class Curriculum(Section):
@@ -129,9 +127,8 @@ class Engine(Section):
     @model_validator(mode="before")
     @classmethod
     def _ray_for_an_address(cls, given: Any) -> Any:
-        return (
-            {"name": "ray"} | given if isinstance(given, dict) and given.get("address") else given
-        )
+        addressed = isinstance(given, dict) and given.get("address")
+        return {"name": "ray"} | given if addressed else given
 
 
 class Compare(Section):

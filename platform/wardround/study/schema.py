@@ -18,6 +18,8 @@ from wardround.study.run_keys import Compare, Curriculum, Engine, Pretraining, T
 from wardround.study.sections import Choice, Section
 from wardround.study.site_keys import Faults, Privacy, Quorum
 
+RESERVED = ("table", "image", "merge", "output", "predictions")
+
 
 class Study(Section):
     """Everything that determines a run, apart from the table's contents."""
@@ -94,13 +96,7 @@ class Study(Section):
     @classmethod
     def _check_forms(cls, forms: dict[str, Form]) -> dict[str, Form]:
         for name in forms:
-            if not re.fullmatch(r"\w+", name) or name in (
-                "table",
-                "image",
-                "merge",
-                "output",
-                "predictions",
-            ):
+            if not re.fullmatch(r"\w+", name) or name in RESERVED:
                 raise InputError(
                     f"'{name}' cannot name a form. Use letters, digits and _, but not table, "
                     "image, merge, output or predictions."
@@ -125,9 +121,8 @@ class Study(Section):
         for name, arm in arms.items():
             if {"seed", "compare", "arms"} & arm.keys():
                 raise InputError(f"'{name}' cannot set the seed, [compare] or other arms.")
-            if not isinstance(arm.get("grid", {}), dict) or not isinstance(
-                arm.get("strategies", []), list | dict
-            ):
+            grid, strategies = arm.get("grid", {}), arm.get("strategies", [])
+            if not (isinstance(grid, dict) and isinstance(strategies, list | dict)):
                 raise InputError(f"in '{name}', grid should be a table and strategies a list.")
         return arms
 
@@ -209,9 +204,8 @@ class Study(Section):
             raise InputError("only the model 'progressive' can retire a form.")
         if learns and self.pretraining and not model.pretrainable:
             raise InputError("[pretraining] needs the model 'node', with its ODE.")
-        if self.pretraining and (
-            self.task.predict == "same-visit" or not (data.patient and data.time)
-        ):
+        forecasts = self.task.predict != "same-visit" and data.patient and data.time
+        if self.pretraining and not forecasts:
             raise InputError("[pretraining] needs a forecast, with data.patient and data.time.")
         if self.pretraining and self.training.batch_size < 2:
             raise InputError(
@@ -248,9 +242,7 @@ class Study(Section):
         """The forms of images and volumes."""
         keys = self.data.model_dump(include={"images", "image_file", "image_size", "preprocess"})
         first = {"image": Form(**keys)} if keys["images"] or keys["image_file"] else {}
-        return first | {
-            name: form for name, form in self.forms.items() if form.pictures and not form.masked
-        }
+        return first | {name: x for name, x in self.forms.items() if x.pictures and not x.masked}
 
     def arrangement(self) -> Arrangement:
         """What the method's references and baseline ask for."""
@@ -274,19 +266,11 @@ class Study(Section):
     def without_tables(self) -> Self:
         """A copy that holds no rows and no paths to them."""
         named = {key: Path(key) for key in TABLES[1:] if getattr(self.data, key) is not None}
-        data = self.data.model_copy(update={"table": None} | named)
-        forms = {
-            name: form.model_copy(update={"table": Path(name)}) if form.table is not None else form
-            for name, form in self.forms.items()
-        }
-        return self.model_copy(update={"data": data, "forms": forms})
+        data = self.data.changed(table=None, **named)
+        own = {k: x.changed(table=Path(k)) for k, x in self.forms.items() if x.table is not None}
+        return self.changed(data=data, forms=self.forms | own)
 
     def with_data(self, **changes: Any) -> Self:
         """A copy with other `[data]` values, such as another table."""
-        return self.model_copy(
-            update={
-                "data": Data(
-                    **{k: getattr(self.data, k) for k in self.data.model_fields_set} | changes
-                )
-            }
-        )
+        given = {key: getattr(self.data, key) for key in self.data.model_fields_set}
+        return self.changed(data=Data(**given | changes))

@@ -4,7 +4,7 @@ import dataclasses
 import os
 from pathlib import Path
 from types import NoneType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
@@ -18,10 +18,8 @@ Names = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str)
 
 def choices(field: FieldInfo) -> tuple[str, ...]:
     """The words that a key may be, if it is a choice among words."""
-    kind = field.annotation
-    kinds = (
-        [k for k in get_args(kind) if k is not NoneType] if get_origin(kind) is Union else [kind]
-    )
+    either = get_origin(kind := field.annotation) is Union
+    kinds = [x for x in get_args(kind) if x is not NoneType] if either else [kind]
     return get_args(kinds[0]) if len(kinds) == 1 and get_origin(kinds[0]) is Literal else ()
 
 
@@ -42,6 +40,10 @@ class Section(BaseModel):
             if valid and isinstance(value, str) and value not in valid:
                 raise InputError(f"{name} cannot be '{value}'. {suggest(value, valid)}")
         return given
+
+    def changed(self, **keys: Any) -> Self:
+        """A copy with other values, which are not validated."""
+        return self.model_copy(update=keys)
 
 
 class Choice(BaseModel):

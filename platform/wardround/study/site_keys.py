@@ -48,6 +48,5 @@ class Faults(Section):
     def present(self, key: str, stage: int) -> bool:
         """Whether the site with this key takes part in a stage."""
         early = any(word_key(name) == key and stage < at for name, at in self.joins.items())
-        return not early and not any(
-            word_key(x) == key and stage >= at for x, at in self.leaves.items()
-        )
+        gone = any(word_key(name) == key and stage >= at for name, at in self.leaves.items())
+        return not (early or gone)

@@ -67,10 +67,8 @@ def check_strategy(strategy: Strategy | type[Strategy] | str) -> dict[str, str]:
         def again(stops: bool, fault: str) -> None:
             for study, folder in passed:
                 _run(study, other := next(folders), stops)
-                if any(
-                    (other / x).read_bytes() != (folder / x).read_bytes()
-                    for x in (File.MODEL, File.PREDICTIONS)
-                ):
+                files = File.MODEL, File.PREDICTIONS
+                if any((other / x).read_bytes() != (folder / x).read_bytes() for x in files):
                     raise StrategyError(fault)
 
         def attempt(name: str, work: Callable[..., None], *arguments: Any) -> None:
@@ -87,9 +85,7 @@ def check_strategy(strategy: Strategy | type[Strategy] | str) -> dict[str, str]:
         for name, keys in CASES.items():
             attempt(name, first_run, keys)
         del passed[3:]
-        fault = (
-            "two equal runs differ. Draw from the hook's `random`, and keep state in the stores."
-        )
+        fault = "two equal runs differ. Draw from the hook's `random`; keep state in the stores."
         attempt("repeatability", again, False, fault)
         if "repeatability" in found:
             fault = "a resumed run differs. Keep all state in `shared`, `private` or `local`."
@@ -103,14 +99,10 @@ def check_strategy(strategy: Strategy | type[Strategy] | str) -> dict[str, str]:
 
 def _study(strategy: Strategy | str, keys: dict[str, Any]) -> Study:
     data = {"table": _cohort(), "patient": "id", "site": "clinic", "time": "week"}
-    study = Study.model_validate(
-        {
-            "data": data | {"targets": ["score"], "features": ["age", "drug"]},
-            "training": {"rounds": 3, "local_steps": 3, "batch_size": 8},
-            "engine": {"checkpoint_seconds": 0},
-        }
-    )
-    alone = load_study(study, keys | {"strategies": [strategy]})
+    data |= {"targets": ["score"], "features": ["age", "drug"]}
+    training = {"rounds": 3, "local_steps": 3, "batch_size": 8}
+    base = {"data": data, "training": training, "engine": {"checkpoint_seconds": 0}}
+    alone = load_study(Study.model_validate(base), keys | {"strategies": [strategy]})
     if keys is not GROWING or alone.arrangement().baseline or alone.judges:
         return alone
     pruning = {"name": "prune", "budget": 120, "steps": 0, "rounds": 1}

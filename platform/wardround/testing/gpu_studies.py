@@ -64,13 +64,12 @@ def _visits(patients: int, random: np.random.Generator) -> pd.DataFrame:
     features, weeks = random.normal(size=(patients, 3)), random.integers(1, 7, shape).cumsum(1)
     scores = features[:, :1] + features[:, 1:2] * weeks / 12 + random.normal(0, 0.2, shape)
     patient = np.arange(patients).repeat(VISITS)
+    splits = np.array(["train", "test", "train", "validation", "train", "train"])
     columns = {
         "item": np.arange(len(patient)),
         "id": patient,
         "site": np.array(["a", "b"])[patient % 2],
-        "split": np.array(["train", "test", "train", "validation", "train", "train"])[
-            patient // 2 % 6
-        ],
+        "split": splits[patient // 2 % 6],
         "week": weeks.ravel(),
         "score": scores.ravel(),
         "grade": np.digitize(scores.ravel(), [-0.5, 0.5]),

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,14 +14,7 @@ from wardround.data.scenario import SUBGROUP
 from wardround.errors import InputError
 from wardround.examples.arrays import Floats, Integers, Targets
 from wardround.study import Study
-from wardround_scenarios.cohorts.row_keys import (
-    digest,
-    name_by_content,
-    outcome_digest,
-    row_keys,
-    row_visits,
-    visit_keys,
-)
+from wardround_scenarios.cohorts import row_keys
 from wardround_scenarios.cohorts.subgroups import read_subgroups
 from wardround_scenarios.graders.label_files import Given, read_given
 from wardround_scenarios.images.decoding import Images, read_images
@@ -61,6 +55,19 @@ class Cohort:
     """The words that the visits' `batch` stands for; none if it is a date."""
 
     @property
+    def person(self) -> Integers:
+        """Each visit's person."""
+        return self.visits["person"].to_numpy()
+
+    @property
+    def time(self) -> Floats:
+        return self.visits["time"].to_numpy(np.float64)
+
+    @property
+    def pixels(self) -> tuple[Path | np.ndarray, ...]:
+        return tuple(images.pixels for images in self.images.values())
+
+    @property
     def firsts(self) -> Integers:
         """Each person's earliest visit."""
         return self.visits.groupby("person")["time"].idxmin().to_numpy(np.int64)
@@ -96,10 +103,8 @@ def read_cohort(
             gone = {items.keys[code] for code in np.setdiff1d(items.codes, items.codes[kept])}
         table, time = replace(table, frame=table.frame[kept]), time[kept]
     targets = read_targets(table, ungraded and not study.task.forecasts)
-    targets, features = (
-        targets.including(known.spelling) if known else targets,
-        read_features(table, study, known),
-    )
+    targets = targets.including(known.spelling) if known else targets
+    features = read_features(table, study, known)
     sites = _names(table, data.site, "data.site")
     if sites and (len(sites.keys) > MOST_SITES or "all" in sites.keys):
         raise InputError(
@@ -128,38 +133,25 @@ def read_cohort(
     features = replace(features, categories=features.categories[order])
     visits = rows[["person", "series", "time", "batch"]].reset_index(drop=True)
     visits = visits.assign(**{name: group[order] for name, group in groups.items()})
-    if (given or study.graders or study.labels) and (
-        names := _names(table, data.item, "data.item", True)
-    ):
-        visits["item"] = np.array(names.spellings, object)[names.codes[order]]
+    labelled = given or study.graders or study.labels
+    if labelled and (names := _names(table, data.item, "data.item", True)):
+        visits["item"] = names.of_rows(names.spellings, object)[order]
     targets = replace(targets, values=targets.values[order])
     zeros = people["zeros"].to_numpy()[visits["person"]]
     if study.task.forecasts:
-        visits["visit"] = visits["key"] = visit_keys(rows, series, None) ^ zeros
+        visits["visit"] = visits["key"] = row_keys.visit_keys(rows, series, None) ^ zeros
     else:
-        visit = row_visits(table, rows, sites, series, features, ungraded)
-        key = row_keys(visit, zeros, rows, features, targets)
+        visit = row_keys.row_visits(table, rows, sites, series, features, ungraded)
+        key = row_keys.row_keys(visit, zeros, rows, features, targets)
         visits["visit"], visits["key"] = visit ^ zeros, key
     of_row = np.full(len(kept), -1)
     of_row[np.flatnonzero(kept)[order]] = np.arange(len(order))
     given = given.renumbered(np.argsort(order)) if given and not study.task.forecasts else None
     pictures = np.array([own.of_row[kept][order] for own in images.values()], np.int64)
     pictures = pictures.reshape(len(images), len(order)).T
-    cohort = Cohort(
-        visits,
-        features,
-        targets,
-        people,
-        sites,
-        series,
-        dated,
-        notes,
-        images,
-        pictures,
-        given,
-        of_row,
-        batches.keys if batches and not cells.holds_dates(batches) else [],
-    )
+    words = batches.keys if batches and not cells.holds_dates(batches) else []
+    read = visits, features, targets, people, sites, series, dated
+    cohort = Cohort(*read, notes, images, pictures, given, of_row, words)
     return _merge_repeats(cohort) if study.task.forecasts else cohort
 
 
@@ -168,22 +160,18 @@ def _names(table: Table, column: str | None, key: str, exact: bool = False) -> W
         return None
     header = table.column(column, key)
     names = cells.words(table, header, name=True, exact=exact)
-    if (missing := names.missing).any():
-        raise table.fault(
-            int(missing.argmax()), header, "it is empty. Fill it in or remove the row."
-        )
+    table.refuse(names.missing, header, cells.EMPTY)
     return names
 
 
 def _purged(table: Table, known: EarlierRun | None = None) -> NDArray[np.bool_]:
     data = table.data
-    if not data.purged or not (
-        ids := _names(table, data.patient or data.item, "data.patient", True)
-    ):
+    ids = data.purged and _names(table, data.patient or data.item, "data.patient", True)
+    if not ids:
         return np.zeros(len(table.frame), bool)
     if sites := _names(table, data.site, "data.site"):
         keys = person_keys(sites.keys, sites.codes, ids.keys, ids.codes)
-        return purged_among(keys, np.array(ids.keys, object)[ids.codes].tolist(), data.purged)
+        return purged_among(keys, ids.of_rows(ids.keys, object).tolist(), data.purged)
     # A later table may lack the sites that the hashes were made with.
     each = at_each_site(["", *(known.sites.values() if known else ())], ids.keys)
     found = np.any([purged_among(keys, ids.keys, data.purged) for keys in each], axis=0)
@@ -194,7 +182,7 @@ def _splits(table: Table) -> Integers | int:
     given = _names(table, table.data.split, "data.split")
     if not given:
         return -1
-    splits = np.array([SPLIT_WORDS.get(key, -1) for key in given.keys])[given.codes]
+    splits = given.of_rows(SPLIT_WORDS.get(key, -1) for key in given.keys)
     if splits.min() < 0:
         row = int(splits.argmin())
         problem = f"'{given.spellings[given.codes[row]]}' should be train, validation or test."
@@ -214,14 +202,14 @@ def _identify(
         rows["key"], rows["id"] = person_keys(site_keys, site, ids.keys, ids.codes), ids.codes
     order = _plain_order(rows) if ids else None
     if order is None and (not ids or rows.duplicated(["key", "series", "time"]).any()):
-        rows["inputs"] = digest(features.numbers, features.categories, features.levels)
+        rows["inputs"] = row_keys.digest(features.numbers, features.categories, features.levels)
         if rows["shot"].any():
             rows["inputs"] = seeds.mix(rows["inputs"].to_numpy(), rows["shot"].to_numpy(np.uint64))
-        rows["outcomes"] = outcome_digest(targets)
+        rows["outcomes"] = row_keys.outcome_digest(targets)
         if data.has_labels and (items := _names(table, data.item, "data.item", exact=True)):
             rows["outcomes"] = items.codes  # Rows that are otherwise alike have their own labels.
     if not ids:
-        rows = name_by_content(rows)
+        rows = row_keys.name_by_content(rows)
     keys = ["key", "site", "id", "series", "time", "inputs", "outcomes", "batch"]
     rows = rows.sort_values(keys) if order is None else rows.take(order)
     new = rows["site"].diff().ne(0) | rows["id"].ne(rows["id"].shift(fill_value=0))
@@ -231,11 +219,9 @@ def _identify(
         raise table.fault(torn.index[torn][0], str(data.split), problem)
     people = rows.loc[new, ["id", "key", "site", "split"]].reset_index(drop=True)
     people["zeros"] = leading_zeros(ids.keys)[people["id"]] if ids else np.uint64(0)
-    if ids:
-        people["id"] = np.array(ids.spellings, object)[people["id"]]
-    else:
-        people["id"] = [f"row-{key:016x}" for key in people["key"]]
-    return rows, people
+    if not ids:
+        return rows, people.assign(id=row_keys.row_names(people["key"]))
+    return rows, people.assign(id=np.array(ids.spellings, object)[people["id"]])
 
 
 def _plain_order(rows: pd.DataFrame) -> Integers | None:

@@ -1,6 +1,7 @@
 """Makes examples of visits. Every input comes from the visit forecast from, or from before it."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from wardround.study.data_keys import Task
 from wardround.study.label_keys import Labels
 from wardround.text import fold
 from wardround_scenarios.cohorts.cohort import Cohort
-from wardround_scenarios.tables.cells import column_blocks, moments
+from wardround_scenarios.tables.cells import column_blocks
 
 History = dict[str, tuple[str, Floats]]
 """Each derived input's role and values, by name."""
@@ -34,14 +35,19 @@ class Pairs:
     outcome: Integers
     horizon: Floats | None = None
 
+    @classmethod
+    def each(cls, cohort: Cohort) -> "Pairs":
+        """Pairs each visit with itself."""
+        return cls(every := np.arange(len(cohort.visits)), every)
+
     def __getitem__(self, which: Integers) -> "Pairs":
         horizon = None if self.horizon is None else self.horizon[which]
         return Pairs(self.origin[which], self.outcome[which], horizon)
 
     def ahead(self, cohort: Cohort) -> Floats:
         """At a fixed horizon, a model is not told how far off the visit really was."""
-        time = cohort.visits["time"].to_numpy(np.float64)
-        return time[self.outcome] - time[self.origin] if self.horizon is None else self.horizon
+        real = cohort.time[self.outcome] - cohort.time[self.origin]
+        return real if self.horizon is None else self.horizon
 
 
 def series_starts(cohort: Cohort) -> Integers:
@@ -52,7 +58,7 @@ def series_starts(cohort: Cohort) -> Integers:
 
 def time_points(cohort: Cohort, task: Task) -> Integers:
     """Per visit, from 0: its place in its series, or that of the nearest time in the schedule."""
-    time, starts = cohort.visits["time"].to_numpy(), series_starts(cohort)
+    time, starts = cohort.time, series_starts(cohort)
     if not task.schedule:
         return np.asarray(np.arange(len(time)) - starts)
     planned = np.array(task.schedule)
@@ -77,9 +83,8 @@ def pair_visits(cohort: Cohort, task: Task) -> Pairs:
         points = time_points(cohort, task)
         places = starts * (points.max() + task.ahead + 1) + points
         origin = np.searchsorted(places, places[outcome] - task.ahead, side="right") - 1
-        return Pairs(origin, outcome)[
-            np.flatnonzero(places[origin] == places[outcome] - task.ahead)
-        ]
+        exact = places[origin] == places[outcome] - task.ahead
+        return Pairs(origin[exact], outcome[exact])
     outcome = outcome[outcome > starts[outcome]]
     earlier = _latest(measured[:, None], starts)[outcome - 1, 0]
     return Pairs(np.where(earlier >= 0, earlier, outcome - 1), outcome)
@@ -95,45 +100,23 @@ def _at_horizons(cohort: Cohort, task: Task, measured: Integers) -> Pairs:
     """From every visit, to the later measured one nearest each horizon, if it is in the window."""
     visits = pd.DataFrame({"time": cohort.visits["time"], "series": series_starts(cohort)})
     outcomes = visits.iloc[measured].reset_index(names="outcome").sort_values("time")
-    wanted = visits.reset_index(names="origin").merge(
-        pd.Series(task.horizons, name="ahead"), how="cross"
-    )
+    horizons = pd.Series(task.horizons, name="ahead")
+    wanted = visits.reset_index(names="origin").merge(horizons, how="cross").sort_values("time")
+    nearest = partial(pd.merge_asof, on="time", by="series")
     # A window wider than a horizon must not find the visit itself, so the search starts after it.
     following = outcomes[["series", "time"]].assign(next=outcomes["time"])
-    wanted = pd.merge_asof(
-        wanted.sort_values("time"),
-        following,
-        on="time",
-        by="series",
-        direction="forward",
-        allow_exact_matches=False,
-    )
+    wanted = nearest(wanted, following, direction="forward", allow_exact_matches=False)
     reach: Any = (task.window or 0) + 1e-9 * max(task.horizons or ())
     due = wanted["time"] + wanted["ahead"]
-    wanted = wanted.assign(time=np.maximum(due, wanted["next"]))[
-        wanted["next"] <= due + reach
-    ].sort_values("time")
-    found = pd.merge_asof(
-        wanted, outcomes, on="time", by="series", tolerance=reach, direction="nearest"
-    )
+    wanted = wanted.assign(time=np.maximum(due, wanted["next"]))[wanted["next"] <= due + reach]
+    found = nearest(wanted.sort_values("time"), outcomes, tolerance=reach, direction="nearest")
     found = found.dropna().sort_values(["origin", "ahead"])
     origin, outcome = (found[name].to_numpy(np.int64) for name in ("origin", "outcome"))
     return Pairs(origin, outcome, found["ahead"].to_numpy(np.float64))
 
 
-def shown_times(times: Floats, cohort: Cohort, timed: bool) -> np.ndarray:
-    """As the table has them."""
-    if cohort.dated:
-        return moments(times)
-    return times if timed else np.full(len(times), np.nan)
-
-
 def make_visits(cohort: Cohort, study: Study) -> Visits:
-    every, starts, time = (
-        np.arange(len(cohort.visits)),
-        series_starts(cohort),
-        cohort.visits["time"].to_numpy(),
-    )
+    every, starts, time = np.arange(len(cohort.visits)), series_starts(cohort), cohort.time
     examples = make_examples(cohort, Pairs(every, every), study)[0]
     depth = (every - starts) * study.task.forecasts
     return Visits(examples, depth, time - time[starts])
@@ -186,26 +169,16 @@ def make_examples(cohort: Cohort, pairs: Pairs, study: Study) -> tuple[Examples,
         heads=[*map(fold, category_names)].index(fold(data.heads)) if data.heads else None,
         compared=(labels.loss, labels.alpha, labels.squash) if study.compares else None,
     )
-    people = cohort.people["key"].to_numpy()[cohort.visits["person"].to_numpy()[pairs.origin]]
+    people = cohort.people["key"].to_numpy()[cohort.person[pairs.origin]]
     outcomes, rows = targets.values[pairs.outcome], np.arange(len(numbers))
     pictures, ahead = cohort.pictures[pairs.origin], pairs.ahead(cohort)
-    examples = Examples(
-        numbers,
-        categories,
-        outcomes,
-        last,
-        people,
-        pairs.origin,
-        ahead,
-        rows,
-        pictures,
-        last[:, :0],
-    )
+    whose = people, pairs.origin, ahead, rows
+    examples = Examples(numbers, categories, outcomes, last, *whose, pictures, last[:, :0])
     return examples, columns, Codebook(tuple(map(tuple, levels)), tuple(targets.labels))
 
 
 def _time_inputs(cohort: Cohort, pairs: Pairs, starts: Integers) -> History:
-    time, origin = cohort.visits["time"].to_numpy(), pairs.origin
+    time, origin = cohort.time, pairs.origin
     inputs = {
         "time ahead": ("ahead", pairs.ahead(cohort)),
         "time since the first visit": ("elapsed", time[origin] - time[starts[origin]]),

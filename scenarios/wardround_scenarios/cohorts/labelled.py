@@ -50,9 +50,8 @@ def label_examples(
         fresh = ~old | (split > 0)
         inside = inside[fresh[inside["first"]] | fresh[inside["second"]]]
         given = Given(given.grades[fresh[given.grades["item"]]], inside)
-    used = choose_labels(
-        Given(given.grades, inside), truth, study, np.where(split, -1, site), sites
-    )
+    at = np.where(split, -1, site)
+    used = choose_labels(Given(given.grades, inside), truth, study, at, sites)
     held = inside[split[inside["first"]] > 0]
     if not study.compares:
         used, held = Given(used.grades, inside[:0]), held[:0]
@@ -87,32 +86,21 @@ def label_examples(
     simulated = ", from simulated graders" * bool(study.graders)
     if ties := int((used.comparisons["win"] == 0.5).sum()):
         notes.append(f"Ties among the training comparisons: {ties:,}.")
-    notes.append(
-        f"Training labels{simulated}: {len(used.grades):,} classes, {len(due):,} comparisons."
-    )
-    compared = _by_site(
-        np.searchsorted(keys, paired), pairs["win"], split[ends[:, 0]] > 0, site[visits], len(sites)
-    )
-    return Labelled(
-        visits,
-        keys // count % (last + 1),
-        targets,
-        votes,
-        compared,
-        used if study.graders else cohort.given or given,
-        notes,
-    )
+    counts = f"{len(used.grades):,} classes, {len(due):,} comparisons"
+    notes.append(f"Training labels{simulated}: {counts}.")
+    places, held_out = np.searchsorted(keys, paired), split[ends[:, 0]] > 0
+    compared = _by_site(places, pairs["win"], held_out, site[visits], len(sites))
+    every = used if study.graders else cohort.given or given
+    return Labelled(visits, keys // count % (last + 1), targets, votes, compared, every, notes)
 
 
 def _strengths(pairs: pd.DataFrame, stages: Integers, items: int) -> Floats:
     """What stands in for labels: each item's strength in the stage of its last comparison."""
     strengths, ends = np.full(items, np.nan), pairs[["first", "second"]].to_numpy()
     for stage in np.unique(stages):
-        known, new = stages <= stage, ends[stages == stage]
-        fitted = bradley_terry(
-            ends[known, 0], ends[known, 1], pairs["win"].to_numpy()[known], items
-        )
-        strengths[new] = fitted[new]
+        known, new = pairs[stages <= stage], ends[stages == stage]
+        first, second, win = (known[name].to_numpy() for name in ("first", "second", "win"))
+        strengths[new] = bradley_terry(first, second, win, items)[new]
     return strengths
 
 

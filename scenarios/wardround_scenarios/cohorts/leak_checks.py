@@ -13,10 +13,8 @@ from wardround_scenarios.cohorts.cohort import Cohort, read_cohort
 from wardround_scenarios.cohorts.histories import series_starts
 from wardround_scenarios.tables.records import read_table
 
-NAMES = re.compile(
-    r"outcome|death|died|dead|surviv|follow.?up|futime|final|discharge|release|event|ended|^status$",
-    re.I,
-)
+NAMES = r"(?i)outcome|death|died|dead|surviv|follow.?up|futime|final|discharge|release|event|ended"
+NAMES += "|^status$"
 MOST_COLUMNS, MOST_ROWS, FEWEST = 2000, 50_000, 20
 FAINT, STRONG, GIVES_AWAY = 0.1, 0.6, 0.9
 """Rank correlations, beyond what is known by then."""
@@ -26,44 +24,27 @@ def inspect(study: Study) -> Findings:
     table, study = read_table(study)
     cohort = read_cohort(table, study)
     values = _columns(cohort)
-    sites = cohort.people["site"].to_numpy()[cohort.visits["person"].to_numpy()]
+    sites = cohort.people["site"].to_numpy()[cohort.person]
     targets = pd.DataFrame(cohort.targets.values, columns=study.data.targets)
     missing = pd.concat([targets, values], axis=1).isna()
     by_site = missing.groupby(sites).mean()
     names = np.array(cohort.sites.spellings if cohort.sites else [""], object)[by_site.index]
-    gaps = pd.DataFrame(
-        {
-            "missing": missing.mean(),
-            "absent_at": [", ".join(names[x == 1]) for x in by_site.T.to_numpy()],
-        }
-    )
+    absent = [", ".join(names[x == 1]) for x in by_site.T.to_numpy()]
+    gaps = pd.DataFrame({"missing": missing.mean(), "absent_at": absent})
     gaps = gaps[gaps["missing"] > 0].sort_values("missing", ascending=False, kind="stable")
     return Findings(gaps.rename_axis("column").reset_index(), suspects(cohort, study))
 
 
 def suspects(cohort: Cohort, study: Study) -> dict[str, str]:
     """Each such feature, and why."""
-    trained = partitions.draw_splits(cohort, study)[cohort.visits["person"].to_numpy()] == 0
+    trained = partitions.draw_splits(cohort, study)[cohort.person] == 0
     rows = np.flatnonzero(trained)[:MOST_ROWS]
     values, series = _columns(cohort).iloc[rows], series_starts(cohort)[rows]
-    name, own = (
-        study.data.targets[0],
-        pd.DataFrame(
-            {"y": cohort.targets.values[rows, 0], "t": cohort.visits["time"].to_numpy()[rows]},
-            values.index,
-        ),
-    )
-    found = {str(x): "its name suggests an outcome" for x in values if NAMES.search(str(x))}
-    derived = (
-        x
-        for x in values
-        if len(name) > 3
-        and re.fullmatch(
-            rf"\W*(max|last|worst)?\W*{re.escape(name)}\W*(max|last|worst)?",
-            str(x).replace("_", " "),
-            re.I,
-        )
-    )
+    name = study.data.targets[0]
+    own = pd.DataFrame({"y": cohort.targets.values[rows, 0], "t": cohort.time[rows]}, values.index)
+    found = {str(x): "its name suggests an outcome" for x in values if re.search(NAMES, str(x))}
+    made = re.compile(rf"\W*(max|last|worst)?\W*{re.escape(name)}\W*(max|last|worst)?", re.I)
+    derived = (x for x in values if len(name) > 3 and made.fullmatch(str(x).replace("_", " ")))
     found |= dict.fromkeys(map(str, derived), f"its name suggests that it is made from '{name}'")
     if not study.task.forecasts:
         strong = _partial(values, own["y"], own[[]]) > GIVES_AWAY
@@ -71,11 +52,8 @@ def suspects(cohort: Cohort, study: Study) -> dict[str, str]:
     histories, each = own.groupby(series), values.groupby(series)
     lasting = each.nunique().max() <= 1
     long = histories["y"].count() > 1
-    first, last, fixed = (
-        histories.first()[long],
-        histories.last()[long],
-        each.first().loc[long, lasting],
-    )
+    first, last = histories.first()[long], histories.last()[long]
+    fixed = each.first().loc[long, lasting]
     ending, ends = (_partial(fixed, last[key], first) for key in ("y", "t"))
     # A treatment foretells the ending too, but seldom so well, or the length of follow-up as well.
     foretells = (ending > STRONG) | ((ending > STRONG / 2) & (ends > FAINT))
@@ -91,13 +69,10 @@ def suspects(cohort: Cohort, study: Study) -> dict[str, str]:
 
 
 def _columns(cohort: Cohort) -> pd.DataFrame:
-    features = cohort.features
-    values = pd.DataFrame(
-        features.numbers[:, :MOST_COLUMNS], columns=features.number_names[:MOST_COLUMNS]
-    )
-    for name, levels, codes in zip(
-        features.category_names, features.levels, features.categories.T, strict=True
-    ):
+    features, most = cohort.features, MOST_COLUMNS
+    values = pd.DataFrame(features.numbers[:, :most], columns=features.number_names[:most])
+    words = zip(features.category_names, features.levels, features.categories.T, strict=True)
+    for name, levels, codes in words:
         values[name] = np.where(np.array(levels)[codes] == "", np.nan, codes)
     return values
 

@@ -46,7 +46,7 @@ def place(
         keys = dict(zip(cohort.sites.spellings, cohort.sites.keys, strict=True))
         return cohort, cohort.people["site"].to_numpy(), keys
     assert study.sites
-    yardstick = cohort.firsts[np.unique(cohort.visits["person"].to_numpy()[earliest])]
+    yardstick = cohort.firsts[np.unique(cohort.person[earliest])]
     site = draw_sites(cohort, study.sites, study.seed, yardstick)
     if study.sites.partition == "feature-shifted":
         cohort = shift_features(cohort, site, study, yardstick)
@@ -79,7 +79,7 @@ def shift_features(cohort: Cohort, site: Integers, study: Study, yardstick: Inte
     numbers, skew = cohort.features.numbers.copy(), study.sites.skew
     known = np.ma.masked_invalid(numbers[yardstick].astype(np.float64))
     centre, spread = known.mean(0).filled(0), known.std(0).filled(0)
-    at = site[cohort.visits["person"].to_numpy()]
+    at = site[cohort.person]
     for number in np.unique(site):
         offset, gain = seeds.generator(study.seed, "shift", number).normal(size=(2, len(centre)))
         gain = np.exp(0.2 * np.tanh(skew * gain))

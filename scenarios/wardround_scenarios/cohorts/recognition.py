@@ -11,6 +11,7 @@ from wardround.errors import InputError
 from wardround.study import Study
 from wardround_scenarios.cohorts.cohort import Cohort, read_cohort
 from wardround_scenarios.cohorts.histories import Pairs, pair_visits
+from wardround_scenarios.cohorts.row_keys import row_names
 from wardround_scenarios.tables.reading import Table
 
 
@@ -113,5 +114,5 @@ def _renamed(cohort: Cohort, before: pd.DataFrame) -> Cohort:
     found = pd.Index(before["example"]).get_indexer(pd.Index(examples))
     keys = np.where(np.isin(keys, before["person"]), examples, keys)
     keys = np.where(found < 0, keys, before["person"].to_numpy()[found])
-    people = cohort.people.assign(key=keys, id=[f"row-{key:016x}" for key in keys])
+    people = cohort.people.assign(key=keys, id=row_names(keys))
     return replace(cohort, people=people)

@@ -1,5 +1,7 @@
 """Hashes that name visits and rows, whatever their position in a table."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -41,7 +43,7 @@ def row_visits(
         return visit_keys(rows.assign(key=np.uint64(0)), series, features) ^ site
     keys = visit_keys(rows, series, None)
     if data.patient and data.item and not ungraded:
-        items = cells.words(table, table.column(data.item, "data.item"), name=True, exact=True)
+        items = cells.ids(table, data.item, "data.item")
         names = seeds.keys([key.lstrip("0") for key in items.keys])
         return seeds.mix(keys, names[items.codes[rows.index]])
     return keys
@@ -89,3 +91,7 @@ def digest(numbers: NDArray[np.float32], codes: NDArray[np.int32], levels: list[
     for column, words in zip(codes.T, levels, strict=True):
         digest = seeds.mix(digest, np.array([*map(seeds.key, words)], np.uint64)[column])
     return digest
+
+
+def row_names(keys: Iterable[int]) -> list[str]:
+    return [f"row-{key:016x}" for key in keys]

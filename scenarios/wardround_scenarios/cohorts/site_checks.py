@@ -27,7 +27,7 @@ def require_distinct_ids(table: Table, study: Study, known: EarlierRun) -> None:
     """Of a table without the run's site column."""
     if not (column := study.data.patient or study.data.item):
         return
-    ids = cells.words(table, table.column(column, "data.patient"), name=True, exact=True)
+    ids = cells.ids(table, column, "data.patient")
     people = known.ledger["person"].unique()
     sites = np.zeros(len(ids.keys), np.int64)
     for keys in at_each_site(known.sites.values(), ids.keys):

@@ -22,26 +22,17 @@ def read_subgroups(table: Table, study: Study, features: Features) -> dict[str, 
     for name in names:
         header = table.column(name, "data.subgroups")
         words = cells.words(table, header)
-        if (
-            len(words.keys) > FEW
-            and header not in features.category_names
-            and cells.holds_numbers(table, header)
-        ):
+        many = len(words.keys) > FEW and header not in features.category_names
+        if many and cells.holds_numbers(table, header):
             values = cells.numbers(table, [header], "Or take it out of data.subgroups.")[:, 0]
             low, high = np.nanquantile(values, [1 / 3, 2 / 3])
-            labels = [
-                f"1. up to {low:.4g}",
-                f"2. up to {high:.4g}",
-                f"3. over {high:.4g}",
-                "missing",
-            ]
+            labels = [f"1. up to {low:.4g}", f"2. up to {high:.4g}", f"3. over {high:.4g}"]
+            labels.append("missing")
             codes = np.where(np.isnan(values), 3, np.searchsorted([low, high], values))
         elif len(words.keys) > MOST:
             raise InputError(f"data.subgroups: '{name}' has over {MOST} values. Group them first.")
         else:
-            labels = [
-                s if key else "missing" for key, s in zip(words.keys, words.spellings, strict=True)
-            ]
-            codes = words.codes
+            spelled = zip(words.keys, words.spellings, strict=True)
+            labels, codes = [x if key else "missing" for key, x in spelled], words.codes
         groups[name] = pd.Series(labels).to_numpy(object)[codes]
     return groups

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from wardround import seeds
-from wardround.analysis.grading.tasks import some_pairs
 from wardround.examples.arrays import Floats, Integers
 from wardround.study import Study
 from wardround.study.label_keys import Labels
@@ -23,12 +22,8 @@ def choose_labels(
     grades, comparisons = list[pd.DataFrame](), list[pd.DataFrame]()
     known = np.unique(truth[(site_of >= 0) & ~np.isnan(truth)])
     ranks = np.where(np.isnan(truth), np.nan, np.searchsorted(known, truth))
-    grades_at: dict[Any, pd.DataFrame] = dict(
-        iter(given.grades.groupby(site_of[given.grades["item"]]))
-    )
-    pairs_at: dict[Any, pd.DataFrame] = dict(
-        iter(given.comparisons.groupby(site_of[given.comparisons["first"]]))
-    )
+    grades_at = dict[Any, Any](iter(given.grades.groupby(site_of[given.grades["item"]])))
+    pairs_at = dict[Any, Any](iter(given.comparisons.groupby(site_of[given.comparisons["first"]])))
     for number, members in pd.Series(site_of).groupby(site_of).indices.items():
         if (site := int(str(number))) < 0:
             continue
@@ -41,7 +36,7 @@ def choose_labels(
             own["value"] = known[own["value"].to_numpy(np.int64)]
         items = _subset(items, own, options, random)
         if simulated and gives != "classes":
-            pairs = panel.compare(items[some_pairs(len(items), simulated.pairs, random)])
+            pairs = panel.compare(items[seeds.some_pairs(len(items), simulated.pairs, random)])
         own = own[own["item"].isin(items) & (gives != "comparisons" and options.alpha > 0)]
         pairs = pairs[pairs[["first", "second"]].isin(items).all(axis=1) & (options.alpha < 1)]
         grades.append(_at_most(own, ["item"], options.count, random))
@@ -58,9 +53,8 @@ def _subset(
     if options.balanced and len(own):
         counts = pd.crosstab(own["grader"], own["value"])
         # The grader who uses most grades, and among those the one whose rarest is commonest.
-        merit = pd.DataFrame(
-            {"used": (counts > 0).sum(axis=1), "rarest": counts[counts > 0].min(axis=1)}
-        )
+        used = counts[counts > 0]
+        merit = pd.DataFrame({"used": used.count(axis=1), "rarest": used.min(axis=1)})
         grader = merit.sort_values(["used", "rarest"], kind="stable").index[-1]
         value = own[own["grader"] == grader].set_index("item")["value"].reindex(items).dropna()
         turn = value.groupby(value).cumcount().sort_values(kind="stable")
@@ -75,6 +69,5 @@ def _at_most(
     if count is None or len(labels) <= count:
         return labels
     numbers = labels.groupby(unit).ngroup().to_numpy()
-    return labels.iloc[
-        np.argsort(random.permutation(numbers.max() + 1)[numbers], kind="stable")[:count]
-    ]
+    turn = random.permutation(numbers.max() + 1)[numbers]
+    return labels.iloc[np.argsort(turn, kind="stable")[:count]]

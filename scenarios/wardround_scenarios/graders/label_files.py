@@ -17,14 +17,8 @@ from wardround_scenarios.tables.cells import Words, expand
 from wardround_scenarios.tables.reading import Table, matching, read_other
 from wardround_scenarios.tables.variables import read_labels
 
-GRADES = {"item": np.int64, "grader": object, "value": np.float64, "stage": np.int64}
-COMPARISONS = {
-    "first": np.int64,
-    "second": np.int64,
-    "grader": object,
-    "win": np.float64,
-    "stage": np.int64,
-}
+GRADES = {"item": int, "grader": object, "value": float, "stage": int}
+COMPARISONS = {"first": int, "second": int, "grader": object, "win": float, "stage": int}
 SIDES = {"first": 1.0, "left": 1.0, "second": 0.0, "right": 0.0}
 SIDES |= dict.fromkeys(("tie", "equal", "same", "draw"), 0.5)
 
@@ -102,12 +96,10 @@ class _Items:
     def __init__(self, table: Table) -> None:
         self.table, column = table, table.column(str(table.data.item), "data.item")
         names = cells.words(table, column, name=True, exact=True)
-        if (twice := pd.Series(names.codes).duplicated().to_numpy() | names.missing).any():
-            problem = "label files need each row to have a name of its own. Give it one."
-            raise table.fault(int(twice.argmax()), column, problem)
-        self.rows: dict[str, int] = dict(
-            zip(names.keys, np.argsort(names.codes).tolist(), strict=True)
-        )
+        twice = pd.Series(names.codes).duplicated().to_numpy() | names.missing
+        problem = "label files need each row to have a name of its own. Give it one."
+        table.refuse(twice, column, problem)
+        self.rows = dict[str, int](zip(names.keys, np.argsort(names.codes).tolist(), strict=True))
         # A spreadsheet drops leading zeros, from either file.
         bare = pd.Series(self.rows.values(), [key.lstrip("0") for key in self.rows])
         self._bare: dict[Any, int] = bare[~bare.index.duplicated(keep=False)].to_dict()
@@ -119,7 +111,7 @@ class _Items:
     def find(self, file: Table, name: str) -> Integers:
         column = file.column(name, "a label file")
         words = cells.words(file, column, name=True, exact=True)
-        rows = np.array([self.row(key) if key else -1 for key in words.keys])[words.codes]
+        rows = words.of_rows(self.row(key) if key else -1 for key in words.keys)
         if rows.min() < 0:
             word = words.spellings[words.codes[rows.argmin()]]
             problem = f"{self.table.name} has no item '{word}'. Correct it, or remove the row."
@@ -142,8 +134,8 @@ def _files(
 def _without(file: Table, gone: Collection[str]) -> Table:
     named = np.zeros(len(file.frame), bool)
     for name in filter(file.has, ("item", "first", "second") if gone else ()):
-        words = cells.words(file, file.column(name, "a label file"), name=True, exact=True)
-        named |= np.array([live(key) in gone for key in words.keys])[words.codes]
+        words = cells.ids(file, name, "a label file")
+        named |= words.of_rows(live(key) in gone for key in words.keys)
     return replace(file, frame=file.frame[~named])
 
 
@@ -157,10 +149,8 @@ def _who_and_when(file: Table) -> dict[str, Any]:
     if file.has("stage"):
         column = file.column("stage", "")
         stage = np.nan_to_num(cells.numbers(file, [column], "Stages count from 1.")[:, 0], nan=1)
-        if (wrong := (stage % 1 > 0) | (stage < 1) | (stage > 1000)).any():
-            raise file.fault(
-                int(wrong.argmax()), column, "a stage is a whole number from 1 to 1,000."
-            )
+        wrong = (stage % 1 > 0) | (stage < 1) | (stage > 1000)
+        file.refuse(wrong, column, "a stage is a whole number from 1 to 1,000.")
         found["stage"] = stage.astype(np.int64)
     return found
 
@@ -169,16 +159,13 @@ def _comparisons(file: Table, items: _Items, sites: Words | None) -> pd.DataFram
     first, second = items.find(file, "first"), items.find(file, "second")
     column = file.column("winner", "data.comparisons")
     words = cells.words(file, column, name=True, exact=True)
-    named = np.array([items.row(key) if key else -1 for key in words.keys])[words.codes]
+    named = words.of_rows(items.row(key) if key else -1 for key in words.keys)
     meant = SIDES | dict.fromkeys(file.marks, 0.5)
-    said = np.array([meant.get(word_key(key), np.nan) for key in words.keys])[words.codes]
+    said = words.of_rows(meant.get(word_key(key), np.nan) for key in words.keys)
     win = np.select([named == first, named == second], [1.0, 0.0], said)
     apart = sites.codes[first] != sites.codes[second] if sites else np.zeros(len(win), bool)
-    for wrong, place, problem in (
-        (first == second, "second", "an item is compared with itself. Remove the row."),
-        (apart, "second", "the two items are at different sites. Remove the row."),
-        (np.isnan(win), column, "it should be one of the row's two items, or empty for a tie."),
-    ):
-        if wrong.any():
-            raise file.fault(int(wrong.argmax()), place, problem)
+    file.refuse(first == second, "second", "an item is compared with itself. Remove the row.")
+    file.refuse(apart, "second", "the two items are at different sites. Remove the row.")
+    problem = "it should be one of the row's two items, or empty for a tie."
+    file.refuse(np.isnan(win), column, problem)
     return pd.DataFrame({"first": first, "second": second, "win": win, **_who_and_when(file)})

@@ -22,19 +22,17 @@ class Panel:
 
     def classify(self, items: Integers) -> pd.DataFrame:
         options, random = self.options, seeds.generator(self.seed, self.site, "classes")
-        bias = options.site_bias * random.normal() + options.bias * random.normal(
-            size=options.count
-        )
+        shared = options.site_bias * random.normal()
+        bias = shared + options.bias * random.normal(size=options.count)
         grades = (self._perceived(items, random) + bias).round().clip(0, self.top)
         return self._rows(grades, "value", item=items)
 
     def compare(self, pairs: Integers) -> pd.DataFrame:
         """A bias moves both items alike, and so has no say."""
         random = seeds.generator(self.seed, self.site, "comparisons", int(pairs.sum()))
-        difference = self._perceived(pairs[:, 0], random) - self._perceived(pairs[:, 1], random)
-        return self._rows(
-            np.heaviside(difference, 0.5), "win", first=pairs[:, 0], second=pairs[:, 1]
-        )
+        first, second = pairs.T
+        difference = self._perceived(first, random) - self._perceived(second, random)
+        return self._rows(np.heaviside(difference, 0.5), "win", first=first, second=second)
 
     def _perceived(self, items: Integers, random: np.random.Generator) -> Floats:
         noise = random.normal(size=(len(items), self.options.count))

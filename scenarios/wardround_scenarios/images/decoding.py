@@ -4,12 +4,12 @@ import functools
 import hashlib
 import os
 import shutil
-import tempfile
 import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from zipfile import BadZipFile
 
@@ -18,7 +18,7 @@ from PIL import Image, ImageOps
 
 from wardround import seeds
 from wardround.disk import cache_folder
-from wardround.errors import InputError
+from wardround.errors import InputError, explained
 from wardround.examples.arrays import Integers
 from wardround.study.form_keys import Form
 from wardround_scenarios.images import volumes
@@ -28,6 +28,7 @@ from wardround_scenarios.tables.reading import Table
 LARGEST_DEFAULT = {False: 224, True: 64}
 """Pixels a side, for images and for volumes."""
 SHOWN = 768
+UNREADABLE = OSError, ValueError, EOFError, zlib.error, SyntaxError, Image.DecompressionBombError
 
 
 @dataclass(frozen=True)
@@ -51,18 +52,16 @@ def read_images(table: Table, name: str, form: Form, optional: bool = False) -> 
     if optional and form.image_size and _has_none(table, form):
         shape, rows = _shape(form.image_size, form), np.full(len(table.frame), -1)
         blank = np.zeros((1, *shape[1:], shape[0]), np.uint8)
-        return Images(
-            blank, shape, rows, np.zeros(len(rows), np.uint64), "", blank.__getitem__, form.field
-        )
+        keys = np.zeros(len(rows), np.uint64)
+        return Images(blank, shape, rows, keys, "", blank.__getitem__, form.field)
     read = _from_array if table.data.provider() or form.image_file else _from_files
     images = read(table, form, "data" if name == "image" else f"forms.{name}")
     if not form.preprocess:
         return images
+    from wardround.learning.inputs.gallery import Gallery
     from wardround_scenarios.images.preprocessing import preprocessor
 
-    raw = (
-        np.load(images.pixels, mmap_mode="r") if isinstance(images.pixels, Path) else images.pixels
-    )
+    raw = Gallery(images.pixels).pixels
     process, digest = preprocessor(form.preprocess, raw)
     file = _cached([images.fingerprint, digest], images.shape, len(raw), process, workers=1)
     return replace(images, pixels=file, fingerprint=_digest(file))
@@ -77,15 +76,10 @@ def _from_files(table: Table, form: Form, key: str) -> Images:
     data = table.data
     column = table.column(str(form.images), f"{key}.images")
     names = cells.words(table, column, exact=True)
-    home = next((x for x in (form.table, data.table) if isinstance(x, Path)), None)
-    base = (
-        home.parent
-        if home
-        else Path(data.store)
-        if data.store and Path(data.store).is_dir()
-        else Path.cwd()
-    )
-    paths = [base / name.replace("\\", "/") for name in names.spellings]
+    homes = [x.parent for x in (form.table, data.table) if isinstance(x, Path)]
+    store = Path(data.store or ".")
+    base = homes[0] if homes else store if store.is_dir() else Path()
+    paths = [base.absolute() / name.replace("\\", "/") for name in names.spellings]
     used = [code for code, word in enumerate(names.keys) if word]
     if not used:
         raise InputError(f"{table.name}: the column '{column}' ({key}.images) is empty.")
@@ -94,46 +88,25 @@ def _from_files(table: Table, form: Form, key: str) -> Images:
         path = paths[used[number]]
         try:
             return work(path)
-        except (
-            OSError,
-            ValueError,
-            EOFError,
-            zlib.error,
-            SyntaxError,
-            Image.DecompressionBombError,
-        ) as error:
+        except UNREADABLE as error:
             problem = f"cannot read the image {path} ({error}). Replace it, or empty the cell."
-            raise table.fault(
-                int((names.codes == used[number]).argmax()), column, problem
-            ) from None
+            table.refuse(names.codes == used[number], column, problem)
 
     scans = [i for i, code in enumerate(used) if form.volumes and volumes.is_nifti(paths[code])]
-    field = form.field or (
-        volumes.default_field(attempt(volumes.extent, i) for i in scans) if scans else 0
-    )
+    field = form.field or volumes.default_field([attempt(volumes.extent, i) for i in scans])
     size = form.image_size or min(LARGEST_DEFAULT[form.volumes], field or 2048)
     shape = _shape(size, form)
     decode = functools.partial(_decode_volume, field) if form.volumes else _decode
     stamps = [field, *(attempt(_stamp, number) for number in range(len(used)))]
-    file = _cached(
-        stamps,
-        shape,
-        len(used),
-        lambda i: attempt(lambda p: decode(p, size), i),
-        4 if form.volumes else None,
-    )
+    work, workers = functools.partial(decode, size=size), 4 if form.volumes else None
+    file = _cached(stamps, shape, len(used), functools.partial(attempt, work), workers)
     of_row = np.where(names.missing, -1, np.searchsorted(used, names.codes))
     keys = np.array([*map(seeds.key, names.keys)], np.uint64)[names.codes]
-    shown = 128 if form.volumes else SHOWN
-    return Images(
-        file,
-        shape,
-        of_row,
-        keys,
-        _digest(file),
-        lambda i: decode(paths[used[i]], shown),
-        field or None,
-    )
+
+    def original(number: int) -> np.ndarray:
+        return decode(paths[used[number]], 128 if form.volumes else SHOWN)
+
+    return Images(file, shape, of_row, keys, _digest(file), original, field or None)
 
 
 def _shape(size: int, form: Form) -> tuple[int, ...]:
@@ -158,10 +131,8 @@ def _from_array(table: Table, form: Form, key: str) -> Images:
         column = table.column(form.images, f"{key}.images")
         fix = f"With {key}.image_file, it holds positions from 0."
         places = cells.numbers(table, [column], fix)[:, 0]
-        if (wrong := (places % 1 > 0) | (places < 0) | (places >= len(array))).any():
-            raise table.fault(
-                int(wrong.argmax()), column, f"it should be from 0 to {len(array) - 1}."
-            )
+        wrong = (places % 1 > 0) | (places < 0) | (places >= len(array))
+        table.refuse(wrong, column, f"it should be from 0 to {len(array) - 1}.")
         if np.isnan(places).all():
             raise InputError(f"{table.name}: the column '{column}' ({key}.images) is empty.")
         of_row = np.nan_to_num(places, nan=-1).astype(np.int64)
@@ -183,26 +154,21 @@ def _from_array(table: Table, form: Form, key: str) -> Images:
     keys, shape = (of_row + 1).astype(np.uint64), _shape(size, form)
     if not form.image_file:
         ready = array.shape[1:] == (size, size, 3) and array.dtype == np.uint8
-        pixels = (
-            np.ascontiguousarray(array) if ready else np.stack([*map(decode, range(len(array)))])
-        )
-        return Images(
-            pixels, shape, of_row, keys, hashlib.sha256(pixels.data).hexdigest(), original
-        )
+        pixels = np.ascontiguousarray(array if ready else [*map(decode, range(len(array)))])
+        digest = hashlib.sha256(pixels.data).hexdigest()
+        return Images(pixels, shape, of_row, keys, digest, original)
     file = _cached([_stamp(form.image_file)], shape, len(array), decode)
     return Images(file, shape, of_row, keys, _digest(file), original)
 
 
 def _load(path: Any) -> np.ndarray:
-    try:
+    kinds = OSError, ValueError, EOFError, BadZipFile
+    with explained(f"Cannot read {path} as a .npy or .npz file", "", *kinds):
         found = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(found, np.ndarray):
             return found
-        names = [name for name in found.files if name == "images" or len(found.files) == 1]
-        if names:
+        if names := [name for name in found.files if name == "images" or len(found.files) == 1]:
             return np.asarray(found[names[0]])
-    except (OSError, ValueError, EOFError, BadZipFile) as error:
-        raise InputError(f"Cannot read {path} as a .npy or .npz file: {error}") from None
     raise InputError(f"{path} holds {', '.join(found.files)}. Name the one to use 'images'.")
 
 
@@ -265,27 +231,18 @@ def _cached(
     if file.exists():
         return file
     shape = count, *each[1:], each[0]
-    try:
+    header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+    with explained(f"Cannot keep decoded images in {folder}", "Set WARDROUND_CACHE.", OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if np.prod(shape) > shutil.disk_usage(folder).free:
             raise OSError(f"they need {np.prod(shape) / 1e9:.1f} GB")
-        with (
-            tempfile.TemporaryDirectory(dir=folder) as scratch,
-            ThreadPoolExecutor(workers) as pool,
-        ):
+        with TemporaryDirectory(dir=folder) as scratch, ThreadPoolExecutor(workers) as pool:
             with Path(scratch, "images").open("wb") as out:
-                np.lib.format.write_array_header_1_0(
-                    out, {"descr": "|u1", "fortran_order": False, "shape": shape}
-                )
+                np.lib.format.write_array_header_1_0(out, header)
                 for start in range(0, count, 256):
-                    out.writelines(
-                        x.tobytes() for x in pool.map(decode, range(count)[start : start + 256])
-                    )
+                    images = pool.map(decode, range(count)[start : start + 256])
+                    out.writelines(image.tobytes() for image in images)
                 out.flush()
                 os.fsync(out.fileno())
             Path(scratch, "images").replace(file)
-    except OSError as error:
-        raise InputError(
-            f"Cannot keep decoded images in {folder}: {error}. Set WARDROUND_CACHE."
-        ) from None
     return file

@@ -9,26 +9,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from wardround.errors import InputError
+from wardround.errors import InputError, explained
 
 BATCH = 16
+FAILURES = TypeError, RuntimeError, ValueError
 
 
 def preprocessor(name: str, pixels: np.ndarray) -> tuple[Callable[[int], np.ndarray], str]:
     """A way to get each processed image, and a digest of the model's weights and behaviour."""
-    try:
+    fix = "Is it on the Python path?"
+    with explained(
+        f"preprocess: cannot load '{name}'", fix, ImportError, AttributeError, ValueError
+    ):
         model: Any = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"preprocess: cannot load '{name}': {error}. Is it on the Python path?"
-        ) from error
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        model = (
-            _attempt(name, "making it without arguments", model)
-            if isinstance(model, type)
-            else model
-        )
+        with explained(f"preprocess: '{name}' fails on making it without arguments", "", *FAILURES):
+            model = model() if isinstance(model, type) else model
     digest = hashlib.sha256()
     if isinstance(model, torch.nn.Module):
         for tensor in model.eval().state_dict().values():
@@ -38,9 +35,9 @@ def preprocessor(name: str, pixels: np.ndarray) -> tuple[Callable[[int], np.ndar
     @torch.no_grad()
     def block(number: int) -> np.ndarray:
         images = torch.tensor(pixels[number * BATCH : (number + 1) * BATCH]).movedim(-1, 1) / 255
-        made = torch.as_tensor(
-            _attempt(name, f"images of shape {list(images.shape)}", model, images)
-        ).float()
+        what = f"preprocess: '{name}' fails on images of shape {list(images.shape)}"
+        with explained(what, "", *FAILURES):
+            made = torch.as_tensor(model(images)).float()
         fits = made.shape[2:] == images.shape[2:] and made.shape[1] in (1, images.shape[1])
         if not fits or len(made) != len(images) or not bool(((made >= 0) & (made <= 1)).all()):
             raise InputError(
@@ -52,10 +49,3 @@ def preprocessor(name: str, pixels: np.ndarray) -> tuple[Callable[[int], np.ndar
 
     digest.update(block(0).tobytes())
     return lambda number: block(number // BATCH)[number % BATCH], digest.hexdigest()
-
-
-def _attempt(name: str, what: str, work: Callable[..., Any], *arguments: Any) -> Any:
-    try:
-        return work(*arguments)
-    except (TypeError, RuntimeError, ValueError) as error:
-        raise InputError(f"preprocess: '{name}' fails on {what}: {error}") from error

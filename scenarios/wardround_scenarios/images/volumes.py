@@ -1,7 +1,6 @@
 """Volumes as cubes of bytes: NIfTI by its geometry, and plain arrays by their shape."""
 
 import math
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +19,9 @@ def extent(path: Path) -> float:
     return float(max(np.multiply(image.shape[:3], image.header.get_zooms()[:3])))
 
 
-def default_field(extents: Iterable[float]) -> int:
-    """A power of two, so that it hardly depends on any one scan."""
-    return min(2 ** max(math.ceil(math.log2(max(extents))), 3), LARGEST_FIELD)
+def default_field(extents: list[float]) -> int:
+    """Rounds the longest side up to a power of two, which no one scan decides. 0 without scans."""
+    return min(2 ** max(math.ceil(math.log2(max(extents))), 3), LARGEST_FIELD) if extents else 0
 
 
 def resampled(path: Path, field: int) -> np.ndarray:
@@ -40,27 +39,20 @@ def resampled(path: Path, field: int) -> np.ndarray:
     values = 255 * (values - values.min()) / (np.ptp(values) or 1)
     corner = apply_affine(image.affine, (np.array(values.shape) - 1) / 2) - (field - 1) / 2
     back = np.linalg.inv(image.affine)
-    where = {
-        "matrix": back[:3, :3],
-        "offset": apply_affine(back, corner),
-        "output_shape": (field,) * 3,
-    }
+    where = back[:3, :3], apply_affine(back, corner), (field,) * 3
     # A voxel reaches half its width beyond its centre, which matters for thick slices.
-    inside = affine_transform(
-        np.ones(values.shape, np.uint8), order=0, mode="grid-constant", **where
-    )
-    return np.asarray(inside * affine_transform(values, order=1, mode="nearest", **where))
+    inside = affine_transform(np.ones_like(values, np.uint8), *where, order=0, mode="grid-constant")
+    return np.asarray(inside * affine_transform(values, *where, order=1, mode="nearest"))
 
 
 def fitted(volume: np.ndarray, size: int) -> np.ndarray:
     """Whole and undistorted, in the middle of a black cube, with an axis for the one channel."""
     import torch
+    from torch.nn.functional import interpolate
 
     sides = [max(round(side * size / max(volume.shape)), 1) for side in volume.shape]
     mode = "area" if max(volume.shape) >= size else "trilinear"
-    scaled = torch.nn.functional.interpolate(
-        torch.tensor(volume)[None, None].float(), sides, mode=mode
-    )
+    scaled = interpolate(torch.tensor(volume)[None, None].float(), sides, mode=mode)
     margins = [((size - side) // 2, (size - side + 1) // 2) for side in sides]
     return np.pad(scaled[0, 0].round().byte().numpy(), margins)[..., None]
 

@@ -75,13 +75,7 @@ def _contents(found: Any, options: str, name: str) -> tuple[Any, np.ndarray]:
                 dataset = experience.dataset.eval()
                 for x, y, *task in (dataset[i] for i in range(len(dataset))):
                     inputs.append(np.asarray(x, np.float32))
-                    rows.append(
-                        (
-                            STREAMS[stream],
-                            number,
-                            np.asarray(y).item(),
-                            int(task[-1]) if task else 0,
-                        )
-                    )
+                    label, task_label = np.asarray(y).item(), int(task[-1]) if task else 0
+                    rows.append((STREAMS[stream], number, label, task_label))
     table = pd.DataFrame(rows, columns=["split", "experience", "label", "task"])
     return table.reset_index(names="item"), np.stack(inputs)

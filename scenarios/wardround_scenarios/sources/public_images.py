@@ -1,8 +1,8 @@
 """Public sets of labelled images, as a table and its images. None is fetched unless asked for."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,20 +13,15 @@ import numpy as np
 from annotated_types import Ge
 
 from wardround import seeds
-from wardround.errors import InputError
+from wardround.errors import InputError, explained
 
 Listing = tuple[Sequence[str], int, Callable[[int], np.ndarray]]
 """Each image's label; how many, from the start, are the training set; and a way to read one."""
 
 
-@contextmanager
-def _reading(path: str, wanted: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, KeyError, IndexError, ValueError, RuntimeError, EOFError, BadZipFile) as error:
-        raise InputError(
-            f"Cannot read {path} ({error}). data.source.path should be {wanted}."
-        ) from None
+def _reading(path: str, wanted: str) -> AbstractContextManager[None]:
+    kinds = OSError, LookupError, ValueError, RuntimeError, EOFError, BadZipFile
+    return explained(f"Cannot read {path}", f"data.source.path should be {wanted}.", *kinds)
 
 
 @dataclass(frozen=True)
@@ -79,9 +74,7 @@ class CIFAR10:
                 "few for these batches. Lower data.source.batches or their sizes."
             )
         random = seeds.generator("cifar10", self.seed)
-        order = np.append(
-            random.permutation(first), first + random.permutation(len(labels) - first)
-        )
+        order = np.append(random.permutation(first), random.permutation(range(first, len(labels))))
         return np.append(order[: train + others], order[len(order) - test :])
 
     @cached_property
@@ -120,14 +113,9 @@ def _packed_jpegs(path: Path) -> Listing:
 
 
 def _class_folders(path: Path) -> Listing:
-    train, test = (
-        sorted(
-            x
-            for x in path.glob(f"{split}/*/[!.]*")
-            if x.suffix.lower() in (".png", ".jpg", ".jpeg")
-        )
-        for split in ("train", "test")
-    )
+    found = (path.glob(f"{split}/*/[!.]*") for split in ("train", "test"))
+    kinds = ".png", ".jpg", ".jpeg"
+    train, test = (sorted(x for x in own if x.suffix.lower() in kinds) for own in found)
     files = train + test
     return [file.parent.name for file in files], len(train), lambda i: _decoded(files[i])
 

@@ -41,10 +41,8 @@ class SyntheticADNI:
         ]
         patient, month = np.concatenate(seen), np.repeat(MONTHS, VISITS)
         atrophy = level[patient] + rate[patient] * month / 12
-        own, fresh = (
-            random.normal(size=(patients, 2))[patient].T,
-            random.normal(size=(2, len(month))),
-        )
+        own = random.normal(size=(patients, 2))[patient].T
+        fresh = random.normal(size=(2, len(month)))
         burden = np.logaddexp(0, atrophy + 0.4 * own)
         mmse = (29.5 - 3.2 * burden[0] + 1.2 * fresh[0]).round().clip(0, 30)
         adas = (5 + 8 * burden[1] + 2.5 * fresh[1]).round(1).clip(0, 70)
@@ -53,9 +51,8 @@ class SyntheticADNI:
         for start in range(0, self.features, 50 * PATCH):
             block = values[start : start + 50 * PATCH]
             lasting = random.standard_normal((len(block), patients), np.float32)
-            lasting += random.standard_normal((50, patients), np.float32).repeat(PATCH, 0)[
-                : len(block)
-            ]
+            shared = random.standard_normal((50, patients), np.float32)
+            lasting += shared.repeat(PATCH, 0)[: len(block)]
             block[:] = 0.6 * (lasting[:, patient] + random.standard_normal(block.shape, np.float32))
         values[:informative] -= random.uniform(0.3, 0.8, (informative, 1)) * atrophy
         names = [f"{'signal' if i < informative else 'noise'}_{i:06}" for i in range(self.features)]

@@ -35,9 +35,8 @@ class SyntheticFundus:
         gaps = pd.Series(random.gamma(4, 0.3, len(patient)) + 0.1).groupby(patient)
         years = (gaps.cumsum() - gaps.transform("first")).to_numpy()
         # The two eyes of a patient are alike, but not the same.
-        level, pace = random.normal(size=(2, self.patients, 1)) + 0.4 * random.normal(
-            size=(2, self.patients, 2)
-        )
+        alike = random.normal(size=(2, self.patients, 1))
+        level, pace = alike + 0.4 * random.normal(size=(2, self.patients, 2))
         rate = 0.25 * np.exp(0.7 * pace)
         eyes = [
             pd.DataFrame({"id": patient, "eye": name, "day": (365.25 * years).round()}).assign(
@@ -57,16 +56,11 @@ class SyntheticFundus:
         table, random = self.table(), seeds.generator("synthetic fundus images", self.seed)
         eye = (2 * table["id"] + (table["eye"] == "right")).to_numpy()
         radius, angle = random.random((2, 2 * self.patients, LESIONS_PER_GRADE * (GRADES + 1)))
-        spots = (
-            0.75
-            * np.sqrt(radius)
-            * np.array([np.cos(2 * np.pi * angle), np.sin(2 * np.pi * angle)])
-        )
+        turn = 2 * np.pi * angle
+        spots = 0.75 * np.sqrt(radius) * np.array([np.cos(turn), np.sin(turn)])
         camera = np.exp(0.15 * random.normal(size=(self.sites, 3)))[table["id"] % self.sites]
-        axis, images = (
-            np.linspace(-1, 1, self.size),
-            np.empty((len(table), self.size, self.size, 3), np.uint8),
-        )
+        axis = np.linspace(-1, 1, self.size)
+        images = np.empty((len(table), self.size, self.size, 3), np.uint8)
         x, y = np.meshgrid(axis, axis)
         inside = (x**2 + y**2 < 1) * (1 - 0.3 * (x**2 + y**2))
         disc = np.exp(-((x - 0.55) ** 2 + y**2) / 0.02)
@@ -74,24 +68,18 @@ class SyntheticFundus:
         for start in range(0, len(table), 128):
             rows = slice(start, start + 128)
             own, count = table.iloc[rows], len(eye[rows])
-            shown = (
-                LESIONS_PER_GRADE * own["severity"].to_numpy()[:, None] - np.arange(spots.shape[2])
-            ).clip(0, 1)
+            due = LESIONS_PER_GRADE * own["severity"].to_numpy()[:, None]
+            shown = (due - np.arange(spots.shape[2])).clip(0, 1)
             centres = spots[:, eye[rows]] + 0.04 * random.normal(size=(2, count, 1))
             across, down = np.exp(-((axis - centres[..., None]) ** 2) / 0.008)
             lesions = ((down * shown[..., None]).transpose(0, 2, 1) @ across).clip(max=1)
-            dark = (0.35 + 0.15 * np.log(own["rate"].to_numpy() / 0.25)).clip(0.05, 0.9)[
-                :, None, None
-            ]
-            colour = np.multiply.outer(1 - dark * vessels, [180, 85, 35]) + np.multiply.outer(
-                disc, [60, 110, 90]
-            )
+            dark = (0.35 + 0.15 * np.log(own["rate"].to_numpy() / 0.25)).clip(0.05, 0.9)
+            colour = np.multiply.outer(1 - dark[:, None, None] * vessels, [180, 85, 35])
+            colour += np.multiply.outer(disc, [60, 110, 90])
             colour += np.multiply.outer(lesions, [40, 110, 40])
             exposure = camera[rows] * np.exp(0.06 * random.normal(size=(count, 1)))
-            colour = colour * inside[..., None] * exposure[:, None, None] + 6 * random.normal(
-                size=colour.shape
-            )
-            images[rows] = np.where(
-                (eye[rows] % 2)[:, None, None, None], colour[:, :, ::-1], colour
-            ).clip(0, 255)
+            colour = colour * inside[..., None] * exposure[:, None, None]
+            colour += 6 * random.normal(size=colour.shape)
+            mirrored = (eye[rows] % 2)[:, None, None, None]
+            images[rows] = np.where(mirrored, colour[:, :, ::-1], colour).clip(0, 255)
         return images

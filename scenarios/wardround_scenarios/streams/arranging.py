@@ -1,6 +1,6 @@
 """Reads a study's table, and decides each example's split, site and stage."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,21 +17,8 @@ from wardround_scenarios.cohorts.cohort import Cohort, read_cohort
 from wardround_scenarios.cohorts.histories import Pairs, pair_visits
 from wardround_scenarios.cohorts.recognition import in_ledger, read_as_it_was
 from wardround_scenarios.streams import new_table
-from wardround_scenarios.streams.stages import Staging, assign_stages
+from wardround_scenarios.streams.stages import Placing, Staging, assign_stages
 from wardround_scenarios.tables.records import read_table
-
-
-@dataclass(frozen=True)
-class Placing:
-    sites: dict[str, str]
-    site: Integers
-    """Per person, as is `split`."""
-    split: Integers
-    staging: Staging
-    due: Integers
-    """Per example, its stage from 0."""
-    span: tuple[int, int] | None = None
-    """At a real site: the first stage that any site trains in, from 0, and the number of stages."""
 
 
 def settle_task(study: Study) -> Study:
@@ -42,20 +29,19 @@ def settle_task(study: Study) -> Study:
         study = study.with_data(site="file")
         data = study.data
     compared = data.comparisons is not None
-    forecasts = (
-        data.patient and data.time and not (data.has_labels or study.graders or study.labels)
-    )
+    graded = data.has_labels or study.graders or study.labels
+    forecasts = data.patient and data.time and not graded
     predict = study.task.predict or ("next-visit" if forecasts else "same-visit")
     if study.task.horizons and window is None:
         window = study.task.horizons[0] / 4
-    task = study.task.model_copy(update={"predict": predict, "window": window})
+    task = study.task.changed(predict=predict, window=window)
     sites = None if data.site else study.sites or (Sites(count=1) if compared else Sites())
-    return study.model_copy(update={"task": task, "sites": sites})
+    return study.changed(task=task, sites=sites)
 
 
 def settle_split(cohort: Cohort, study: Study) -> Study:
-    share = {"validation": partitions.validation_share(cohort, study)}
-    return study.model_copy(update={"split": study.split.model_copy(update=share)})
+    share = partitions.validation_share(cohort, study)
+    return study.changed(split=study.split.changed(validation=share))
 
 
 def arranged(
@@ -66,10 +52,9 @@ def arranged(
     name = table.name
     del table
     if study.pretraining and cohort.dated and not study.pretraining.month:
-        pretraining = study.pretraining.model_copy(update={"month": 30.44})
-        study = study.model_copy(update={"pretraining": pretraining})
+        study = study.changed(pretraining=study.pretraining.changed(month=30.44))
     study = _with_sizes(settle_split(cohort, study), cohort)
-    person, split = cohort.visits["person"].to_numpy(), partitions.draw_splits(cohort, study)
+    person, split = cohort.person, partitions.draw_splits(cohort, study)
     pairs = example_pairs(cohort, study)
     if only is not None:
         pairs, then = in_ledger(cohort, pairs, only)
@@ -90,7 +75,7 @@ def arranged(
     if only is not None and not cohort.given:
         staging.of_visit[pairs.outcome] = then["stage"]
     placing = Placing(site_keys, site, split, staging, staging.of_visit[pairs.outcome] - 1)
-    return cohort, study.model_copy(update={"stream": staging.stream}), pairs, placing
+    return cohort, study.changed(stream=staging.stream), pairs, placing
 
 
 def arranged_after(
@@ -99,36 +84,26 @@ def arranged_after(
     """As one more stage of a finished run."""
     cohort, read, name = new_table.read_later(study, known, only=only)
     cohort, site, sites = partitions.place(cohort, study, np.arange(len(cohort.visits)))
-    split, site, sites = new_table.as_before(
-        cohort, known, partitions.draw_splits(cohort, read), site, sites
-    )
+    split = partitions.draw_splits(cohort, read)
+    split, site, sites = new_table.as_before(cohort, known, split, site, sites)
     if study.split.hold_out is not None:
         split = np.where(site == _site_number(str(study.split.hold_out), sites), 2, split)
     pairs = example_pairs(cohort, study)
     pairs = pairs if only is None else in_ledger(cohort, pairs, only)[0]
     pairs, due, notes = new_table.new_and_held_out(cohort, pairs, split, known, name)
     count = len(known.stage_names) + 1
-    stream = study.stream.model_copy(update={"stages": max(study.stream.stages or 1, count)})
+    stream = study.stream.changed(stages=max(study.stream.stages or 1, count))
     staging = Staging(stream, np.full(len(cohort.visits), count), [*known.stage_names, "update"])
     staging.of_visit[pairs.outcome] = due + 1
     if new := [site for site in sites if site not in known.sites]:
         notes.append(f"New sites: {', '.join(new[:20])}{', ...' * (len(new) > 20)}.")
     cohort = replace(cohort, notes=cohort.notes + notes)
-    return (
-        cohort,
-        study.model_copy(update={"stream": stream}),
-        pairs,
-        Placing(sites, site, split, staging, due),
-    )
+    return cohort, study.changed(stream=stream), pairs, Placing(sites, site, split, staging, due)
 
 
 def example_pairs(cohort: Cohort, study: Study) -> Pairs:
-    rows = np.arange(len(cohort.visits))
-    return (
-        Pairs(rows, rows)
-        if cohort.given or study.graders or study.labels
-        else pair_visits(cohort, study.task)
-    )
+    graded = cohort.given or study.graders or study.labels
+    return Pairs.each(cohort) if graded else pair_visits(cohort, study.task)
 
 
 def _with_sizes(study: Study, cohort: Cohort) -> Study:
@@ -136,12 +111,10 @@ def _with_sizes(study: Study, cohort: Cohort) -> Study:
     data, forms = study.data, dict(study.forms)
     for name, images in cohort.images.items():
         if name == "image":
-            data = data.model_copy(update={"image_size": images.shape[1]})
+            data = data.changed(image_size=images.shape[1])
         else:
-            forms[name] = forms[name].model_copy(
-                update={"image_size": images.shape[1], "field": images.field}
-            )
-    return study.model_copy(update={"data": data, "forms": forms})
+            forms[name] = forms[name].changed(image_size=images.shape[1], field=images.field)
+    return study.changed(data=data, forms=forms)
 
 
 def _require_examples(
@@ -152,9 +125,7 @@ def _require_examples(
         if not measured.any():
             why = "the column is empty. Check data.targets and data.missing"
         elif study.task.horizons and not measured[pairs.outcome].any():
-            why = (
-                "no visit is near a horizon. Check the unit of task.horizons, or widen task.window"
-            )
+            why = "no visit is near a horizon. Check the horizons' unit, or widen task.window"
         elif not measured[pairs.outcome].any():
             why = (
                 "no patient has it at a later visit than their first. Check data.patient and "

@@ -34,9 +34,8 @@ class Stage(CLExperience):  # type: ignore[misc]
         x, y = self._encode(self.examples)
         tasks = DataAttribute([0] * len(y), "targets_task_labels", use_in_getitem=True)
         targets = DataAttribute(y.flatten().tolist(), "targets")
-        return TaskAwareClassificationDataset(
-            [TensorDataset(x, y)], data_attributes=[targets, tasks]
-        )
+        rows = [TensorDataset(x, y)]
+        return TaskAwareClassificationDataset(rows, data_attributes=[targets, tasks])
 
     @property
     def classes_in_this_experience(self) -> list[int]:
@@ -44,10 +43,6 @@ class Stage(CLExperience):  # type: ignore[misc]
 
 
 def benchmark_of(streams: Mapping[str, Sequence[Examples]], encode: Encode) -> Benchmark:
-    benchmark: Benchmark = CLScenario(
-        [
-            EagerCLStream(split, [Stage(examples, encode) for examples in stages])
-            for split, stages in streams.items()
-        ]
-    )
+    stages = {split: [Stage(x, encode) for x in own] for split, own in streams.items()}
+    benchmark: Benchmark = CLScenario([*map(EagerCLStream, stages, stages.values())])
     return benchmark

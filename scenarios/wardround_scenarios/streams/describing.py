@@ -1,32 +1,37 @@
 """What a scenario says about its examples: whose they are, how many, and their fingerprint."""
 
 import hashlib
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from wardround.data.ledger import LEDGER, EarlierRun
-from wardround.data.scenario import SUBGROUP, Judgments
-from wardround.examples.arrays import SPLITS, Codebook, Comparisons, Examples, Integers, Visits
+from wardround.data.scenario import SUBGROUP, Judgments, Scenario
+from wardround.examples.arrays import (
+    SPLITS,
+    Examples,
+    Floats,
+    Integers,
+)
 from wardround.scoring.intervals import ENOUGH
 from wardround_scenarios.cohorts.cohort import Cohort
-from wardround_scenarios.cohorts.histories import Pairs, shown_times
+from wardround_scenarios.cohorts.histories import Pairs
 from wardround_scenarios.cohorts.recognition import example_keys
 from wardround_scenarios.graders.label_files import Given
-from wardround_scenarios.streams.stages import Staging
+from wardround_scenarios.streams.stages import Placing
+from wardround_scenarios.tables.cells import moments
 
 
 def ledger_of(
     cohort: Cohort, pairs: Pairs, sizes: Integers, sites: dict[str, str], known: EarlierRun | None
 ) -> pd.DataFrame:
     site, split, stage = (x.repeat(sizes.ravel()) for x in np.indices(sizes.shape).reshape(3, -1))
-    person = cohort.visits["person"].to_numpy()[pairs.outcome]
+    person = cohort.person[pairs.outcome]
     whose = (cohort.people[name].to_numpy()[person] for name in ("key", "zeros"))
     visit = cohort.visits["visit"].to_numpy()[pairs.outcome]
     parts = *whose, visit, example_keys(cohort, pairs), stage + 1, split, site
-    ledger = pd.DataFrame(
-        {name: x.astype(kind) for (name, kind), x in zip(LEDGER.items(), parts, strict=True)}
-    )
+    ledger = pd.DataFrame(dict(zip(LEDGER, parts, strict=True))).astype(LEDGER)
     if not known:
         return ledger
     places = np.array([list(sites.values()).index(key) for key in known.sites.values()])
@@ -50,39 +55,33 @@ def judgments_of(
 def index_of(
     cohort: Cohort, pairs: Pairs, site: Integers, sites: list[str], timed: bool
 ) -> pd.DataFrame:
-    visits = cohort.visits.iloc[pairs.outcome]
-    person, time = visits["person"].to_numpy(), cohort.visits["time"].to_numpy()
-    start, end = time[pairs.origin], time[pairs.outcome]
-    index = {
-        "site": pd.Categorical.from_codes(site[person], pd.Index(sites)),
-        "patient": cohort.people["id"].array.take(person),
-    }
-    if cohort.series:
-        index["series"] = np.array(cohort.series.spellings, object)[visits["series"]]
+    person, start, end = cohort.person[pairs.outcome], *cohort.time[[pairs.origin, pairs.outcome]]
+    index: dict[str, Any] = {"site": pd.Categorical.from_codes(site[person], pd.Index(sites))}
+    index |= visit_names(cohort, pairs.outcome, start, end, timed)
+    index |= {} if pairs.horizon is None else {"horizon": pairs.horizon}
+    index |= {"person": cohort.people["key"].to_numpy()[person], "start": start, "end": end}
     groups = cohort.visits.filter(regex=f"^{SUBGROUP}").iloc[pairs.origin].reset_index(drop=True)
-    shown = {
-        "from_time": shown_times(start, cohort, timed),
-        "time": shown_times(end, cohort, timed),
-    }
-    if pairs.horizon is not None:
-        shown["horizon"] = pairs.horizon
-    return pd.DataFrame(
-        index
-        | shown
-        | {"person": cohort.people["key"].to_numpy()[person], "start": start, "end": end}
-    ).join(groups)
+    return pd.DataFrame(index).join(groups)
+
+
+def visit_names(
+    cohort: Cohort, visits: Integers, start: Floats, end: Floats, timed: bool
+) -> dict[str, Any]:
+    """The columns `patient`, `series`, `from_time` and `time`, as the table has them."""
+    names: dict[str, Any] = {"patient": cohort.people["id"].array.take(cohort.person[visits])}
+    if cohort.series:
+        names["series"] = np.array(cohort.series.spellings, object)[cohort.visits["series"]][visits]
+    for key, times in ("from_time", start), ("time", end):
+        names[key] = moments(times) if cohort.dated else times if timed else times * np.nan
+    return names
 
 
 def attrition_of(
-    cohort: Cohort,
-    pairs: Pairs,
-    due: Integers,
-    site: Integers,
-    staging: Staging,
-    shape: tuple[int, int],
+    cohort: Cohort, pairs: Pairs, due: Integers, placing: Placing, stages: int
 ) -> dict[str, Integers]:
     """Per site and stage, the patients who could have had an example, and those who have."""
-    person, stage = cohort.visits["person"].to_numpy(), staging.of_visit.clip(max=shape[1]) - 1
+    site, staging, shape = placing.site, placing.staging, (len(placing.sites), stages)
+    person, stage = cohort.person, staging.of_visit.clip(max=stages) - 1
 
     def count(visits: Integers, due: Integers) -> Integers:
         people, stages = np.divmod(pd.unique(person[visits] * shape[1] + due), shape[1])
@@ -118,23 +117,11 @@ def notes_of(
     return [note for note, applies in notes.items() if applies]
 
 
-def fingerprint_of(
-    examples: Examples,
-    codebook: Codebook,
-    sizes: Integers,
-    index: pd.DataFrame,
-    cohort: Cohort,
-    visits: dict[str, Visits],
-    comparisons: dict[str, Comparisons],
-) -> str:
-    names = (
-        codebook,
-        list(index["site"].cat.categories),
-        [images.fingerprint for images in cohort.images.values()] or None,
-    )
-    digest = hashlib.sha256(repr(names).encode())
-    read = (x for v in visits.values() for x in (*vars(v.examples).values(), v.elapsed))
-    compared = (x for own in comparisons.values() for x in vars(own).values())
+def fingerprint_of(scenario: Scenario, examples: Examples, sizes: Integers, cohort: Cohort) -> str:
+    images = [images.fingerprint for images in cohort.images.values()] or None
+    digest = hashlib.sha256(repr((scenario.codebook, list(scenario.site_keys), images)).encode())
+    read = (x for v in scenario.visits.values() for x in (*vars(v.examples).values(), v.elapsed))
+    compared = (x for own in scenario.comparisons.values() for x in vars(own).values())
     for array in (*vars(examples).values(), sizes, *read, *compared):
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

@@ -1,5 +1,7 @@
 """A table's rows as items to be graded, whether or not they have labels yet."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -10,8 +12,9 @@ from wardround.examples.arrays import SPLITS
 from wardround.study import Study
 from wardround_scenarios.cohorts import partitions
 from wardround_scenarios.cohorts.cohort import read_cohort
-from wardround_scenarios.cohorts.histories import Pairs, make_examples, make_visits
+from wardround_scenarios.cohorts.histories import Pairs
 from wardround_scenarios.streams.arranging import settle_split, settle_task
+from wardround_scenarios.streams.new_table import cases_of
 from wardround_scenarios.tables.records import read_table
 
 
@@ -22,28 +25,19 @@ def build(study: Study, known: EarlierRun | None) -> Items:
         )
     if study.data.comparisons is None and not study.graders:  # They are coming, and set the split.
         study = study.with_data(comparisons=pd.DataFrame(columns=["first", "second", "winner"]))
-    task = study.task.model_copy(update={"predict": "same-visit"})
-    study = settle_task(study.model_copy(update={"task": task}))
+    study = settle_task(study.changed(task=study.task.changed(predict="same-visit")))
     table, study = read_table(study)
     cohort = read_cohort(table, study, ungraded=True, known=known)
     study, every = settle_split(cohort, study), np.arange(len(cohort.visits))
-    person, split = cohort.visits["person"].to_numpy(), partitions.draw_splits(cohort, study)
+    person, split = cohort.person, partitions.draw_splits(cohort, study)
     cohort, site, sites = partitions.place(cohort, study, every[split[person] == 0])
     index = {"item": cohort.visits["item"], "site": np.array(list(sites), object)[site[person]]}
-    examples, columns, codebook = make_examples(cohort, Pairs(every, every), study)
-    given = cohort.given
+    index["split"] = np.array(SPLITS)[split[person]]
+    cases, given = cases_of(cohort, study, Pairs.each(cohort), index), cohort.given
     assert given
     return Items(
-        study,
-        known.columns if known else columns,
-        codebook,
-        cohort.targets.spelling,
-        pd.DataFrame(index | {"split": np.array(SPLITS)[split[person]]}),
-        examples,
-        tuple(images.pixels for images in cohort.images.values()),
-        make_visits(cohort, study) if study.architecture().longitudinal else None,
-        tuple(cohort.notes),
-        np.unique(given.comparisons[["first", "second"]].to_numpy(), axis=0),
-        given.grades["item"].to_numpy(),
-        tuple(images.original for images in cohort.images.values()),
+        **vars(replace(cases, columns=known.columns) if known else cases),
+        compared=np.unique(given.comparisons[["first", "second"]].to_numpy(), axis=0),
+        graded=given.grades["item"].to_numpy(),
+        originals=tuple(images.original for images in cohort.images.values()),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,14 +15,9 @@ from wardround.study import Study
 from wardround.text import natural
 from wardround_scenarios.cohorts import partitions, site_checks
 from wardround_scenarios.cohorts.cohort import Cohort, read_cohort
-from wardround_scenarios.cohorts.histories import (
-    Pairs,
-    make_examples,
-    make_visits,
-    series_starts,
-    shown_times,
-)
+from wardround_scenarios.cohorts.histories import Pairs, make_examples, make_visits, series_starts
 from wardround_scenarios.cohorts.recognition import example_keys, read_as_it_was, recognised
+from wardround_scenarios.streams.describing import visit_names
 from wardround_scenarios.tables.records import read_table
 
 
@@ -34,9 +30,8 @@ def read_later(
     optional = {"split": study.data.split} | ({"site": study.data.site} if ungraded else {})
     absent = {key: None for key, name in optional.items() if name and not table.has(name)}
     graders = [] if ungraded and not study.task.forecasts else study.data.graders
-    data = study.data.model_copy(update=absent | {"subgroups": [], "graders": graders})
-    stream = study.stream.model_copy(update={"batch": None})
-    own = study.model_copy(update={"data": data, "stream": stream})
+    data = study.data.changed(**absent, subgroups=[], graders=graders)
+    own = study.changed(data=data, stream=study.stream.changed(batch=None))
     table = replace(table, data=data)
     if only is not None:
         return read_as_it_was(table, own, known, only), own, table.name
@@ -85,9 +80,7 @@ def new_and_held_out(
             f"The run has had every example of {name} already, by stage {stages.max() + 1}. "
             "Nothing was changed."
         )
-    kept = np.flatnonzero(
-        (found < 0) | (split[cohort.visits["person"].to_numpy()[pairs.outcome]] > 0)
-    )
+    kept = np.flatnonzero((found < 0) | (split[cohort.person[pairs.outcome]] > 0))
     notes = [f"Old examples, which are not trained on again: {(found >= 0).sum():,}."]
     return pairs[kept], stages[kept], notes * bool((found >= 0).any())
 
@@ -109,41 +102,30 @@ def cases(study: Study, known: EarlierRun, ahead: Sequence[float]) -> Cases:
     if study.task.forecasts:
         last = rows[np.append(np.diff(series_starts(cohort)) > 0, True)].repeat(len(ahead))
         pairs = Pairs(last, last, np.tile(np.array(ahead, np.float64), len(last) // len(ahead)))
-    examples, columns, codebook = make_examples(cohort, pairs, study)
-    require_same(columns, known, name)
-    visits = cohort.visits.iloc[pairs.origin]
-    person, time = visits["person"].to_numpy(), visits["time"].to_numpy()
     site, names = cohort.people["site"].to_numpy(), cohort.sites.spellings if cohort.sites else [""]
     if study.sites and study.sites.partition != "feature-shifted":
         _, site, drawn = partitions.place(cohort, study, rows)
         _, site, drawn = as_before(cohort, known, site, site, drawn)
         names = list(drawn)
-    index = {
-        "site": np.array(names, object)[site[person]],
-        "patient": cohort.people["id"].to_numpy(object)[person],
-    }
-    if cohort.series:
-        index["series"] = np.array(cohort.series.spellings, object)[visits["series"]]
-    for key, times in ("from_time", time), ("time", time + examples.ahead):
-        index[key] = shown_times(times, cohort, bool(study.data.time))
-    return Cases(
-        study,
-        known.columns,
-        codebook,
-        cohort.targets.spelling,
-        pd.DataFrame(index),
-        examples,
-        tuple(images.pixels for images in cohort.images.values()),
-        make_visits(cohort, study) if study.architecture().longitudinal else None,
-        (*cohort.notes, *_unseen_categories(cohort, known)),
-    )
+    time, timed = cohort.time[pairs.origin], bool(study.data.time)
+    index = {"site": np.array(names, object)[site[cohort.person[pairs.origin]]]}
+    index |= visit_names(cohort, pairs.origin, time, time + pairs.ahead(cohort), timed)
+    found = cases_of(cohort, study, pairs, index)
+    require_same(found.columns, known, name)
+    notes = *cohort.notes, *_unseen_categories(cohort, known)
+    return replace(found, columns=known.columns, notes=notes)
+
+
+def cases_of(cohort: Cohort, study: Study, pairs: Pairs, index: dict[str, Any]) -> Cases:
+    examples, columns, codebook = make_examples(cohort, pairs, study)
+    visits = make_visits(cohort, study) if study.architecture().longitudinal else None
+    named = columns, codebook, cohort.targets.spelling, pd.DataFrame(index)
+    return Cases(study, *named, examples, cohort.pixels, visits, tuple(cohort.notes))
 
 
 def _unseen_categories(cohort: Cohort, known: EarlierRun) -> Iterator[str]:
     features, seen = cohort.features, set(known.levels)
-    for place, (name, levels) in enumerate(
-        zip(features.category_names, features.levels, strict=True)
-    ):
-        if new := [f"'{x}'" for x in levels if x and (place, x) not in seen]:
+    for place, name in enumerate(features.category_names):
+        if new := [f"'{x}'" for x in features.levels[place] if x and (place, x) not in seen]:
             shown = ", ".join(new[:5]) + ", ..." * (len(new) > 5)
             yield f"Values of '{name}' that the model has not seen, and ignores: {shown}."

@@ -38,15 +38,11 @@ class PlainTensors:
         return Encoder(outcome)
 
     def __call__(self, examples: Examples) -> tuple[Tensor, Tensor]:
-        examples = examples[
-            ~np.isnan(examples.targets[:, 0]) & (examples.pictures[:, :1] >= 0).all(1)
-        ]
+        pictured = (examples.pictures[:, :1] >= 0).all(1)
+        examples = examples[~np.isnan(examples.targets[:, 0]) & pictured]
         batch = self.encoder.batch(replace(examples, votes=examples.votes[:, :0]))
-        y = (
-            torch.tensor(examples.targets[:, 0]).long()
-            if self.codebook.labels
-            else batch.truth[:, :1]
-        )
+        codes = torch.tensor(examples.targets[:, 0]).long()
+        y = codes if self.codebook.labels else batch.truth[:, :1]
         if self.pixels:
             return Gallery(self.pixels[0]).load(torch.tensor(examples.pictures[:, 0])), y
         return batch.inputs, y

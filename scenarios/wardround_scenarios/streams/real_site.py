@@ -13,9 +13,9 @@ from wardround.text import word_key
 from wardround_scenarios.cohorts import partitions
 from wardround_scenarios.cohorts.cohort import Cohort, read_cohort
 from wardround_scenarios.streams import new_table
-from wardround_scenarios.streams.arranging import Placing, example_pairs
+from wardround_scenarios.streams.arranging import example_pairs
 from wardround_scenarios.streams.scenario import assemble
-from wardround_scenarios.streams.stages import assign_stages
+from wardround_scenarios.streams.stages import Placing, assign_stages
 from wardround_scenarios.tables import cells
 from wardround_scenarios.tables.reading import Table
 from wardround_scenarios.tables.records import read_table
@@ -37,7 +37,7 @@ def build(study: Study, manifest: Manifest, name: str) -> Scenario:
     staging = replace(staging, of_visit=stage, names=list(manifest.stages))
     site, due = np.zeros(len(split), np.int64), stage[pairs.outcome] - 1
     placing = Placing({name: key}, site, split, staging, due, (manifest.opening, count))
-    ending = study.model_copy(update={"stream": study.stream.model_copy(update={"stages": count})})
+    ending = study.changed(stream=study.stream.changed(stages=count))
     scenario = assemble(cohort, ending, pairs, placing)
     new_table.require_same(scenario.columns, known, table.name)
     return replace(scenario, study=study, columns=manifest.columns)
@@ -57,9 +57,8 @@ def _without_rare_labels(cohort: Cohort, manifest: Manifest, fewest: int) -> Coh
         rare = next(targets.spelling[x] for x in targets.labels if x not in labels)
         raise InputError(f"The study has no label '{rare}'. Correct it, or export the study anew.")
     codes = (labels.index(x) if x in labels else np.nan for x in targets.labels)
-    return replace(
-        cohort, targets=replace(targets, values=looked_up(codes, targets.values), labels=labels)
-    )
+    values = looked_up(codes, targets.values)
+    return replace(cohort, targets=replace(targets, values=values, labels=labels))
 
 
 def _own_rows(table: Table, name: str, key: str) -> Table:

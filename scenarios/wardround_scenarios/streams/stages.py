@@ -35,6 +35,19 @@ class Staging:
     """As in `Scenario`."""
 
 
+@dataclass(frozen=True)
+class Placing:
+    sites: dict[str, str]
+    site: Integers
+    """Per person, as is `split`."""
+    split: Integers
+    staging: Staging
+    due: Integers
+    """Per example, its stage from 0."""
+    span: tuple[int, int] | None = None
+    """At a real site: the first stage that any site trains in, from 0, and the number of stages."""
+
+
 def assign_stages(
     cohort: Cohort, study: Study, trained: Integers, ends: Sequence[Any] = ()
 ) -> Staging:
@@ -81,7 +94,7 @@ def assign_stages(
         names = [f"labels {number}" for number in range(1, most + 1)]
     else:
         stage, names = np.ones(len(visits), np.int64), ["everything"]
-    filled = stream.model_copy(update={"by": by, "stages": most, "edges": edges})
+    filled = stream.changed(by=by, stages=most, edges=edges)
     return Staging(filled, stage.clip(1, most), names, ends)
 
 
@@ -109,6 +122,5 @@ def _choose_edges(times: Floats, stages: int, dated: bool) -> list[Any]:
         periods = pd.PeriodIndex(cells.EPOCH + pd.to_timedelta(ends, "D"), freq=period)
         return sorted(set((periods + 1).start_time.date))
     digits = 1 - math.floor(math.log10(shortest))
-    return sorted(
-        {round((math.floor(end * 10.0**digits) + 1) / 10.0**digits, digits) for end in ends}
-    )
+    scale = 10.0**digits
+    return sorted({round((math.floor(end * scale) + 1) / scale, digits) for end in ends})

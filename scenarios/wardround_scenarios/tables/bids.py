@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from wardround.errors import InputError
+from wardround.errors import InputError, explained
 
 IDS = ["participant_id", "session_id"]
 
@@ -20,22 +20,19 @@ def read_bids(folder: Path) -> pd.DataFrame:
         raise InputError(f"{folder} is a folder, but not BIDS: it has no dataset_description.json.")
     from bids import BIDSLayout
 
-    try:
+    with explained(f"Cannot read the BIDS data set {folder}", "", ValueError, KeyError, OSError):
         layout, scans = BIDSLayout(folder, validate=False), dict[tuple[str, str], dict[str, Any]]()
         for scan in sorted(layout.get(extension=[".nii", ".nii.gz"]), key=lambda x: str(x.path)):
             names, kind = scan.get_entities(metadata=False), scan.entities.get("suffix")
             session = f"ses-{names['session']}" if "session" in names else ""
-            if "subject" in names and kind not in (
-                row := scans.setdefault((f"sub-{names['subject']}", session), {})
-            ):
-                simple = {
-                    k: v for k, v in scan.get_metadata().items() if not isinstance(v, list | dict)
-                }
-                row |= {kind: str(scan.path)} | {f"{kind}.{key}": x for key, x in simple.items()}
-        table = pd.DataFrame(
-            [dict(zip(IDS, key, strict=True)) | row for key, row in scans.items()],
-            columns=None if scans else IDS,
-        )
+            who = f"sub-{names.get('subject')}", session
+            if "subject" in names and kind not in (row := scans.setdefault(who, {})):
+                facts = (
+                    x for x in scan.get_metadata().items() if not isinstance(x[1], list | dict)
+                )
+                row |= {kind: str(scan.path)} | {f"{kind}.{key}": x for key, x in facts}
+        rows = [dict(zip(IDS, key, strict=True)) | row for key, row in scans.items()]
+        table = pd.DataFrame(rows, columns=None if scans else IDS)
         sessions = [
             _tsv(Path(x.path)).assign(participant_id=f"sub-{x.entities['subject']}")
             for x in layout.get(suffix="sessions", extension=".tsv")
@@ -44,8 +41,7 @@ def read_bids(folder: Path) -> pd.DataFrame:
             table = table.merge(pd.concat(sessions), "outer", IDS)
         if (people := folder / "participants.tsv").exists():
             table = table.merge(_tsv(people), "outer", IDS[0], suffixes=("", " of the participant"))
-    except (ValueError, KeyError, OSError) as error:
-        raise InputError(f"Cannot read the BIDS data set {folder}: {error}") from None
+
     return table.set_axis(table.index + 1)
 
 

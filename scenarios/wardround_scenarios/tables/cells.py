@@ -3,8 +3,9 @@
 import fnmatch
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,14 @@ from numpy.typing import DTypeLike, NDArray
 from pandas.api.types import is_datetime64_any_dtype, is_timedelta64_dtype
 from pandas.tseries.api import guess_datetime_format
 
-from wardround.errors import InputError
+from wardround.errors import InputError, explained
 from wardround.examples.arrays import Floats, Integers
 from wardround.text import fold, natural, word_key
 from wardround_scenarios.tables.reading import Table
 
 EPOCH = pd.Timestamp("1970-01-01")
 DAY = pd.Timedelta(days=1)
+EMPTY = "it is empty. Fill it in or remove the row."
 FEW_WORDS = 20
 LARGEST = 1e30
 GROUPED = r"[-+]?[1-9]\d{0,2}([ ',.]\d{3})+([.,]\d+)?"
@@ -34,6 +36,10 @@ class Words:
     keys: list[str]
     """What each code means, however it was spelled. The empty key is a missing value."""
     spellings: list[str]
+
+    def of_rows(self, values: Iterable[Any], dtype: type | None = None) -> np.ndarray:
+        """Each row's value, given one for each key."""
+        return np.array([*values], dtype)[self.codes]
 
     @property
     def missing(self) -> NDArray[np.bool_]:
@@ -57,6 +63,11 @@ def words(table: Table, column: str, *, name: bool = False, exact: bool = False)
     place = {key: code for code, key in enumerate(ordered)}
     recoded = np.array([place[key] for key in keys])[codes]
     return Words(recoded, ordered, [spelling[key] for key in ordered])
+
+
+def ids(table: Table, name: str, key: str = "") -> Words:
+    """Reads a column of ids, in which letter case counts. `key` is the study's, for messages."""
+    return words(table, table.column(name, key), name=True, exact=True)
 
 
 def holds_numbers(table: Table, column: str) -> bool:
@@ -94,10 +105,10 @@ def numbers(
             block[np.isinf(block) if np.isinf(mark) else block == mark] = np.nan
         if (abs(block) > LARGEST).any():
             row, column = np.argwhere(abs(block) > LARGEST)[0]
-            problem = (
-                'the value is infinite or too large. Correct it, or add "inf" to data.missing.'
+            fix = 'Correct it, or add "inf" to data.missing.'
+            raise table.fault(
+                row, part.columns[column], f"the value is infinite or too large. {fix}"
             )
-            raise table.fault(row, columns[span][column], problem)
     return values
 
 
@@ -121,9 +132,7 @@ def times(table: Table, column: str) -> tuple[Floats, bool]:
             return values - SERIAL_EPOCH, True
         if not (len(known) and known.min() >= 1900_01_01 and known.max() <= 2100_12_31):
             return values, False
-        compact = pd.to_datetime(
-            pd.Series(values).map("{:.15g}".format), format="%Y%m%d", errors="coerce"
-        )
+        compact = pd.to_datetime(pd.Series(values).map("{:.15g}".format), "coerce", format="%Y%m%d")
         return (days(compact), True) if compact.count() == len(known) else (values, False)
     return _dates(table, column), True
 
@@ -148,10 +157,8 @@ def _distinct(column: pd.Series) -> tuple[Integers, list[str]]:
     codes, cells = pd.factorize(column, use_na_sentinel=False)
     if isinstance(cells.dtype, pd.StringDtype):
         return codes, cells.fillna("").str.strip().tolist()
-    blank = pd.isna(cells)
-    return codes, [
-        "" if no else str(x).strip() for x, no in zip(cells.tolist(), blank, strict=True)
-    ]
+    both = zip(cells.tolist(), pd.isna(cells), strict=True)
+    return codes, ["" if blank else str(cell).strip() for cell, blank in both]
 
 
 def parsed(table: Table, column: str) -> tuple[Floats, NDArray[np.bool_]]:
@@ -160,9 +167,7 @@ def parsed(table: Table, column: str) -> tuple[Floats, NDArray[np.bool_]]:
     swap = str.maketrans(",.\u2212", ".,-") if table.decimal == "," else {0x2212: "-"}
     if table.frame[column].dtype.kind != "O":
         swap = {}
-    filled = np.array(
-        [word_key(cell) not in table.marks and fold(cell) not in table.marks for cell in cells]
-    )
+    filled = np.array([table.marks.isdisjoint((word_key(cell), fold(cell))) for cell in cells])
     spelled = pd.Series([cell.translate(swap) for cell in cells]).where(filled)
     values = pd.to_numeric(spelled, errors="coerce").to_numpy(np.float64)
     return values[codes], (filled & np.isnan(values))[codes]
@@ -194,30 +199,20 @@ def _dates(table: Table, column: str) -> Floats:
     text = pd.Series([None if fold(cell) in table.marks else cell for cell in cells], dtype=object)
     text = text.str.replace(r"^(\d{6,8})\.0$", r"\1", regex=True)
     formats = [table.data.date_format] if table.data.date_format else _formats(text.dropna())
-    try:
-        readings = [
-            days(pd.to_datetime(text, format=f, errors="coerce", utc=True)) for f in formats
-        ]
-    except (ValueError, re.error) as error:
-        raise InputError(f"data.date_format is not a strftime pattern: {error}.") from None
+    with explained("data.date_format is not a strftime pattern", "", ValueError, re.error):
+        readings = [days(pd.to_datetime(text, "coerce", utc=True, format=f)) for f in formats]
     failures = [np.isnan(reading) & text.notna().to_numpy() for reading in readings]
     whole = [i for i, failed in enumerate(failures) if not failed.any()]
     if not whole:
         row = int(min(failures, key=np.sum)[codes].argmax())
-        raise table.fault(
-            row,
-            column,
-            f"'{cells[codes[row]][:60]}' is neither a number nor a date like the others. "
-            "Correct it, or give data.date_format.",
-        )
+        problem = f"'{cells[codes[row]][:60]}' is neither a number nor a date like the others."
+        raise table.fault(row, column, f"{problem} Correct it, or give data.date_format.")
     for other in whole[1:]:
         if (differs := abs(readings[whole[0]] - readings[other])[codes] > 0).any():
             row = int(differs.argmax())
             options = " or ".join(f'"{formats[i]}"' for i in (whole[0], other))
-            problem = (
-                f"'{cells[codes[row]]}' can be read in two ways. Set data.date_format = {options}."
-            )
-            raise table.fault(row, column, problem)
+            problem = f"'{cells[codes[row]]}' can be read in two ways."
+            raise table.fault(row, column, f"{problem} Set data.date_format = {options}.")
     return readings[whole[0]][codes]
 
 

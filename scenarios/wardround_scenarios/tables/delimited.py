@@ -28,11 +28,7 @@ def read_delimited(
     text = read_text(path)
     line, start, delimiter, header = find_header(text, wanted, path)
     if data.header:
-        if len(data.header) != len(header):
-            raise InputError(
-                f"data.header has {len(data.header)} names, and {path} {len(header)} columns."
-            )
-        line, start, header = 0, 0, data.header
+        line, start, header = 0, 0, declared_header(data, header, path)
     decimal = data.decimal or _decimal_mark(text, delimiter, path)
     usual = [form for mark in MISSING if "-" not in mark for form in {mark, mark.upper()}]
     marks: Any = {i: [""] if fold(name) in textual else usual for i, name in enumerate(header)}
@@ -62,11 +58,17 @@ def read_delimited(
     return frame, decimal
 
 
+def declared_header(data: Data, own: list[str], path: Path) -> list[str]:
+    """The names in `data.header`, or else the file's own."""
+    if len(names := data.header or own) != len(own):
+        raise InputError(f"data.header has {len(names)} names, and {path} {len(own)} columns.")
+    return names
+
+
 def find_header(text: str, names: Sequence[str], path: Path) -> tuple[int, int, str, list[str]]:
     """Of the first line with most of the study's columns: its number, end, delimiter and cells."""
-    top = list(
-        itertools.islice(re.finditer(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n", text), 2 * HEADER_LINES)
-    )
+    lines = re.finditer(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n", text)
+    top = list(itertools.islice(lines, 2 * HEADER_LINES))
     wanted, best = {*map(fold, names)}, ((-1, -1), 0, ",")
     for number, line in enumerate(x[0] for x in top[:HEADER_LINES]):
         for delimiter in (d for d in DELIMITERS if d in line or d == ","):
@@ -84,12 +86,8 @@ def find_header(text: str, names: Sequence[str], path: Path) -> tuple[int, int, 
         raise InputError(f"{path}, row {number + 1}: the header has an unclosed quote.") from None
     if not header:
         raise InputError(f"{path} is empty. It needs a header, and rows below it.")
-    return (
-        number + 1,
-        top[number + reader.line_num - 1].end(),
-        delimiter,
-        [name.strip() for name in header],
-    )
+    end = top[number + reader.line_num - 1].end()
+    return number + 1, end, delimiter, [name.strip() for name in header]
 
 
 def _filled(line: str, delimiter: str) -> int:

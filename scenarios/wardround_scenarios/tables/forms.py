@@ -22,6 +22,8 @@ KEYS = ("site", "patient", "series", "time", "item")
 def joined(table: Table | None, forms: Mapping[str, Table], study: Study) -> tuple[Table, Study]:
     """Each form's columns at the visits that it names. Without a table, at all that any names."""
     table, filled, notes = table or _visits(forms, study), dict(study.forms), []
+    keyed = {fold(getattr(study.data, key) or "") for key in KEYS}
+    roles = {fold(x or "") for x in (*study.data.targets, study.data.split, study.stream.batch)}
     for name, form in forms.items():
         keys = [key for key in KEYS if _has(form, key) and _has(table, key)]
         if not {"patient", "item"} & {*keys}:
@@ -31,43 +33,27 @@ def joined(table: Table | None, forms: Mapping[str, Table], study: Study) -> tup
         form = replace(form, frame=form.frame[~form.frame.astype(str).duplicated()])
         apart = _told_apart([table])
         ours, theirs = _keys(table, keys, apart), _keys(form, keys, apart)
-        if (twice := theirs.duplicated()).any():
-            problem = "an earlier row is for the same visit, with other values. Keep one."
-            raise form.fault(int(twice.argmax()), _header(form, keys[-1]), problem)
-        rows, own = (
-            theirs.get_indexer(ours),
-            form.frame.drop(columns=[_header(form, k) for k in keys]),
-        )
+        problem = "an earlier row is for the same visit, with other values. Keep one."
+        form.refuse(theirs.duplicated(), _header(form, keys[-1]), problem)
+        rows = theirs.get_indexer(ours)
         if unused := len(theirs) - len(np.unique(rows[rows >= 0])):
             notes.append(f"Rows of the form '{name}' that match no visit: {unused:,}.")
-        own = own[
-            [
-                x
-                for x in own.columns
-                if x and fold(x) not in {fold(getattr(study.data, k) or "") for k in KEYS}
-            ]
-        ]
+        own = form.frame[[x for x in form.frame.columns if x and fold(x) not in keyed]]
         if not study.forms[name].pictures and not study.forms[name].named:
-            roles = (*study.data.targets, study.data.split, study.stream.batch)
-            columns = [
-                x for x in own.columns if fold(x) not in {fold(role or "") for role in roles}
-            ]
-            filled[name] = study.forms[name].model_copy(update={"columns": columns})
+            columns = [x for x in own.columns if fold(x) not in roles]
+            filled[name] = study.forms[name].changed(columns=columns)
         for header in filter(table.has, own.columns) if not study.forms[name].pictures else ():
             raise InputError(f"'{header}' is on the form '{name}' and elsewhere too. Rename one.")
         own = own[[header for header in own.columns if not table.has(header)]]
-        added = _decimal_points(own, form, table).reset_index(drop=True).reindex(rows)
-        table = replace(
-            table, frame=pd.concat([table.frame, added.set_axis(table.frame.index)], axis=1)
-        )
+        added = with_decimal(own, form.decimal, table.decimal).reset_index(drop=True).reindex(rows)
+        whole = pd.concat([table.frame, added.set_axis(table.frame.index)], axis=1)
+        table = replace(table, frame=whole)
     fields = {k: x for form in filled.values() if not form.masked for k, x in form.fields.items()}
     bounds = {name: field.bounds for name, field in fields.items() if field.bounds}
     words = [name for name, field in fields.items() if field.type == "category"]
-    keys_ = {
-        "bounds": bounds | study.data.bounds,
-        "categorical": [*dict.fromkeys(study.data.categorical + words)],
-    }
-    study = study.model_copy(update={"forms": filled, "data": study.data.model_copy(update=keys_)})
+    words = [*dict.fromkeys(study.data.categorical + words)]
+    data = study.data.changed(bounds=bounds | study.data.bounds, categorical=words)
+    study = study.changed(forms=filled, data=data)
     return replace(table, data=study.data, notes=(*table.notes, *notes)), study
 
 
@@ -88,16 +74,14 @@ def validated(table: Table, study: Study) -> Table:
                 raise table.fault(row, column, problem)
             if wrong.any():
                 frame[column] = frame[column].mask(wrong)
-                notes.append(
-                    f"Values of '{field}' taken as missing, for not being {wish}: {wrong.sum():,}."
-                )
+                why = f"taken as missing, for not being {wish}"
+                notes.append(f"Values of '{field}' {why}: {wrong.sum():,}.")
         if form.missing == "drop":
             blanked = replace(table, frame=frame)
             columns = cells.expand(blanked, form.named, f"forms.{name}", set())
             lacking = np.any([cells.words(blanked, column).missing for column in columns], axis=0)
-            notes += [f"Rows left out for a gap in the form '{name}': {lacking.sum():,}."] * bool(
-                lacking.any()
-            )
+            if lacking.any():
+                notes.append(f"Rows left out for a gap in the form '{name}': {lacking.sum():,}.")
             dropped |= lacking
     return replace(table, frame=frame, notes=(*table.notes, *notes), dropped=dropped)
 
@@ -107,11 +91,7 @@ def require_joinable(new: Table, whole: Table) -> None:
     keys, start = [key for key in KEYS if _has(whole, key)], len(whole.frame) - len(new.frame)
     old = replace(whole, frame=whole.frame[:start])
     for key in keys:
-        column = _header(new, key)
-        if (empty := _empty(new, key)).any():
-            raise new.fault(
-                int(empty.argmax()), column, "it is empty. Fill it in or remove the row."
-            )
+        new.refuse(_empty(new, key), column := _header(new, key), cells.EMPTY)
         if start and _empty(old, key).all():
             raise InputError(f"{new.name} has '{column}', which the form's rows lack. Remove it.")
     distinct = np.flatnonzero(~whole.frame.astype(str).duplicated())
@@ -133,12 +113,8 @@ def _breaches(table: Table, column: str, schema: Entry) -> tuple[np.ndarray, str
         return ~known[words.codes], f"one of {', '.join(allowed)}"
     values, unreadable = cells.parsed(table, column)
     low, high = schema.bounds or (-np.inf, np.inf)
-    wrong = (
-        unreadable
-        | (values < low)
-        | (values > high)
-        | ((values % 1 > 0) & (schema.type == "integer"))
-    )
+    wrong = unreadable | (values < low) | (values > high)
+    wrong |= (values % 1 > 0) & (schema.type == "integer")
     wish = "a whole number" if schema.type == "integer" else "a number"
     return wrong, wish + f" from {low:g} to {high:g}" * bool(schema.bounds)
 
@@ -169,9 +145,8 @@ def _keys(table: Table, keys: list[str], apart: Container[str] = ()) -> pd.Multi
         if key == "time":
             columns.append(cells.times(table, _header(table, key))[0].round(6))
         else:
-            words = cells.words(
-                table, _header(table, key), name=True, exact=key in ("patient", "item")
-            )
+            exact = key in ("patient", "item")
+            words = cells.words(table, _header(table, key), name=True, exact=exact)
             bare = [x if x.lstrip("0") in apart else x.lstrip("0") for x in words.keys]
             columns.append(np.array(bare, object)[words.codes])
     return pd.MultiIndex.from_arrays(columns)
@@ -185,13 +160,10 @@ def _require_unique_patients(table: Table, form: Table) -> None:
         )
 
 
-def _decimal_points(own: pd.DataFrame, form: Table, table: Table) -> pd.DataFrame:
-    """Numbers that are still text, with the table's decimal mark."""
-    if form.decimal == table.decimal:
-        return own
-    return own.replace(
-        rf"^(\s*[-+]?\d*)[{form.decimal}](\d+\s*)$", rf"\1{table.decimal}\2", regex=True
-    )
+def with_decimal(frame: pd.DataFrame, old: str, new: str) -> pd.DataFrame:
+    """Changes the decimal mark of numbers that are still text."""
+    number = rf"^(\s*[-+]?\d*)[{old}](\d+\s*)$"
+    return frame.copy() if old == new else frame.replace(number, rf"\1{new}\2", regex=True)
 
 
 def _visits(forms: Mapping[str, Table], study: Study) -> Table:

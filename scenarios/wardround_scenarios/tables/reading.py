@@ -9,10 +9,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from wardround.errors import InputError, suggest
+from wardround.errors import InputError, explained, suggest
 from wardround.study.data_keys import Data
 from wardround.text import fold
-from wardround_scenarios.tables.delimited import HEADER_LINES, MISSING, read_delimited
+from wardround_scenarios.tables.delimited import (
+    HEADER_LINES,
+    MISSING,
+    declared_header,
+    read_delimited,
+)
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 GLANCED = 200
@@ -54,12 +59,15 @@ class Table:
         where = f"{row[1]} of {row[0]}" if isinstance(row, tuple) and len(row) == 2 else row
         return InputError(f"{self.name}, row {where}, column '{column}': {problem}")
 
+    def refuse(self, wrong: np.ndarray, column: str, problem: str) -> None:
+        """Raises the fault of the first row in a mask, if there is one."""
+        if wrong.any():
+            raise self.fault(int(wrong.argmax()), column, problem) from None
+
     @cached_property
     def marks(self) -> frozenset[str]:
         """What stands for a missing value, folded."""
-        declared = (
-            f"{mark:.15g}" if isinstance(mark, float) else mark for mark in self.data.missing
-        )
+        declared = (f"{x:.15g}" if isinstance(x, float) else x for x in self.data.missing)
         return frozenset([*MISSING, *map(fold, declared)])
 
     @cached_property
@@ -95,8 +103,7 @@ def read_source(
 
 def read_other(source: Path | pd.DataFrame, data: Data, key: str, columns: list[str]) -> Table:
     """A further table of the study's, whose `columns` are read as text."""
-    plain = data.model_copy(update={"header": None, "sheet": None})
-    return read_source(source, plain, f"The DataFrame of {key}", columns, columns)
+    return read_source(source, data.for_other_files(), f"The DataFrame of {key}", columns, columns)
 
 
 def matching(path: Path) -> list[Path]:
@@ -110,19 +117,15 @@ def site_name(path: Path) -> str:
 
 
 def _read_binary(path: Path, data: Data, wanted: Sequence[str]) -> pd.DataFrame:
-    try:
+    # Each library has errors of its own.
+    with explained(f"Cannot read {path}", "Check the path, or save it again.", Exception):
         if path.suffix.lower() in WORKBOOKS:
             return _read_sheet(path, data, {*map(fold, wanted)})
         from pyarrow.parquet import read_metadata
 
         _require_size(str(path), (meta := read_metadata(path)).num_rows, meta.num_columns)
         frame = pd.read_parquet(path)
-    except InputError:
-        raise
-    except Exception as error:  # Each library has errors of its own.
-        raise InputError(
-            f"Cannot read {path}: {error}. Check the path, or save it again."
-        ) from None
+
     frame = frame.reset_index([name for name in frame.index.names if name is not None])
     return frame.set_axis(range(1, len(frame) + 1))
 
@@ -137,26 +140,18 @@ def _read_sheet(path: Path, data: Data, wanted: set[str]) -> pd.DataFrame:
         options = {"header": None, "dtype": object, "keep_default_na": False, "na_values": [""]}
         sheets = pd.read_excel(book, [data.sheet] if data.sheet else names, **options)  # type: ignore[call-overload]
     fits = {
-        (name, line): (
-            len(wanted.intersection(map(fold, map(str, row)))),
-            row.count() * (not wanted),
-        )
+        (name, line): (len(wanted & {fold(str(x)) for x in row}), row.count() * (not wanted))
         for name, sheet in sheets.items()
         for line, row in sheet.head(HEADER_LINES).iterrows()
     }
     if not fits:
         raise InputError(f"{path} is empty. It needs a header, and rows below it.")
     name, line = max(fits, key=fits.__getitem__)
-    if wanted and any(
-        x != name and fit == fits[name, line] > (0, 0) for (x, _), fit in fits.items()
-    ):
+    rivals = {sheet for (sheet, _), fit in fits.items() if fit == fits[name, line] > (0, 0)}
+    if wanted and len(rivals) > 1:
         raise InputError(f"Several sheets of {path} have these columns. Name one in data.sheet.")
     sheet: pd.DataFrame = sheets[name].set_axis(sheets[name].index + 1)
-    header = data.header or sheet.iloc[line].fillna("").tolist()
-    if len(header) != sheet.shape[1]:
-        raise InputError(
-            f"data.header has {len(header)} names, and {path} {sheet.shape[1]} columns."
-        )
+    header = declared_header(data, sheet.iloc[line].fillna("").tolist(), path)
     # An empty row would turn whole numbers into floats, and the id 105 into 105.0.
     rows = sheet[0 if data.header else line + 1 :].dropna(how="all")
     return rows.set_axis(header, axis=1).infer_objects()

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from wardround.data.ledger import EarlierRun
@@ -28,9 +27,8 @@ def read_table(study: Study, known: EarlierRun | None = None) -> tuple[Table, St
         table = Table(provider.table(), name, data)
     elif data.table is not None:
         files = isinstance(data.table, Path)
-        sources = (matching(data.table) or [data.table]) if files else [data.table]
         by_site = files and (not data.table.exists() or _names_its_site(data, known))
-        table = read_sources(sources, data, "The DataFrame", data.features, by_site)
+        table = read_sources(_sources(data.table), data, "The DataFrame", data.features, by_site)
         table = lengthened(table, later=bool(known))
     elif not data.store:
         raise InputError("data.table is required: a file name, or in Python a DataFrame.")
@@ -40,15 +38,11 @@ def read_table(study: Study, known: EarlierRun | None = None) -> tuple[Table, St
             if form.masked or (form.named and table and all(map(table.has, form.named))):
                 continue
             if form.table is not None:
-                sources = (
-                    [form.table]
-                    if hasattr(form.table, "columns")
-                    else matching(form.table) or [form.table]
-                )
+                sources = _sources(form.table)
             else:
                 sources = store.sources(name) if store and not form.pictures else []
             if sources:
-                plain = data.model_copy(update={"header": None, "sheet": None})
+                plain = data.for_other_files()
                 own[name] = read_sources(sources, plain, f"The form '{name}'", form.named)
     table, study = forms.joined(table, own, study)
     if table.frame.empty:
@@ -56,6 +50,10 @@ def read_table(study: Study, known: EarlierRun | None = None) -> tuple[Table, St
     if known:
         table = replace(table, notes=(*table.notes, *_absent_forms(table, study, known)))
     return forms.validated(table, study), study
+
+
+def _sources(table: Source) -> Sequence[Source]:
+    return (isinstance(table, Path) and matching(table)) or [table]
 
 
 def _names_its_site(data: Data, known: EarlierRun | None) -> bool:
@@ -105,15 +103,9 @@ def read_sources(
 
 def in_common_terms(table: Table) -> pd.DataFrame:
     """Each file has its own decimal mark and its own spelling of dates."""
-    frame, time = table.frame.copy(), table.data.time
+    frame, time = forms.with_decimal(table.frame, table.decimal, "."), table.data.time
     if time and table.has(time):
         times, dated = cells.times(table, column := table.column(time, "data.time"))
         frame[column] = cells.moments(times) if dated else times
-    for place in (
-        np.flatnonzero([kind.kind == "O" for kind in frame.dtypes]) if table.decimal == "," else ()
-    ):
-        number = r"^(\s*[-+]?\d*),(\d+\s*)$"
-        frame.isetitem(
-            int(place), frame.iloc[:, int(place)].replace(number, r"\1.\2", regex=True).array
-        )
+
     return frame

@@ -28,18 +28,16 @@ def add_rows(study: Study, form: str, source: Path | pd.DataFrame) -> int:
     elif form in study.forms:
         table = read_sources([source], study.data, "The DataFrame", study.forms[form].named)
         table.column(study.data.patient or str(study.data.item), "data.patient")
-        forms.validated(table, study.model_copy(update={"forms": {form: study.forms[form]}}))
+        forms.validated(table, study.changed(forms={form: study.forms[form]}))
         rows = in_common_terms(table)
     else:
         raise InputError(f"The study has no form '{form}'. {suggest(form, study.forms)}")
     with open_store(study.data.store) as store:
         if store and len(rows):
             if form != OUTPUT:
-                plain = study.data.model_copy(update={"header": None, "sheet": None})
                 sources, named = [*store.sources(form), rows], study.forms[form].named
-                forms.require_joinable(
-                    table, read_sources(sources, plain, f"The form '{form}'", named)
-                )
+                plain, name = study.data.for_other_files(), f"The form '{form}'"
+                forms.require_joinable(table, read_sources(sources, plain, name, named))
             store.add(form, rows)
     return len(rows)
 
@@ -56,9 +54,8 @@ def remove_patient(study: Study, subject: Subject, files: Sequence[Path]) -> tup
                 found[part.table.name] = part, rows
             elif study.data.patient and not part.table.has(study.data.patient):
                 by_item.append(part)
-        elsewhere = subject.elsewhere or any(
-            (~rows["there"] & ~rows["unsited"]).any() for _, rows in found.values()
-        )
+        others = (~rows["there"] & ~rows["unsited"] for _, rows in found.values())
+        elsewhere = subject.elsewhere or any(rows.any() for rows in others)
         theirs = [(x, rows[rows["there"] | rows["unsited"]]) for x, rows in found.values()]
         exact = _told_apart(subject, [rows for _, rows in theirs])
         theirs = [(x, rows[rows["exact"] | (not exact)]) for x, rows in theirs]
@@ -88,7 +85,7 @@ def _namesakes(table: Table, subject: Subject) -> pd.DataFrame:
     ids = _words(table, (data.patient or data.item, "patient"), exact=True)
     if not ids:
         return pd.DataFrame()
-    rows = np.flatnonzero(np.array([subject.has_id(x, False) for x in ids.keys])[ids.codes])
+    rows = np.flatnonzero(ids.of_rows(subject.has_id(x, False) for x in ids.keys))
     sites = _words(table, (data.site, "site"), exact=False)
     words = [ids.keys[code] for code in ids.codes[rows]]
     places = [live(sites.keys[x]) for x in sites.codes[rows]] if sites else [""] * len(rows)
@@ -133,9 +130,8 @@ def _told_apart(subject: Subject, tables: Sequence[pd.DataFrame]) -> bool:
     """Whether 7 and 007 are two patients. If not, the id must be given as the run has it."""
     if len(subject.zeros) > 1 or any(rows["id"].nunique() > 1 for rows in tables):
         return True
-    spellings = ["0" * zeros + subject.id.lstrip("0") for zeros in subject.zeros] or [
-        word for rows in tables for word in rows["id"]
-    ]
+    spellings = ["0" * zeros + subject.id.lstrip("0") for zeros in subject.zeros]
+    spellings = spellings or [word for rows in tables for word in rows["id"]]
     if spellings and not any(subject.has_id(word, True) for word in spellings):
         raise InputError(
             f"There is no patient '{subject.id}', but there is '{spellings[0]}'. If they are "

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from wardround.disk import replacing
-from wardround.errors import InputError
+from wardround.errors import InputError, explained
 from wardround.study.data_keys import Data
 from wardround.text import read_text
 from wardround_scenarios.tables.delimited import find_header
@@ -60,10 +60,8 @@ class Folder(Store):
 
     def add(self, form: str, rows: pd.DataFrame) -> None:
         (folder := self.path / form).mkdir(parents=True, exist_ok=True)
-        number = 1 + max(
-            (int(x.stem) for x in folder.glob("*.parquet") if x.stem.isdigit()), default=0
-        )
-        with replacing(folder / f"{number:06}.parquet") as new:
+        numbers = (int(x.stem) for x in folder.glob("*.parquet") if x.stem.isdigit())
+        with replacing(folder / f"{1 + max(numbers, default=0):06}.parquet") as new:
             _typed(rows).to_parquet(new, index=False)
 
     def parts(self, data: Data) -> Iterator[Part]:
@@ -86,9 +84,8 @@ class Mongo(Store):
 
     def add(self, form: str, rows: pd.DataFrame) -> None:
         records = _typed(rows).to_dict("records")
-        self.database[form].insert_many(
-            {k: v for k, v in x.items() if pd.notna(v)} for x in records
-        )
+        filled = ({k: v for k, v in x.items() if pd.notna(v)} for x in records)
+        self.database[form].insert_many(filled)
 
     def parts(self, data: Data) -> Iterator[Part]:
         for form in self.database.list_collection_names():
@@ -105,18 +102,13 @@ def open_store(address: str | None) -> Iterator[Store | None]:
     if not address or not address.startswith("mongodb"):
         yield Folder(Path(address)) if address else None
         return
-    try:
+    fix = "Install Wardround with the extra [mongodb]."
+    with explained("MongoDB needs pymongo", fix, ImportError):
         import pymongo
-    except ImportError:
-        raise InputError(
-            "MongoDB needs pymongo. Install Wardround with the extra [mongodb]."
-        ) from None
     secret = os.environ.get("WARDROUND_MONGODB_PASSWORD")
-    options: dict[str, Any] = {"serverSelectionTimeoutMS": 5000} | (
-        {"password": secret} if secret else {}
-    )
+    options: dict[str, Any] = {"password": secret} if secret else {}
     try:
-        client: Any = pymongo.MongoClient(address, **options)
+        client: Any = pymongo.MongoClient(address, serverSelectionTimeoutMS=5000, **options)
         with client:
             yield Mongo(client.get_default_database())
     except pymongo.errors.PyMongoError as error:
@@ -125,7 +117,7 @@ def open_store(address: str | None) -> Iterator[Store | None]:
 
 def file_parts(paths: Iterable[Path], data: Data) -> Iterator[Part]:
     """Each is named by its real path. Only ids matter, so no doubt about decimals stops it."""
-    plain = data.model_copy(update={"decimal": "."})
+    plain = data.changed(decimal=".")
     for path in (x.resolve() for x in paths if x.is_file() and x.stat().st_size):
         table = read_other(path, plain, "data.store", _ids(data))
         drop = partial(_drop_rows, path, table, _ids(data))
@@ -148,12 +140,9 @@ def _drop_rows(path: Path, table: Table, wanted: list[str], gone: np.ndarray) ->
         return
     text, out, rows = read_text(path), io.StringIO(), set(table.frame.index[gone])
     delimiter = find_header(text, wanted, path)[2]
-    lines = enumerate(
-        csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True), 1
-    )
-    csv.writer(out, delimiter=delimiter, lineterminator="\n").writerows(
-        x for n, x in lines if n not in rows
-    )
+    lines = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    left = (line for number, line in enumerate(lines, 1) if number not in rows)
+    csv.writer(out, delimiter=delimiter, lineterminator="\n").writerows(left)
     with replacing(path) as new:
         content = out.getvalue().encode()
         new.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)

@@ -33,11 +33,8 @@ def _chosen(table: Table, study: Study) -> tuple[list[str], list[str], set[str],
     """The numeric features, the categorical ones, those declared so, and each one's form."""
     data, forms, masked = study.data, dict[str, str](), set[str]()
     for form, keys in study.forms.items():
-        patterns = (
-            []
-            if keys.pictures
-            else [x for x in keys.named if not keys.masked or table.has(x) or "*" in x]
-        )
+        named = [] if keys.pictures else keys.named
+        patterns = [x for x in named if not keys.masked or table.has(x) or "*" in x]
         for name in expand(table, patterns, f"forms.{form}.columns", _roles(table, study)):
             if keys.masked:
                 masked.add(name)
@@ -52,17 +49,13 @@ def _chosen(table: Table, study: Study) -> tuple[list[str], list[str], set[str],
     if study.task.predict == "same-visit" and (leaked := sorted(targets.intersection(named))):
         raise InputError(f"'{leaked[0]}' is a target, so it cannot be a feature too.")
     # Past targets are inputs anyway.
-    names = [
-        x for x in dict.fromkeys([*named, *forms, *heads]) if x not in targets and x not in masked
-    ]
+    unused = targets | masked
+    names = [x for x in dict.fromkeys([*named, *forms, *heads]) if x not in unused]
     declared = {*expand(table, data.categorical, "data.categorical", set()), *heads}
     kinds = dict(zip(table.frame.columns, (d.kind for d in table.frame.dtypes), strict=True))
-    text = {
-        x: None
-        for x in names
-        if x in declared or (kinds[x] not in "iuf" and not cells.holds_numbers(table, x))
-    }
-    return [name for name in names if name not in text], list(text), declared, forms
+    words = (x for x in names if kinds[x] not in "iuf" and not cells.holds_numbers(table, x))
+    text = {*declared, *words}
+    return [x for x in names if x not in text], [x for x in names if x in text], declared, forms
 
 
 def _as_known(
@@ -70,25 +63,18 @@ def _as_known(
 ) -> tuple[list[str], list[str], set[str], dict[str, str]]:
     columns = known.columns
     every = [*columns.numbers, *columns.categories]
-    own = {
-        role: [x for x, its in zip(every, columns.roles, strict=True) if its == role]
-        for role in ("number", "level")
-    }
+    roles = list(zip(every, columns.roles, strict=True))
+    numeric, text = ([x for x, its in roles if its == role] for role in ("number", "level"))
     forms = {name: form for name, form in zip(every, columns.forms, strict=True) if form != "table"}
-    return own["number"], own["level"], set(own["level"]), forms
+    return numeric, text, set(text), forms
 
 
 def read_features(table: Table, study: Study, known: EarlierRun | None) -> Features:
     """After a run, they are that run's, and a whole form may be absent."""
     numeric, text, declared, forms = _as_known(table, known) if known else _chosen(table, study)
     if known:
-        frame = table.frame.assign(
-            **{
-                x: np.nan
-                for x in forms
-                if not any(table.has(y) for y in forms if forms[y] == forms[x])
-            }
-        )
+        present = {form for name, form in forms.items() if table.has(name)}
+        frame = table.frame.assign(**{x: np.nan for x in forms if forms[x] not in present})
         table = replace(table, frame=frame)
         headers = {table.column(name, "a feature of the run"): name for name in numeric + text}
         table = replace(table, frame=frame[list(headers)].set_axis(list(headers.values()), axis=1))
@@ -120,11 +106,8 @@ def read_targets(table: Table, optional: bool) -> Targets:
     names = _target_columns(table, optional)
     if len(set(names)) < len(names):
         raise InputError("data.targets names a column twice.")
-    return (
-        read_labels(table, names)
-        if names
-        else Targets(np.full((len(table.frame), len(table.data.targets)), np.nan), [], {})
-    )
+    blank = np.full((len(table.frame), len(table.data.targets)), np.nan)
+    return read_labels(table, names) if names else Targets(blank, [], {})
 
 
 def _target_columns(table: Table, optional: bool = False) -> list[str]:
@@ -161,9 +144,7 @@ def _labels(table: Table, names: list[str], ranked: bool) -> Targets:
     keys = [column.keys for column in columns]
     if ranked:
         keys = [_grades(table, name, column) for name, column in zip(names, columns, strict=True)]
-    pairs = (
-        zip(own, column.spellings, strict=True) for own, column in zip(keys, columns, strict=True)
-    )
+    pairs = map(zip, keys, (column.spellings for column in columns))
     spelling = dict(sorted((pair for own in pairs for pair in own if pair[0]), reverse=True))
     if len(spelling) > MOST_LABELS:
         raise InputError(
@@ -177,12 +158,9 @@ def _labels(table: Table, names: list[str], ranked: bool) -> Targets:
 
 
 def _by_task(labels: cells.Words, tasks: cells.Words) -> cells.Words:
-    pairs, codes = np.unique(
-        np.column_stack([tasks.codes, labels.codes]), axis=0, return_inverse=True
-    )
-    keys = [
-        labels.keys[label] and f"{tasks.keys[task]}/{labels.keys[label]}" for task, label in pairs
-    ]
+    both = np.column_stack([tasks.codes, labels.codes])
+    pairs, codes = np.unique(both, axis=0, return_inverse=True)
+    keys = [labels.keys[j] and f"{tasks.keys[i]}/{labels.keys[j]}" for i, j in pairs]
     return cells.Words(codes, keys, keys)
 
 
@@ -207,8 +185,5 @@ def _roles(table: Table, study: Study) -> set[str]:
     named = data.patient, data.site, data.series, data.time, data.split, data.item
     images = (form.images for form in study.pictures().values())
     graders = expand(table, data.graders, "data.graders", set())
-    return {
-        fold(name)
-        for name in (*named, *images, *graders, study.stream.batch, *data.targets)
-        if name
-    }
+    every = *named, *images, *graders, study.stream.batch, *data.targets
+    return {fold(name) for name in every if name}

@@ -49,11 +49,9 @@ def _by_visit(headers: Iterable[str], marks: Iterable[str]) -> dict[str, dict[st
     visits, marks = dict[str, dict[str, str]](), sorted(marks, key=len, reverse=True)
     for header in headers:
         for mark in marks:
-            ends = (
-                re.subn(end, "", header, flags=re.I)
-                for end in (f"^{re.escape(mark)}", f"{re.escape(mark)}$")
-            )
-            if stub := next((rest.strip() for rest, found in ends if found), None):
+            ends = f"^{re.escape(mark)}", f"{re.escape(mark)}$"
+            cut = (re.subn(end, "", header, flags=re.I) for end in ends)
+            if stub := next((rest.strip() for rest, found in cut if found), None):
                 visits.setdefault(mark, {})[header] = stub
                 break
     return visits

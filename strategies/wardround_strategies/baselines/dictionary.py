@@ -37,16 +37,14 @@ class Dictionary(Baseline):
         )
 
         def coded(own: Rows) -> Rows:
+            if not len(own.truth):
+                return replace(own, inputs=np.zeros((0, self.atoms)))
             with warnings.catch_warnings(action="ignore"):
-                codes = (
-                    learner.transform(own.inputs) if len(own.truth) else np.zeros((0, self.atoms))
-                )
-            return replace(own, inputs=codes)
+                return replace(own, inputs=learner.transform(own.inputs))
 
         with warnings.catch_warnings(action="ignore"):
             learner.fit(rows.inputs)
         regression = Ridge(per_stage=self.per_stage).fit(coded(rows), seed)
         weights = {name.replace("weight", "codes"): x for name, x in regression.weights.items()}
-        return Fitted(
-            lambda asked: regression.predict(coded(asked)), weights | {"atoms": learner.components_}
-        )
+        weights["atoms"] = learner.components_
+        return Fitted(lambda asked: regression.predict(coded(asked)), weights)

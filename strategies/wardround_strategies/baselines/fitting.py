@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from wardround import seeds
+from wardround.payloads import under
 from wardround.references import Fitted, Rows
 
 Folds = list[tuple[np.ndarray, np.ndarray]]
@@ -42,9 +43,8 @@ def from_estimator(make: Callable[[], Any], rows: Rows) -> Fitted:
 
     if not hasattr(model, "coef_"):
         return Fitted(predict)
-    return Fitted(
-        predict, {"weight": np.atleast_2d(model.coef_), "bias": np.atleast_1d(model.intercept_)}
-    )
+    weights = {"weight": np.atleast_2d(model.coef_), "bias": np.atleast_1d(model.intercept_)}
+    return Fitted(predict, weights)
 
 
 def nearest_task(stages: np.ndarray, trained: np.ndarray) -> np.ndarray:
@@ -62,7 +62,5 @@ def stage_by_stage(fit: Callable[[Rows], Fitted], rows: Rows) -> Fitted:
         parts = np.concatenate([m.predict(asked[task == k]) for k, m in enumerate(models)])
         return parts[np.argsort(np.argsort(task, kind="stable"))]
 
-    weights = {
-        f"{s}/{n}": x for s, m in zip(stages, models, strict=True) for n, x in m.weights.items()
-    }
-    return Fitted(predict, weights)
+    each = (under(stage, model.weights) for stage, model in zip(stages, models, strict=True))
+    return Fitted(predict, {name: x for own in each for name, x in own.items()})

@@ -7,12 +7,7 @@ import numpy as np
 from annotated_types import Gt
 
 from wardround.references import Baseline, Fitted, Rows
-from wardround_strategies.baselines.fitting import (
-    Folds,
-    from_estimator,
-    patient_folds,
-    stage_by_stage,
-)
+from wardround_strategies.baselines import fitting
 
 
 @dataclass(frozen=True)
@@ -30,14 +25,14 @@ class Ridge(Baseline):
 
     def fit(self, rows: Rows, seed: int) -> Fitted:
         def fit(own: Rows) -> Fitted:
-            return from_estimator(lambda: self._estimator(own, seed), own)
+            return fitting.from_estimator(lambda: self._estimator(own, seed), own)
 
-        return stage_by_stage(fit, rows) if self.per_stage else fit(rows)
+        return fitting.stage_by_stage(fit, rows) if self.per_stage else fit(rows)
 
     def _estimator(self, rows: Rows, seed: int) -> Any:
         from sklearn import linear_model as linear
 
-        n, folds = len(rows.truth), [] if self.alpha else patient_folds(rows, seed, 5)
+        n, folds = len(rows.truth), [] if self.alpha else fitting.patient_folds(rows, seed, 5)
         alpha = self.alpha or 0.03
         if rows.labels:
             options = {"solver": "saga", "random_state": 0, "tol": 1e-3} if self.sparse else {}
@@ -52,11 +47,8 @@ class Ridge(Baseline):
                 **options,
             )
         if self.sparse:
-            return (
-                linear.LassoCV(alphas=20, eps=0.02, cv=folds, tol=1e-3)
-                if folds
-                else linear.Lasso(alpha)
-            )
+            chosen = linear.LassoCV(alphas=20, eps=0.02, cv=folds, tol=1e-3)
+            return chosen if folds else linear.Lasso(alpha)
         return linear.Ridge(n * (_best_ridge(rows, folds) if folds else alpha))
 
 
@@ -68,7 +60,7 @@ class Lasso(Ridge):
     sparse: ClassVar = True
 
 
-def _best_ridge(rows: Rows, folds: Folds) -> float:
+def _best_ridge(rows: Rows, folds: fitting.Folds) -> float:
     """One eigendecomposition a fold serves every penalty, where a grid search would refit."""
     alphas, errors = np.logspace(-5, 3, 33), np.zeros(33)
     for fit, held in folds:

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from wardround.errors import InputError
+from wardround.errors import InputError, explained
 from wardround.references import Baseline, Fitted, Rows
 
 MOST_COVARIATES = 300
@@ -37,13 +37,9 @@ class MixedEffects(Baseline):
         r, pivots = qr(x, mode="r", pivoting=True)
         kept = pivots[: (abs(np.diag(r)) > 1e-5 * abs(r[0, 0])).sum()]
         beta, covariance = np.zeros(x.shape[1]), np.zeros((z.shape[1],) * 2)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                found = MixedLM(y, x[:, kept], series, z).fit(method=["bfgs", "powell"])
-        except (np.linalg.LinAlgError, ValueError) as error:
-            raise InputError(
-                f"'mixed-effects' cannot be fit here ({error}). Use 'ridge'."
-            ) from None
+        failing = explained("'mixed-effects' cannot be fit here", "Use 'ridge'.", ValueError)
+        with failing, warnings.catch_warnings(action="ignore"):
+            found = MixedLM(y, x[:, kept], series, z).fit(method=["bfgs", "powell"])
         beta[kept], covariance = found.fe_params, np.asarray(found.cov_re) / (found.scale or np.inf)
 
         def predict(asked: Rows) -> np.ndarray:
@@ -71,18 +67,12 @@ def _visits(rows: Rows, unit: float) -> tuple[np.ndarray, ...]:
     source = np.concatenate([firsts, np.arange(len(rows.truth))])
     time = np.append(np.zeros(len(firsts)), rows.times[:, 1] - entry[rows.series]) / unit
     y = np.append((rows.start + rows.naive)[firsts], rows.start + rows.truth)
-    x = np.column_stack(
-        [np.ones(len(y)), features[source], time * forecasts, np.log1p(time) * forecasts]
-    )
+    clocks = time * forecasts, np.log1p(time) * forecasts
+    x = np.column_stack([np.ones(len(y)), features[source], *clocks])
     z = np.column_stack([np.ones(len(y)), time / 4])[:, : 1 + forecasts]
     order = np.lexsort((time, rows.series[source]))
-    return (
-        x[order],
-        z[order],
-        y[order],
-        rows.series[source][order],
-        np.argsort(order)[len(firsts) :],
-    )
+    examples = np.argsort(order)[len(firsts) :]
+    return x[order], z[order], y[order], rows.series[source][order], examples
 
 
 def _own_part(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -47,9 +48,7 @@ class L21(Baseline):
             del part
         found = whole.solve(alpha, self.ratios(), weights)
         bias = whole.bias(found)
-        return Fitted(
-            lambda asked: _forecast(found, bias, stages, asked), {"weight": found, "bias": bias}
-        )
+        return Fitted(partial(_forecast, found, bias, stages), {"weight": found, "bias": bias})
 
 
 @dataclass(frozen=True)
@@ -69,10 +68,8 @@ class Problem:
     def __init__(self, rows: Rows, stages: np.ndarray, which: np.ndarray) -> None:
         self.stages, self.count = stages, len(which)
         tasks = [which[rows.stage[which] == stage] for stage in stages]
-        self.x, self.y = (
-            [rows.inputs[t] for t in tasks],
-            [rows.truth[t].astype(np.float32) for t in tasks],
-        )
+        self.x = [rows.inputs[t] for t in tasks]
+        self.y = [rows.truth[t].astype(np.float32) for t in tasks]
         self.x_means, self.y_means = (
             np.array([a.sum(0) / max(len(a), 1) for a in parts]) for parts in (self.x, self.y)
         )

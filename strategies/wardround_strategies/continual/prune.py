@@ -84,9 +84,8 @@ class Prune(Strategy):
             model.roll_back()
             group, step, score = group + 1, 0, best
         choose = choices.smallest_weights if self.remove == "weights" else choices.weakest_units
-        for place, members in list(enumerate(choices.groups(model.network, self.scope)))[
-            int(group) :
-        ]:
+        groups = list(enumerate(choices.groups(model.network, self.scope)))
+        for place, members in groups[int(group) :]:
             step *= place == group
             # A share that rises by equal steps of the whole is this much of what is left.
             rising = self.share / max(1 - step * self.share, self.share)

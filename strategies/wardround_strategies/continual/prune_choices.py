@@ -70,16 +70,13 @@ def towards_budget(model: Editor, budget: int | str, share: float) -> bool:
     if len(model.weights) <= most:
         return False
     ranking, goal = Ranking(model), max(most, (1 - share) ** 2 * len(model.weights))
-    caps = sorted(
-        {n / w for layer, w in ranking.widths.items() for n in range(ranking.alive[layer])}
-    )
+    caps = sorted({n / w for x, w in ranking.widths.items() for n in range(ranking.alive[x])})
 
     def beyond(cap: float) -> Tensor:
         chosen = torch.zeros(len(ranking.strength), dtype=torch.bool)
         for layer, width in ranking.widths.items():
-            chosen[ranking.layers[layer][: max(ranking.alive[layer] - round(cap * width), 0)]] = (
-                True
-            )
+            excess = max(ranking.alive[layer] - round(cap * width), 0)
+            chosen[ranking.layers[layer][:excess]] = True
         return chosen
 
     if (least := ranking.units.size_without(beyond(0))) > most and not model.network.frozen:

@@ -87,9 +87,8 @@ def _bases(shared: Store, layer: str) -> tuple[Tensor, Tensor] | None:
     """The eigenvectors over a layer's outputs, and over a one and its inputs."""
     if (left := shared.get(along("left", f"{layer}weight", 0))) is None:
         return None
-    return left, torch.cat(
-        [shared[f"bias/{layer}"], shared[along("right", f"{layer}weight", 1)]], 1
-    )
+    right = shared[along("right", f"{layer}weight", 1)]
+    return left, torch.cat([shared[f"bias/{layer}"], right], 1)
 
 
 def _eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:

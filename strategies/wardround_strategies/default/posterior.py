@@ -7,6 +7,7 @@ column j holds weight j's entries with the weights of its block, so that it foll
 import copy
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -18,14 +19,7 @@ from wardround.learning.network import Network
 from wardround.models.basis.module import GAIN
 from wardround.strategy import Store
 
-FAMILIES = {
-    "linear": -4.0,
-    "curve": -6.0,
-    "modifier": -6.0,
-    "pair": -7.0,
-    "step": -8.0,
-    "last step": -9.0,
-}
+FAMILIES = {"linear": -4, "curve": -6, "modifier": -6, "pair": -7, "step": -8, "last step": -9}
 """The log of a term's prior variance before any data, relative to the noise's."""
 BIAS, HISTORY, LOGITS = 2.0, 1.5, 1.5
 """The same for the bias; and what is added for inputs from the target's history, and for labels."""
@@ -68,15 +62,10 @@ _BLOCKS: WeakKeyDictionary[Network, list[Block]] = WeakKeyDictionary()
 def blocks_of(network: Network) -> list[Block]:
     assert network.traits.terms
     if network not in _BLOCKS:
-        meanings, targets = network.traits.terms.meanings(), network.shape.targets
-        _BLOCKS[network] = [
-            _block(
-                network,
-                target,
-                {i: m[1:] for i, m in enumerate(meanings) if targets[m[0]] == target},
-            )
-            for target in sorted(set(targets))
-        ]
+        terms: dict[int, dict[int, Any]] = {}
+        for i, (output, *meaning) in enumerate(network.traits.terms.meanings()):
+            terms.setdefault(network.shape.targets[output], {})[i] = meaning
+        _BLOCKS[network] = [_block(network, target, terms[target]) for target in sorted(terms)]
     return _BLOCKS[network]
 
 
@@ -101,9 +90,8 @@ def _block(network: Network, target: int, terms: dict[int, tuple[str, tuple[int,
     tags = torch.zeros(len(terms), len(places), dtype=torch.float64)
     tags[rows, columns] = 1
     freedom = [FAMILY_FREEDOM if tag in (*FAMILIES, "steps") else INPUT_FREEDOM for tag in places]
-    return Block(
-        target, torch.tensor(list(terms)), tags.new_tensor(base), tags, tags.new_tensor(freedom)
-    )
+    weights = torch.tensor(list(terms))
+    return Block(target, weights, tags.new_tensor(base), tags, tags.new_tensor(freedom))
 
 
 def likelihood_sums(network: Network, weights: Tensor, data: Batch) -> Store:

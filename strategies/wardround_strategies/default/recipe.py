@@ -42,9 +42,8 @@ class Default(Strategy):
     def regularise(self, moment: Moment) -> Iterator[Pull | Shrink]:
         yield from (chosen := _chosen(moment)).regularise(moment)
         if chosen == Curvature(prior=0):
-            yield Shrink(
-                ORDINARY_NOISE * math.sqrt(2 * math.log(moment.layout.size) / moment.examples)
-            )
+            threshold = math.sqrt(2 * math.log(moment.layout.size) / moment.examples)
+            yield Shrink(ORDINARY_NOISE * threshold)
 
     def correct(self, site: Site, weights: "Tensor", gradient: "Tensor") -> None:
         if site.shared and "stiffness" not in site.shared:

@@ -16,9 +16,7 @@ class Cyclic(Strategy):
 
     jobs: ClassVar = ("decide how the sites' weights merge",)
 
-    strength: Annotated[float, Ge(0), Le(1), "The share of the sites that sit out; one trains."] = (
-        1.0
-    )
+    strength: Annotated[float, Ge(0), Le(1), "The share of sites that sit out; one trains."] = 1.0
 
     def select(self, server: Server, sites: Sequence[str]) -> Sequence[str]:
         count = max(math.ceil((1 - self.strength) * len(sites)), 1)

@@ -8,13 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from wardround import plugins
-from wardround.errors import InputError, suggest
+from wardround.errors import InputError, explained, suggest
 from wardround.federation.records import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from wardround.strategy import Server, Store
 
@@ -35,10 +36,8 @@ def create(name: str, options: Mapping[str, Any], first: Sequence[np.ndarray]) -
         raise InputError(f"'{name}' is not a Flower strategy.")
     if "initial_parameters" in inspect.signature(cls).parameters:
         options = {"initial_parameters": common.ndarrays_to_parameters(list(first)), **options}
-    try:
+    with explained(f"Flower's '{name}' refuses its options", "", TypeError, ValueError):
         return cls(**options)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Flower's '{name}' refuses its options: {error}.") from None
 
 
 def aggregate(
@@ -51,19 +50,12 @@ def aggregate(
 
     shared, sites, kept = named(server.weights), [*map(named, weights)], server.private
     strategy = create(name, options, [*shared.values()])
-    state: dict[str, Any] = {"round": 0, "attributes": {}}
     shapes: Any = json.dumps(server.layout.facts())
-    if (
-        kept
-        and (saved := _restored(json.loads(bytes(kept["_state"].numpy())), kept))["shapes"]
-        == shapes
-    ):
-        state = saved
+    state = _restored(json.loads(bytes(kept["_state"].numpy())), kept) if kept else {}
+    state = state if state.get("shapes") == shapes else {"round": 0, "attributes": {}}
     vars(strategy).update(state["attributes"])
-    round_, play = (
-        state["round"] + 1,
-        _messages if hasattr(strategy, "aggregate_train") else _results,
-    )
+    round_ = state["round"] + 1
+    play = _messages if hasattr(strategy, "aggregate_train") else _results
     with _as_in_a_run():
         merged = play(strategy, round_, shared, sites, examples)
     if merged is None:
@@ -110,18 +102,16 @@ def _results(
 def _as_in_a_run() -> Iterator[None]:
     """Outside Flower's runtime, `Message(...)` needs its private identity set. Logs are hushed."""
     logger, names = logging.getLogger("flwr"), ("_task_id", "_run_id", "_node_id")
-    level, before = logger.level, {name: getattr(TaskIdentity, name) for name in names}
+    level = logger.level
+    identity: dict[str, Any] = {name: getattr(TaskIdentity, name) or 0 for name in names}
     try:
         gc.freeze()  # Flower collects garbage after each array, which would scan all of torch.
         logger.setLevel(logging.ERROR)
-        for name, value in before.items():
-            setattr(TaskIdentity, name, value or 0)
-        yield
+        with mock.patch.multiple(TaskIdentity, **identity):
+            yield
     finally:
         gc.unfreeze()
         logger.setLevel(level)
-        for name, value in before.items():
-            setattr(TaskIdentity, name, value)
 
 
 def _record(arrays: Arrays) -> ArrayRecord:

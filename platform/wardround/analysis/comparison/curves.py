@@ -10,19 +10,18 @@ from statsmodels.stats.anova import AnovaRM
 from wardround.analysis.comparison.plan import Method
 
 KEYS = ["target", "metric"]
+WELCH = [*KEYS, "at", "method", "other", "difference", "t", "p"]
 
 
 def curve_tables(methods: Sequence[Method], seeds: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """From each method's and seed's final metrics. Seeds are the ANOVA's subjects."""
-    points = pd.DataFrame(
-        [(m.name, *m.point) for m in methods if m.point], columns=["name", "method", "at"]
-    )
+    places = [(method.name, *method.point) for method in methods if method.point]
+    points = pd.DataFrame(places, columns=["name", "method", "at"])
     curved = {*(x for m in methods for x in m.study.data.outcome.metrics.curved), "pair_accuracy"}
     rows = seeds[seeds["metric"].str.replace("_ge_.*", "", regex=True).isin(curved)]
     rows = points.merge(rows.rename(columns={"method": "name"}))
-    curve = rows.groupby([*KEYS, "method", "at"], sort=False)["value"].agg(
-        mean="mean", sem="sem", seeds="size"
-    )
+    values = rows.groupby([*KEYS, "method", "at"], sort=False)["value"]
+    curve = values.agg(mean="mean", sem="sem", seeds="size")
     welch, anova = [], []
     for key, own in rows.groupby(KEYS, sort=False):
         table = own.pivot(index="seed", columns=["method", "at"], values="value").dropna()
@@ -38,8 +37,6 @@ def curve_tables(methods: Sequence[Method], seeds: pd.DataFrame) -> dict[str, pd
             anova += [(*key, *row) for row in fit.itertuples()]
     return {
         "curve": curve.reset_index(),
-        "welch": pd.DataFrame(
-            welch, columns=[*KEYS, "at", "method", "other", "difference", "t", "p"]
-        ),
+        "welch": pd.DataFrame(welch, columns=WELCH),
         "anova": pd.DataFrame(anova, columns=[*KEYS, "effect", "f", "df", "df_error", "p"]),
     }

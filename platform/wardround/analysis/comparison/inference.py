@@ -34,9 +34,8 @@ class Sample:
     ) -> "Sample":
         """From each split's examples."""
         keys, patient = np.unique(np.concatenate(people), return_inverse=True)
-        return cls(
-            values, pd.Series(np.bincount(patient, np.concatenate(shares)) / len(shares), keys)
-        )
+        summed = np.bincount(patient, np.concatenate(shares)) / len(shares)
+        return cls(values, pd.Series(summed, keys))
 
     def __sub__(self, other: "Sample") -> "Sample":
         values = (self.values - other.values).dropna()

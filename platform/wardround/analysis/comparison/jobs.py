@@ -16,6 +16,7 @@ from wardround.data.scenario import Scenario
 from wardround.data.source import build_scenario
 from wardround.errors import DivergedError, InputError
 from wardround.runs.folder import File, RunFolder
+from wardround.runs.result import final_rows
 
 MOST_FEATURES = 2000
 
@@ -68,16 +69,12 @@ def execute(job: Job, root: Path, scenario: Scenario | None = None) -> Finished:
             if folder.begun:
                 results = runs.carry_on(scenario, folder, False)
             else:
-                results = runs.start(
-                    scenario, folder, f"{job.method}, seed {job.study.seed}", False
-                )
+                name = f"{job.method}, seed {job.study.seed}"
+                results = runs.start(scenario, folder, name, False)
             state, tables = results.state, results.tables
             if not (cost := folder / File.COST).exists():
-                spent = {
-                    "seconds": time.perf_counter() - began,
-                    "bytes": state.sent + state.received,
-                }
-                disk.write_text(cost, json.dumps(spent))
+                seconds, traffic = time.perf_counter() - began, state.sent + state.received
+                disk.write_text(cost, json.dumps({"seconds": seconds, "bytes": traffic}))
     except InputError as error:
         if job.trial and isinstance(error, DivergedError):
             return Finished(np.inf, pd.DataFrame(), pd.DataFrame(), pd.DataFrame(), 0, 0, 0)
@@ -99,9 +96,7 @@ def execute(job: Job, root: Path, scenario: Scenario | None = None) -> Finished:
 
 def _validation_error(metrics: pd.DataFrame, scenario: Scenario) -> float:
     """The mean over targets of the tuned error; as a share of the reference's, if that has one."""
-    rows = metrics.query(
-        "split == 'validation' and site == 'all' and eval_stage == 'all' and stage == stage.max()"
-    )
+    rows = final_rows(metrics, "validation")
     values = rows.pivot(index="target", columns="metric", values="value")
     if (tuned := scenario.study.data.outcome.metrics.tuned) not in values:
         return np.inf

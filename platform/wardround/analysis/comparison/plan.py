@@ -17,6 +17,7 @@ from wardround.study.overrides import flatten
 RATES = ("auto", 0.003, 0.01, 0.03, 0.1)
 MOST_RUNS = 100_000
 SETS_THE_TEST = ("seed", "split", "data", "task")
+ONLY_INPUTS = ("data.features", "task.history", "task.from_last_value")
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,8 @@ class Method:
 
     def job(self, seed: int, options: Mapping[str, Any]) -> Job:
         """The run that stands for this method on this seed."""
-        return Job(
-            self.name, self.at(seed, options), Path(slug(self.name), f"seed-{seed}"), options
-        )
+        folder = Path(slug(self.name), f"seed-{seed}")
+        return Job(self.name, self.at(seed, options), folder, options)
 
     def without(self, site: str, seed: int, options: Mapping[str, Any]) -> Job:
         study = self.at(seed, {**options, "split.hold_out": site})
@@ -166,11 +166,7 @@ def _usual_grid(study: Study) -> dict[str, Any]:
 def _candidates(grid: Mapping[str, Any], budget: int | None, seed: int) -> list[dict[str, Any]]:
     """The whole grid or, if that is over the budget, its first point and a random sample."""
     for key, values in grid.items():
-        if key.startswith(SETS_THE_TEST) and key not in (
-            "data.features",
-            "task.history",
-            "task.from_last_value",
-        ):
+        if key.startswith(SETS_THE_TEST) and key not in ONLY_INPUTS:
             raise InputError(
                 f"A grid cannot vary '{key}': its trials would be scored on other examples."
             )

@@ -33,9 +33,8 @@ def start_pool(
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
     jobs = min(jobs, workers_within(engine, inputs) or jobs)
     if not (engine.workers or (engine.name == "ray" and engine.address)):
-        jobs = min(
-            jobs, max(psutil.virtual_memory().available // (BASE_MEMORY + COPIES * inputs), 1)
-        )
+        room = psutil.virtual_memory().available // (BASE_MEMORY + COPIES * inputs)
+        jobs = min(jobs, max(room, 1))
     workers = min(engine.workers or cores, jobs)
     if engine.name == "ray":
         from wardround.analysis.comparison.ray_pool import RayPool

@@ -63,9 +63,8 @@ def write_comparison(
         if key in IN_LATEX:
             write_text(root / f"{key}.tex", _latex(table))
     charted = {"stages": analysis.stages, "reliability": analysis.reliability}
-    write_text(
-        root / File.REPORT, comparison_page(name, study, scenario, analysis.tables | charted)
-    )
+    page = comparison_page(name, study, scenario, analysis.tables | charted)
+    write_text(root / File.REPORT, page)
     said = [
         f"{target}, {heading}: {sentences[0]}"
         for target in tables["summary"]["target"].unique()

@@ -57,9 +57,7 @@ def analyse(scenario: Scenario, methods: Sequence[Method], runs: Runs, left_out:
     keys = ["method", "target", "metric"]
     tables = {
         "summary": _intervals(samples, keys, overlap),
-        "differences": _differences(
-            samples, overlap, {name: _tested(its) for name, its in own.items()}
-        ),
+        "differences": _differences(samples, overlap, {k: _tested(x) for k, x in own.items()}),
         "sites": _by_group(own, "site", overlap),
         "subgroups": _subgroups(own, overlap),
         "left_out": _left_out(left_out),
@@ -169,14 +167,13 @@ def _left_out(runs: Runs) -> pd.DataFrame:
 def _costs(methods: Sequence[Method], own: Mapping[str, Runs]) -> pd.DataFrame:
     def row(method: Method) -> dict[str, Any]:
         runs, arrangement = [run for _, run in own[method.name]], method.study.arrangement()
+        pooled = arrangement.needs == "pooled data"
         return {
             "method": method.name,
             "needs": arrangement.needs,
             "trials": len(method.candidates),
             "seconds": np.median([run.seconds for run in runs]),
-            "bytes": np.nan
-            if arrangement.needs == "pooled data"
-            else np.mean([r.traffic for r in runs]),
+            "bytes": np.nan if pooled else np.mean([run.traffic for run in runs]),
             "inputs_used": np.mean([run.survivors for run in runs]) or np.nan,
         } | {name: np.mean([run.model.get(name, np.nan) for run in runs]) for name in runs[0].model}
 
@@ -194,16 +191,9 @@ def _features(own: Mapping[str, Runs]) -> pd.DataFrame:
 
 
 def _tuning(methods: Sequence[Method], own: Mapping[str, Runs]) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            "method": job.method,
-            "seed": job.study.seed,
-            "chosen": json.dumps(job.options, default=str),
-        }
-        for method in methods
-        if len(method.candidates) > 1
-        for job, _ in own[method.name]
-    )
+    jobs = (job for method in methods if method.candidates[1:] for job, _ in own[method.name])
+    rows = [(job.method, job.study.seed, json.dumps(job.options, default=str)) for job in jobs]
+    return pd.DataFrame(rows, columns=["method", "seed", "chosen"])
 
 
 def _reliability(own: Mapping[str, Runs]) -> pd.DataFrame:

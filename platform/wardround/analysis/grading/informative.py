@@ -36,10 +36,8 @@ def most_informative(
     seen, open_ = rows(known), rows(candidates)
     covariance = torch.linalg.inv(seen.T @ seen + torch.eye(features.shape[1]))
     gains, chosen = ((open_ @ covariance) * open_).sum(1), []
-    ends, uses = (
-        torch.tensor(candidates),
-        torch.tensor(np.bincount(known.ravel(), minlength=len(features))).float(),
-    )
+    ends = torch.tensor(candidates)
+    uses = torch.tensor(np.bincount(known.ravel(), minlength=len(features))).float()
     for _ in range(min(count, len(candidates))):
         used = (uses[ends[:, 0]] + uses[ends[:, 1]]).where(gains.isfinite(), torch.inf)
         chosen.append(best := int(gains.where(used == used.min(), -torch.inf).argmax()))

@@ -35,18 +35,10 @@ def random_pairs(items: Items, index: pd.DataFrame, count: int, seed: int) -> In
     random, found = seeds.generator(seed, "pairs to grade"), [np.zeros((0, 2), np.int64)]
     known, places = items.compared @ [len(items.index), 1], [np.zeros(0)]
     for _, own in index.groupby(["site", "split"]):
-        pairs = own.index.to_numpy()[some_pairs(len(own), count + len(known), random)]
+        pairs = own.index.to_numpy()[seeds.some_pairs(len(own), count + len(known), random)]
         found.append(pairs[~np.isin(pairs @ [len(items.index), 1], known)])
         places.append((np.arange(len(found[-1])) + random.random()) / len(own))
     return np.concatenate(found)[np.concatenate(places).argsort()[:count]]
-
-
-def some_pairs(items: int, most: int, random: np.random.Generator) -> Integers:
-    """`[pairs, 2]`, the lower first: all there are, or `most` different ones."""
-    total = items * (items - 1) // 2
-    numbers = random.choice(total, min(most, total), replace=False)
-    higher = ((1 + np.sqrt(1 + 8 * numbers)) // 2).astype(np.int64)
-    return np.column_stack([numbers - higher * (higher - 1) // 2, higher])
 
 
 def informative_pairs(

@@ -15,7 +15,8 @@ def start_engine(hosted: HostedSites, states: Mapping[int, SiteState]) -> Iterat
     if hosted.study.engine.name == "local":
         yield LocalGrid(hosted, states)
     else:
-        from wardround.federation.engines.ray_grid import start_ray_grid
+        from wardround.federation.engines.ray_grid import RayGrid
+        from wardround.federation.engines.ray_runtime import ray_runtime
 
-        with start_ray_grid(hosted, states) as grid:
-            yield grid
+        with ray_runtime(hosted.study.engine.address) as runtime:
+            yield RayGrid(runtime, hosted, states)

@@ -60,9 +60,8 @@ class FaultyGrid(SiteGrid):
         if (short or nan) and "weights" in (body := records.get(reply.content, BODY)).tensors:
             weights = body.tensors["weights"]
             weights = weights[1:] if short else torch.cat([weights[:1] * torch.nan, weights[1:]])
-            reply = records.answer(
-                message, Payload(body.facts, body.tensors | {"weights": weights})
-            )
+            spoiled = Payload(body.facts, body.tensors | {"weights": weights})
+            reply = records.answer(message, spoiled)
         yield from [reply] * (1 + self._strikes("repeated", message, request))
 
     def _strikes(self, fault: str, message: Message, request: Request[Any]) -> bool:

@@ -62,11 +62,10 @@ def place_sites(hosted: HostedSites, workers: int) -> dict[int, int]:
     for node, site in hosted.sites.items():
         sizes = [*map(len, site.streams["train"])]
         # Counted steps cost the same at any site that can fill a batch.
-        cost[node] = 1 + sum(
-            n if training.local_epochs else min(n, training.batch_size) for n in sizes
-        )
+        most = math.inf if training.local_epochs else training.batch_size
+        cost[node] = 1 + sum(min(size, most) for size in sizes)
         cost[node] += sum(sizes) // training.rounds  # The passes at a stage's end.
-    load, place = [0] * workers, {}
+    load, place = [0.0] * workers, {}
     for node in sorted(cost, key=cost.__getitem__, reverse=True):
         place[node] = load.index(min(load))
         load[place[node]] += cost[node]

@@ -5,17 +5,15 @@ that back, and answers the whole request again, so its replies are those that it
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from wardround.federation import records
-from wardround.federation.engines import ray_workers
 from wardround.federation.engines.grid import SiteGrid
 from wardround.federation.engines.placement import place_sites, pool_shape, workers_within
-from wardround.federation.engines.ray_runtime import Runtime, ray_runtime
+from wardround.federation.engines.ray_runtime import Runtime
 from wardround.federation.engines.ray_seats import Seat
-from wardround.federation.engines.ray_workers import Plain, SiteWorker, to_payload, to_plain
+from wardround.federation.engines.ray_workers import SiteWorker
 from wardround.federation.privacy.sent_log import Entry
 from wardround.federation.records import BRIEFING, Message
 from wardround.federation.site.workspace import HostedSites
@@ -31,20 +29,19 @@ class SiteGroup:
         self._hosted, self._briefing = hosted, Payload()
 
     def load(self, actor: Any) -> Any:
-        states = ray_workers.plain_states(self.states)
-        return actor.load.remote(self._hosted, states, to_plain(self._briefing))
+        return actor.load.remote(self._hosted, self.states, self._briefing)
 
     def ask(self, seat: Seat, messages: Sequence[Message], log: list[Entry]) -> Iterator[Payload]:
         """Begins the work now. Each distinct payload is sent once, however many sites it is for."""
         places: dict[int, int] = {}
-        payloads: list[tuple[str, Plain]] = []
+        payloads: list[tuple[str, Payload]] = []
         envelopes = []
         for message in messages:
             content, meta = message.content, message.metadata
             for name in records.names(content):
                 if id(content[name]) not in places:
                     places[id(content[name])], payload = len(payloads), records.get(content, name)
-                    payloads.append((name, to_plain(payload)))
+                    payloads.append((name, payload))
                     self._briefing = payload if name == BRIEFING else self._briefing
             held = tuple(places[id(content[name])] for name in records.names(content))
             envelopes.append((held, str(meta.message_type), meta.dst_node_id, meta.group_id))
@@ -57,15 +54,13 @@ class SiteGroup:
             replies, changes = Seat.first_finished([seat])[1]
             if replies[-1][0] + 1 < count:
                 seat.follow(lambda actor: actor.more.remote())
-            for node, own in ray_workers.site_states(changes).items():
+            for node, own in changes.items():
                 self.states.setdefault(node, {}).update(own)
-            replies.reverse()
-            while replies:
-                place, reply, entries = replies.pop()
+            for place, reply, entries in replies:
                 if place == given:  # A new actor begins again with the first.
                     given += 1
                     log += entries
-                    yield to_payload(reply)
+                    yield reply
 
 
 class RayGrid(SiteGrid):
@@ -101,9 +96,3 @@ class RayGrid(SiteGrid):
 
     def site_states(self) -> dict[int, SiteState]:
         return dict(sorted(pair for group in self._groups for pair in group.states.items()))
-
-
-@contextmanager
-def start_ray_grid(hosted: HostedSites, states: Mapping[int, SiteState]) -> Iterator[RayGrid]:
-    with ray_runtime(hosted.study.engine.address) as runtime:
-        yield RayGrid(runtime, hosted, states)

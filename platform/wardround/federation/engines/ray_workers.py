@@ -1,7 +1,7 @@
 """Ray's actors. One hosts sites for a whole run; the other does whole runs of a comparison."""
 
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,27 +21,9 @@ REPLY_BYTES = 2**27
 """An actor hands over its replies once they reach this size, so that memory stays bounded."""
 
 
-Plain = tuple[dict[str, Any], dict[str, Any]]
-"""A payload's facts and NumPy arrays, which Ray moves without pickling their contents."""
-PlainStates = dict[int, dict[str, Plain]]
-Delivery = tuple[list[tuple[int, Plain, list[Entry]]], PlainStates]
+States = dict[int, SiteState]
+Delivery = tuple[list[tuple[int, Payload, list[Entry]]], States]
 """Some replies, each with its place and its log; and, with the last, the sites' changed states."""
-
-
-def to_plain(payload: Payload) -> Plain:
-    return payload.facts, {name: x.numpy() for name, x in payload.tensors.items()}
-
-
-def to_payload(plain: Plain) -> Payload:
-    return Payload(plain[0], {name: torch.tensor(x) for name, x in plain[1].items()})
-
-
-def plain_states(states: Mapping[int, SiteState]) -> PlainStates:
-    return {node: {name: to_plain(x) for name, x in own.items()} for node, own in states.items()}
-
-
-def site_states(states: PlainStates) -> dict[int, SiteState]:
-    return {node: {name: to_payload(x) for name, x in own.items()} for node, own in states.items()}
 
 
 class Worker:
@@ -66,13 +48,13 @@ class Worker:
 class SiteWorker(Worker):
     """Hosts sites, and keeps their rows and model resident."""
 
-    def load(self, hosted: HostedSites, states: PlainStates, briefing: Plain) -> None:
-        kept, last = site_states(states), {BRIEFING: to_payload(briefing)}
-        self._host = Host(hosted, {node: kept.get(node, {}) | last for node in hosted.sites})
+    def load(self, hosted: HostedSites, states: States, briefing: Payload) -> None:
+        kept = {node: states.get(node, {}) | {BRIEFING: briefing} for node in hosted.sites}
+        self._host = Host(hosted, kept)
 
-    def deliver(self, payloads: Sequence[tuple[str, Plain]], envelopes: Sequence[Any]) -> Delivery:
+    def deliver(self, payloads: list[tuple[str, Payload]], envelopes: list[Any]) -> Delivery:
         """Starts on messages that share `payloads`."""
-        made = [records.put(RecordDict(), name, to_payload(plain)) for name, plain in payloads]
+        made = [records.put(RecordDict(), name, payload) for name, payload in payloads]
         contents = {
             held: RecordDict({k: v for place in held for k, v in made[place].items()})
             for held in {envelope[0] for envelope in envelopes}
@@ -87,9 +69,9 @@ class SiteWorker(Worker):
         replies, size = [], 0
         for place, reply in self._replies:
             payload = records.get(reply.content, BODY)
-            replies.append((place, to_plain(payload), self._host.sent.copy()))
+            replies.append((place, payload, self._host.sent.copy()))
             self._host.sent.clear()
             size += sum(tensor.nbytes for tensor in payload.tensors.values())
             if size >= REPLY_BYTES and place + 1 < self._count:
                 return replies, {}
-        return replies, plain_states(self._host.states(changed=True))
+        return replies, self._host.states(changed=True)

@@ -60,9 +60,8 @@ def widest(inputs: Tensor, people: NDArray[np.uint64], fewest: int) -> int:
     rows = np.column_stack([np.ones(len(people)), inputs.cpu().double().numpy()])
     basis, sizes, _ = np.linalg.svd(rows, full_matrices=False)
     leverage = (basis[:, sizes > 1e-6 * sizes[0]] ** 2).sum(1)
-    return side * bool(
-        np.bincount(np.unique(people, return_inverse=True)[1], leverage).max() < 1 / fewest
-    )
+    of_patients = np.bincount(np.unique(people, return_inverse=True)[1], leverage)
+    return side * bool(of_patients.max() < 1 / fewest)
 
 
 @dataclass(frozen=True)

@@ -53,9 +53,8 @@ class Federation:
         request = replace(request, stage=state.stage, round=state.round + request.trains)
         if isinstance(request, ModelRequest):
             self._refresh_briefing()
-            request = replace(
-                request, briefing=self._version, weights=state.weights, buffers=state.buffers
-            )
+            request = replace(request, weights=state.weights, buffers=state.buffers)
+            request = replace(request, briefing=self._version)
         vet, asked, answered = vetting.Vetting(request), len(waiting), 0
         for attempt in range(ATTEMPTS):
             failed: dict[int, str] = {}
@@ -143,6 +142,5 @@ class Federation:
         if marks != self._marks:
             self._marks, self._version, self._briefed = marks, self._version + 1, set()
             known = self._version, state.stage, sum(state.counts), state.encoding, shared
-            self._briefing = pack(
-                Briefing(*known, state.trial, state.undone, state.blueprint, state.pruned)
-            )
+            changes = state.trial, state.undone, state.blueprint, state.pruned
+            self._briefing = pack(Briefing(*known, *changes))

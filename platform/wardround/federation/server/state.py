@@ -102,9 +102,7 @@ class State:
 
     @property
     def model(self) -> TrainedModel:
-        return TrainedModel(
-            self.encoding, self.blueprint, self.weights, self.buffers, self.intervals
-        )
+        return TrainedModel(*(getattr(self, x.name) for x in fields(TrainedModel)))
 
     def best_accuracies(self) -> dict[str, float]:
         """The mean and the maximum of the cycles' best validation accuracies, if there are any."""

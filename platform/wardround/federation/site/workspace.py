@@ -1,10 +1,10 @@
 """What the sites in one process keep resident during a stage: the network and encoded examples."""
 
-import functools
 import itertools
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -77,10 +77,8 @@ class Pack:
         """These rows of these sites."""
         places = np.concatenate([*chosen.values()])
         rows = torch.from_numpy(places).to(self.independence.device)
-        sizes = {node: len(own) for node, own in chosen.items()}
-        return Pack(
-            self.data[rows], self.independence[rows], self.people[places], _end_to_end(sizes)
-        )
+        ranges = _end_to_end({node: len(own) for node, own in chosen.items()})
+        return Pack(self.data[rows], self.independence[rows], self.people[places], ranges)
 
 
 def _end_to_end(sizes: Mapping[int, int]) -> dict[int, range]:
@@ -100,14 +98,12 @@ class Workspace:
         sites = [screening.screened_visits(site, *rule) for site in hosted.sites.values()]
         encoder = Encoder(self.outcome, device)
         self.encoder = encoder.over(sites, hosted.galleries, own_share(study.engine))
-        self._build = functools.partial(
-            build_network, study.architecture(), self.outcome, study.seed
-        )
+        self._build = partial(build_network, study.architecture(), self.outcome, study.seed)
         self.network = self._build(briefing.blueprint, device)
         self._packs: dict[str, Pack] = {}
         self._having: dict[str, list[tuple[int, Strategy]]] = {}
         self._widest: dict[int, int] = {}
-        self.judged = functools.cache(functools.partial(hosted.judged, stage=self.stage))
+        self.judged = cache(partial(hosted.judged, stage=self.stage))
 
     def update(self, briefing: Briefing) -> None:
         """Takes the architecture, mask and shared stores of one of the stage's briefings."""
@@ -132,9 +128,8 @@ class Workspace:
     def held_out(self, split: str, stage: int, nodes: Sequence[int]) -> list[Examples]:
         """Like `examples`, with those that get a forecast but are not scored."""
         whole = screening.UNCUT.format(split)
-        return self.examples(
-            whole if whole in self.hosted.sites[nodes[0]].streams else split, stage, nodes
-        )
+        cut = whole in self.hosted.sites[nodes[0]].streams
+        return self.examples(whole if cut else split, stage, nodes)
 
     def pack(self, split: str) -> Pack:
         """Of the current stage."""
@@ -158,9 +153,8 @@ class Workspace:
         for rows in (slice(own.start, own.stop) for own in sites if own):
             own = inputs[rows, features].double()
             spread = own.std(0, correction=0)
-            inputs[rows, features] = (
-                (own - own.mean(0)) / spread.where(spread > 1e-6, torch.inf)
-            ).float()
+            scaled = (own - own.mean(0)) / spread.where(spread > 1e-6, torch.inf)
+            inputs[rows, features] = scaled.float()
 
     def forecast(self, request: ModelRequest[Any], examples: Examples, intervals: Store) -> Floats:
         return self.encoder.predict(self.network, self.load(request), examples, intervals)

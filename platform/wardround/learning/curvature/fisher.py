@@ -143,6 +143,5 @@ def example_gradients(network: Network, weights: Tensor, data: Batch) -> Iterato
             torch.autograd.grad(outputs, leaves, root, retain_graph=True, materialize_grads=True)
             for root in network.objective.roots(outputs.detach(), batch)
         )
-        yield torch.stack(
-            [torch.cat([x.reshape(len(rows), -1) for x in own], 1) for own in gradients]
-        )
+        flat = ([x.reshape(len(rows), -1) for x in own] for own in gradients)
+        yield torch.stack([torch.cat(own, 1) for own in flat])

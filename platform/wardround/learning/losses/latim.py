@@ -65,9 +65,8 @@ class Bootstrap:
         directions = [(origin, ahead, later), (origin + 1, -ahead, earlier)][: 1 + self.backward]
         loss = earlier.new_zeros(ahead.shape)
         for visit, length, target in directions:
-            state = module.advance(
-                timeline, visit, module.state(timeline, visit, alone=True), length
-            )
+            state = module.state(timeline, visit, alone=True)
+            state = module.advance(timeline, visit, state, length)
             loss = loss + (self._unit(state, real) - self._unit(target, real)).square().sum(-1)
         return loss
 

@@ -80,9 +80,8 @@ class Graded(Objective):
         """For one site's examples, with the comparisons that their labels imply."""
         severity, truth, known = self.severity(outputs), batch.truth[:, 0], batch.measured[:, 0]
         order = (truth[:, None] - truth[:PEERS]).sign() * known[:, None] * known[:PEERS]
-        losses = (
-            win_loss(order * (severity[:, None] - severity[:PEERS]), self.pair_link) * order.abs()
-        )
+        differences = order * (severity[:, None] - severity[:PEERS])
+        losses = win_loss(differences, self.pair_link) * order.abs()
         mean = losses.sum(1) / order.abs().sum(1).clamp(min=1)
         return self.loss(outputs, batch) + (1 - self.alpha) * mean
 

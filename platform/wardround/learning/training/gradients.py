@@ -25,9 +25,7 @@ class Gradients:
         self.leaves = network.bind(weights[self._lead])
         named = enumerate(zip(network.layout.shapes, self.leaves, strict=True))
         place = {id(leaf): i for i, (name, leaf) in named if name not in network.frozen}
-        self._taped = [
-            (layer, place[id(layer.weight)]) for layer in network.dense if id(layer.weight) in place
-        ]
+        self._taped = [(x, place[id(x.weight)]) for x in network.dense if id(x.weight) in place]
         self._others = sorted(set(place.values()) - {i for _, i in self._taped})
 
     def parts(self, flat: Tensor) -> list[Tensor]:
@@ -67,14 +65,11 @@ class Gradients:
         finally:
             for layer, _ in self._taped:
                 vars(layer)["tape"] = None
-        calls = [
-            (i, *call) for (_, i), tape in zip(self._taped, tapes, strict=True) for call in tape
-        ]
+        calls = [(i, *x) for (_, i), tape in zip(self._taped, tapes, strict=True) for x in tape]
         ends = [self.leaves[i] for i in self._others] + [output for _, _, output in calls]
         try:
-            found = torch.autograd.grad(
-                losses.sum() if losses.dim() else losses, ends, materialize_grads=True
-            )
+            total = losses.sum() if losses.dim() else losses
+            found = torch.autograd.grad(total, ends, materialize_grads=True)
         except AssertionError as error:  # The adjoint solves an ODE of its own.
             raise (SolveError.after(error) if data.timeline else error) from None
         for i, gradient in zip(self._others, found, strict=False):

@@ -9,6 +9,7 @@ Nothing in a step waits for a GPU: `devices` says how.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -98,20 +99,13 @@ def sharpness(network: Network, start: Tensor, data: Batch, timetable: Timetable
     network.module.train()
     weights = start.expand(len(timetable.steps), -1).clone()
     gradients = Gradients(network, weights)
-    slope = torch.autograd.grad(
-        gradients.losses(data, timetable, 0).sum(),
-        gradients.leaves,
-        create_graph=True,
-        materialize_grads=True,
-    )
+    grad = partial(torch.autograd.grad, inputs=gradients.leaves, materialize_grads=True)
+    slope = grad(gradients.losses(data, timetable, 0).sum(), create_graph=True)
     direction = torch.arange(len(start), device=start.device).cos().expand_as(weights).clone()
     parts, norm = gradients.parts(direction), direction.norm(dim=1, keepdim=True)
     for _ in range(6):
         direction /= norm.clamp(min=1e-30)
         along = torch.stack([(g * part).sum() for g, part in zip(slope, parts, strict=True)]).sum()
-        product = torch.autograd.grad(
-            along, gradients.leaves, retain_graph=True, materialize_grads=True
-        )
-        torch._foreach_copy_(parts, product)
+        torch._foreach_copy_(parts, grad(along, retain_graph=True))
         norm = direction.norm(dim=1, keepdim=True)
     return torch.flatten(norm)

@@ -66,10 +66,8 @@ def _epoch(judged: SiteLabels, size: int, random: np.random.Generator) -> Iterat
     appearances = np.bincount(np.unique(step[:, None] * items + places) % items)
     # An item without a class label has no loss of its own, but a share of 0 would mean padding.
     scale = steps / judged.labels
-    shares, order = (
-        scale * np.maximum(judged.votes, 1) / appearances,
-        np.argsort(step, kind="stable"),
-    )
+    shares = scale * np.maximum(judged.votes, 1) / appearances
+    order = np.argsort(step, kind="stable")
     for own in np.split(order, np.cumsum(np.bincount(step))[:-1]):
         rows, within = np.unique(places[own], return_inverse=True)
         yield rows, shares[rows], within, scale * wins[own]

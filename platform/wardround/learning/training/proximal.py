@@ -39,7 +39,10 @@ class Regulariser:
             self._stiffness = fresh(self._force).zero_()
             for pull in pulls:
                 self._stiffness += pull.strength
-                _add_product(self._force, pull.centre, pull.strength)
+                if isinstance(pull.strength, Tensor):
+                    self._force.addcmul_(pull.centre, pull.strength)
+                else:
+                    self._force.add_(pull.centre, alpha=pull.strength)
         self._stiffest = float(torch.as_tensor(self._stiffness).max()) if self.l21 else 0.0
         self._scratch = torch.empty(0)
         self._line: tuple[float, Tensor, Tensor] | None = None
@@ -59,9 +62,8 @@ class Regulariser:
             shrunk = self.shrinks and len(shape) > 1
             inputs = 1 - len(shape)
             group = [axis for axis in range(-len(shape), 0) if axis != inputs]
-            for own, z, firmness, force, stiffness in _blocks(
-                [x[name] for x in parts], inputs, len(shape) > 1
-            ):
+            blocks = _blocks([x[name] for x in parts], inputs, len(shape) > 1)
+            for own, z, firmness, force, stiffness in blocks:
                 u, a, *spare = self._room(own)
                 torch.addcmul(force, z, firmness, out=u)
                 torch.add(stiffness, firmness, out=a)
@@ -112,12 +114,6 @@ class Regulariser:
             slope = squares.mul_(stiffness).div_(scale).sum(group, keepdim=True).clamp_(min=tiny)
             norm.addcmul_((total.sqrt() - 1).clamp_(min=0), total / slope)
         stiffness.add_(self.l21 / norm)
-
-
-def _add_product(total: Tensor, tensor: Tensor, factor: Tensor | float) -> None:
-    total.addcmul_(tensor, factor) if isinstance(factor, Tensor) else total.add_(
-        tensor, alpha=factor
-    )
 
 
 def _blocks(parts: list[Tensor], axis: int, split: bool) -> Iterable[Sequence[Tensor]]:

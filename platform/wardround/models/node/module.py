@@ -9,7 +9,7 @@ from wardround.learning.inputs.timeline import Timeline
 from wardround.learning.layers import Dense
 from wardround.models import Node, Shape
 from wardround.models.image_encoders import ImageEncoder
-from wardround.models.node.ode import Field, Solver
+from wardround.models.node.ode import Field
 
 LONG_GAP = 10.0
 
@@ -51,26 +51,20 @@ class NeuralODE(nn.Module):
         self.vision = self.picture = None
         # First, so that its random start does not depend on the inputs.
         for _, side, _ in shape.pictures.values():
-            self.vision = ImageEncoder(
-                options.encoder, options.pretrained, options.frozen, side, options.precision
-            )
+            self.vision = ImageEncoder(options, side)
             self.picture = Dense(self.vision.width, width, bias=False)
         self.encoder = Dense(shape.inputs, width)
         self.projector = nn.ModuleList([Dense(width, width), Dense(width, size)])
         self.cell = None if options.cell == "none" else Cell(options.cell, size)
-        solver = Solver(
-            options.solver, options.step, options.tolerance, options.adjoint, options.max_steps
-        )
-        self.field = Field(size, width, options.clock, solver) if options.ode else None
+        self.field = Field(options) if options.ode else None
         self.output = Dense(size, shape.outputs, gain=0)
         self.skip = Dense(shape.inputs, shape.outputs, gain=0, bias=False) if options.skip else None
         self.history = 1 if self.cell is None else options.history
 
     def forward(self, batch: Batch) -> Tensor:
         timeline, origin, ahead = batch.place()
-        outputs: Tensor = self.output(
-            self.advance(timeline, origin, self.state(timeline, origin), ahead)
-        )
+        state = self.advance(timeline, origin, self.state(timeline, origin), ahead)
+        outputs: Tensor = self.output(state)
         return outputs if self.skip is None else outputs + self.skip(timeline.read(origin))
 
     def state(self, timeline: Timeline, origin: Tensor, alone: bool = False) -> Tensor:

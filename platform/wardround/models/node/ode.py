@@ -1,7 +1,7 @@
 """A neural field, and solvers that give each row its own interval."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,28 +15,17 @@ WORTH_SORTING = 4096
 """With this many values, it pays to drop the rows that have arrived."""
 
 
-@dataclass(frozen=True)
-class Solver:
-    """Times are in typical gaps between visits."""
-
-    name: str = Node.solver
-    step: float = Node.step
-    tolerance: float = Node.tolerance
-    adjoint: bool = Node.adjoint
-    max_steps: int = Node.max_steps
-
-
 class Field(nn.Module):
     """`dh/dt = W2 tanh(W1 h + b1 + clock * t) + b2`, for one site or a stack of them."""
 
-    def __init__(self, size: int, width: int, clock: bool, solver: Solver) -> None:
+    def __init__(self, options: Node) -> None:
         super().__init__()
-        self.solver = solver
+        self.options, size, width = options, options.latent, options.width
         self.inner_weight = nn.Parameter(torch.randn(width, size) / size**0.5)
         self.inner_bias = nn.Parameter(torch.zeros(width))
         self.outer_weight = nn.Parameter(0.2 * torch.randn(size, width) / width**0.5)
         self.outer_bias = nn.Parameter(torch.zeros(size))
-        self.clock = nn.Parameter(torch.zeros(width)) if clock else None
+        self.clock = nn.Parameter(torch.zeros(width)) if options.clock else None
 
     def forward(self, state: Tensor, time: Tensor) -> Tensor:
         return affine(self._inner(state, time).tanh(), self.outer_weight, self.outer_bias)
@@ -50,22 +39,20 @@ class Field(nn.Module):
         start, length = start[..., None], length[..., None]
         if not state.numel():
             return state
-        if self.solver.name == "rk4":
+        if self.options.solver == "rk4":
             return self._runge_kutta(state, start, length.cpu())
         start, length = sent(start, state.device), sent(length, state.device)
 
         def rescaled(share: Tensor, y: Tensor) -> Tensor:
             return length * self.forward(y, start + share * length)
 
-        return adaptive(rescaled, state, self.solver, tuple(self.parameters()))
+        return adaptive(rescaled, state, self.options, tuple(self.parameters()))
 
     def _inner(self, state: Tensor, time: Tensor) -> Tensor:
         inner = affine(state, self.inner_weight, self.inner_bias)
-        return (
-            inner
-            if self.clock is None
-            else inner + sent(time, state.device) * self.clock.unsqueeze(-2)
-        )
+        if self.clock is None:
+            return inner
+        return inner + sent(time, state.device) * self.clock.unsqueeze(-2)
 
     def _runge_kutta(self, state: Tensor, start: Tensor, length: Tensor) -> Tensor:
         """Classical RK4. Each row takes its own number of equal steps, whatever its batch mates.
@@ -73,11 +60,11 @@ class Field(nn.Module):
         It follows u = W1 h + b1 + clock * t instead of h. That is the same method, since u is
         linear in h and t, but du/dt = (W1 W2) tanh(u) + drift takes one product instead of two.
         """
-        counts = (length.abs() / self.solver.step - 1e-3).ceil().clamp(min=1)
-        if not (most := float(counts.max())) <= self.solver.max_steps:
+        counts = (length.abs() / self.options.step - 1e-3).ceil().clamp(min=1)
+        if not (most := float(counts.max())) <= self.options.max_steps:
             raise SolveError(
                 f"a gap between visits needs {most:.0f} steps, and model.max_steps is "
-                f"{self.solver.max_steps}. Raise model.step or model.max_steps."
+                f"{self.options.max_steps}. Raise model.step or model.max_steps."
             )
         matrix = self.inner_weight @ self.outer_weight
         drift = (self.inner_weight @ self.outer_bias.unsqueeze(-1)).squeeze(-1)
@@ -94,9 +81,8 @@ def _area(u: Tensor, matrix: Tensor, drift: Tensor, plan: Tensor) -> Tensor:
     first, area, wide = u, torch.zeros_like(u), u.dim() == 2 and u.numel() >= WORTH_SORTING
     for i, (size, half, sixth) in enumerate(zip(sizes, sizes / 2, sizes / 6, strict=True)):
         if i:
-            u = torch.addcmul(first, sizes[:i].sum(0), drift.unsqueeze(-2)) + affine(
-                area, matrix, None
-            )
+            drifted = torch.addcmul(first, sizes[:i].sum(0), drift.unsqueeze(-2))
+            u = drifted + affine(area, matrix, None)
         if i and wide and 2 * len(going := plan[i, :, 0].nonzero()[:, 0]) < len(u):
             rows = sent(going, u.device)
             return area.index_add(0, rows, _area(u[rows], matrix, drift, plan[i:, going]))
@@ -108,22 +94,17 @@ def _area(u: Tensor, matrix: Tensor, drift: Tensor, plan: Tensor) -> Tensor:
     return area
 
 
-def adaptive(
-    field: Callable[[Tensor, Tensor], Tensor],
-    state: Tensor,
-    solver: Solver,
-    weights: tuple[Tensor, ...],
-) -> Tensor:
+def adaptive(field: Callable[..., Tensor], state: Tensor, node: Node, weights: Any) -> Tensor:
     """torchdiffeq's solution at time 1. Its worst row sets the step, not the batch's average."""
     import torchdiffeq
 
     def worst_row(error: Tensor) -> Tensor:
         return error.square().mean(-1).max().sqrt()
 
-    options = {"norm": worst_row, "max_num_steps": solver.max_steps}
-    settings = {"method": solver.name, "rtol": solver.tolerance, "atol": solver.tolerance / 10}
+    options = {"norm": worst_row, "max_num_steps": node.max_steps}
+    settings = dict[str, Any](method=node.solver, rtol=node.tolerance, atol=node.tolerance / 10)
     solve = torchdiffeq.odeint
-    if solver.adjoint:
+    if node.adjoint:
         solve = torchdiffeq.odeint_adjoint
         settings |= {"adjoint_params": weights, "adjoint_options": options | {"norm": "seminorm"}}
     try:

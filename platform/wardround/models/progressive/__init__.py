@@ -42,12 +42,7 @@ class Progressive(Model):
     ] = "convnet"
     channels: Annotated[Widths, MinLen(1), "The ConvNet's convolutions."] = (32, 32, 64, 64)
     flat: Annotated[int, Ge(1), "The units of the ConvNet's flat layer."] = 512
-    depths: Annotated[Widths, MinLen(1), "The layers in each of the DenseNet's dense blocks."] = (
-        6,
-        12,
-        32,
-        32,
-    )
+    depths: Annotated[Widths, MinLen(1), "A DenseNet's layers in each block."] = (6, 12, 32, 32)
     growth_rate: Annotated[int, Ge(1), "The channels that each of those layers adds."] = 32
     precision: Precision = "auto"
 

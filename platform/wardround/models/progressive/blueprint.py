@@ -95,15 +95,10 @@ class Blueprint:
                 blocks[name] = Block(layer.name, layer.branch, layer.kind, reads, cycle)
         present = {block.branch for block in blocks.values()}
         retiring = any(block.branch not in present for block in self.blocks.values())
-        return Blueprint(
-            blocks,
-            units,
-            cycle,
-            cycle * (earlier == "frozen" and not retiring),
-            sorted(present.union(self.branches)),
-            issued,
-            max([self.inputs, *(i + 1 for layer in layers for i in layer.inputs)]),
-        ).without(())
+        frozen = cycle * (earlier == "frozen" and not retiring)
+        branches = sorted(present.union(self.branches))
+        inputs = max([self.inputs, *(i + 1 for layer in layers for i in layer.inputs)])
+        return Blueprint(blocks, units, cycle, frozen, branches, issued, inputs).without(())
 
     def without(self, gone: Collection[int]) -> "Blueprint":
         """Less these units, and the blocks that are left with none or with nothing to read."""

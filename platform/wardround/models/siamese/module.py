@@ -16,9 +16,7 @@ class SiameseNetwork(nn.Module):
         super().__init__()
         self.vision = None
         for _, side, _ in shape.pictures.values():
-            self.vision = ImageEncoder(
-                options.encoder, options.pretrained, options.frozen, side, options.precision
-            )
+            self.vision = ImageEncoder(options, side)
         self.table = Dense(shape.inputs, options.width)
         width = (self.vision.width if self.vision else 0) + options.width
         self.heads = Dense(width + shape.inputs, shape.outputs, gain=0)

@@ -4,9 +4,7 @@ import keyword
 import re
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader
-
-from wardround import plugins
+from wardround import disk, plugins
 from wardround.errors import InputError
 
 FILES = {
@@ -25,21 +23,7 @@ def new_strategy(name: str, folder: Path) -> Path:
     words = re.split("[-_]", name)
     cls = "".join(map(str.capitalize, words))
     taken = keyword.iskeyword(cls) or cls in ("Strategy", "Pull", "Annotated")
-    values = {
-        "name": name,
-        "module": "_".join(["wardround", *words, "strategy"]),
-        "cls": cls + "Method" * taken,
-    }
-    try:
-        folder.mkdir(parents=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot create {folder}: {error.strerror}. Choose another --out."
-        ) from None
-    templates = Environment(
-        loader=PackageLoader("wardround.plugins.scaffold"), keep_trailing_newline=True
-    )
-    for template, file in FILES.items():
-        text = templates.get_template(f"{template}.jinja").render(values)
-        (folder / file.format(**values)).write_text(text, encoding="utf-8")
+    cls, module = cls + "Method" * taken, "_".join(["wardround", *words, "strategy"])
+    disk.make_folder(folder, exist_ok=False)
+    disk.write_templates(__name__, FILES, folder, name=name, module=module, cls=cls)
     return folder

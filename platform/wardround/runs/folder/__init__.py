@@ -6,15 +6,15 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from wardround.disk import PARTIAL, replacing, write_text
-from wardround.errors import InputError
+from wardround.disk import PARTIAL, make_folder, replacing, write_text
+from wardround.errors import InputError, explained
 from wardround.runs.folder.files import File, Holds
 
 __all__ = ["FORMAT", "File", "Holds", "ReadOnlyError", "RunFolder", "check_format"]
@@ -50,8 +50,12 @@ class RunFolder:
     @classmethod
     def fresh(cls, name: str) -> "RunFolder":
         """Creates `runs/NAME`, or `runs/NAME-2` and so on if that is taken."""
-        paths = (Path("runs", name + f"-{n}" * (n > 1)) for n in itertools.count(1))
-        return cls(next(x for x in paths if not os.path.lexists(x) and _make(x, exist_ok=False)))
+        make_folder(Path("runs"))
+        for path in (Path("runs", name + f"-{n}" * (n > 1)) for n in itertools.count(1)):
+            with explained(f"Cannot create {path}", "", OSError), suppress(FileExistsError):
+                path.mkdir()
+                break
+        return cls(path)
 
     def has(self, file: File) -> bool:
         return os.path.isfile(self / file)  # noqa: PTH113  It does not raise for a bad path.
@@ -66,14 +70,11 @@ class RunFolder:
 
     def require_free(self) -> None:
         """Refuses a path that holds anything but the leftovers of a run that never began."""
-        try:
-            names = [entry.name for entry in self.path.iterdir()]
-        except FileNotFoundError:
-            return
-        except OSError as error:
-            raise InputError(
-                f"Cannot use {self}: {error.strerror}. Choose another --out."
-            ) from None
+        with explained(f"Cannot use {self}", "Choose another --out.", OSError):
+            try:
+                names = [entry.name for entry in self.path.iterdir()]
+            except FileNotFoundError:
+                return
         if File.RECORD in names:
             raise InputError(
                 f"{self} already holds a run. Choose another --out or, if that run was "
@@ -85,7 +86,7 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Holds the folder for this process. The system frees it if the process dies."""
-        _make(self.path, exist_ok=True)
+        make_folder(self.path)
         try:
             lock = FileLock(self / File.LOCK, blocking=False).acquire()
         except Timeout:
@@ -143,12 +144,13 @@ class RunFolder:
         numbers = (int(x.name) for x in (self.path / VERSIONS).glob("*") if x.name.isdigit())
         return [version for version in map(self.version, sorted(numbers)) if version.begun]
 
+    def _bytes(self, file: File) -> bytes | None:
+        return (self / file).read_bytes() if self.has(file) else None
+
     def copy_to(self, target: "RunFolder") -> None:
         """Makes this model's files the target's. A copy that is cut short can be made again."""
         marks = File.REPORT, File.RECORD
-        if all(
-            target.has(x) and (target / x).read_bytes() == (self / x).read_bytes() for x in marks
-        ):
+        if all(target._bytes(x) == self._bytes(x) for x in marks):
             return
         target.path.mkdir(parents=True, exist_ok=True)
         for file in (file for file in File if file.versioned):
@@ -157,13 +159,3 @@ class RunFolder:
                     shutil.copyfile(self / file, partial)
             else:
                 (target / file).unlink(missing_ok=True)
-
-
-def _make(path: Path, exist_ok: bool) -> bool:
-    try:
-        path.mkdir(parents=True, exist_ok=exist_ok)
-    except OSError as error:
-        if isinstance(error, FileExistsError) and not exist_ok and path.exists():
-            return False
-        raise InputError(f"Cannot create {path}: {error.strerror}. Choose another --out.") from None
-    return True

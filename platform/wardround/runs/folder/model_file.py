@@ -75,9 +75,8 @@ def load_model(folder: RunFolder, study: Study) -> tuple[TrainedModel, EarlierRu
     network = build_network(study.architecture(), outcome, study.seed, blueprint)
     buffers = {name: payload.tensors[name] for name in network.buffers()}
     intervals = {k: torch.tensor(np.array(x, np.float64)) for k, x in facts["intervals"].items()}
-    model = TrainedModel(
-        encoding, blueprint, network.layout.join(payload.tensors), buffers, intervals
-    )
+    weights = network.layout.join(payload.tensors)
+    model = TrainedModel(encoding, blueprint, weights, buffers, intervals)
     named = facts["spelling"], facts["sites"], facts["stages"]
     return model, EarlierRun(columns, encoding.levels, *named, load_ledger(folder))
 

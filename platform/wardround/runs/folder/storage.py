@@ -24,9 +24,7 @@ class DamagedError(InputError):
 
 
 def save(path: Path, payload: Payload) -> None:
-    arrays = {
-        name: np.asarray(x.detach().numpy(), order="C") for name, x in payload.tensors.items()
-    }
+    arrays = {k: np.asarray(x.detach().numpy(), order="C") for k, x in payload.tensors.items()}
     note = json.dumps({"format": FORMAT, "crc32": _checksum(arrays)} | payload.facts)
     with replacing(path) as partial:
         partial.write_bytes(safetensors.numpy.save(arrays, {NOTE: note}))

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import torch
+from torch.autograd import grad
 
 from wardround.data.scenario import Scenario
 from wardround.examples.arrays import SCORED, Examples, Floats
@@ -47,9 +48,7 @@ def _slopes(scenario: Scenario, state: State) -> Floats:
     inputs = (batch.timeline.inputs if batch.timeline else batch.inputs).requires_grad_()
     squares = torch.zeros(inputs.shape[1])
     for output in (output for part in network.pieces(batch) for output in network(part).T):
-        (slope,) = torch.autograd.grad(
-            output.sum(), inputs, retain_graph=True, materialize_grads=True
-        )
+        (slope,) = grad(output.sum(), inputs, retain_graph=True, materialize_grads=True)
         squares += slope.square().sum(0) / len(batch)
     spread = 1.0 if few else batch.inputs.detach().numpy().std(0)  # Inputs are standardised.
     return np.asarray(squares.sqrt().numpy() * spread, np.float64)

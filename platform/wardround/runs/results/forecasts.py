@@ -13,7 +13,7 @@ from wardround.federation.records import FORECASTS
 from wardround.outcomes import Outcome, outcome_of
 from wardround.payloads import SiteState
 from wardround.runs.results.tables import metrics_table
-from wardround.scoring.tallies import Scores
+from wardround.scoring.tallies import Groups, Scores
 from wardround.study.site_keys import Faults
 from wardround.text import natural
 
@@ -64,8 +64,9 @@ class Forecasts:
     def scores(self) -> Scores:
         """The metrics, with exact AUCs."""
         outcome, sites = self.outcome, len(self.scenario.site_keys)
-        given = self.examples, self.values, self.cells, (sites, len(SCORED), self.scenario.stages)
-        tallies = outcome.tally(*given, lambda chance, _: np.unique(chance, return_inverse=True)[1])
+        shape = sites, len(SCORED), self.scenario.stages
+        groups = Groups(self.cells, shape, self.examples.people)
+        tallies = outcome.tally(self.examples, self.values, groups)
         return outcome.measure(tallies, [outcome.labels] * sites)
 
     def by_horizon(self) -> Iterator[pd.DataFrame]:
@@ -73,9 +74,8 @@ class Forecasts:
         scenario = self.scenario
         for horizon in scenario.study.task.horizons or ():
             own = self.examples.ahead == horizon
-            part = Forecasts(
-                scenario, self.outcome, self.examples[own], self.values[own], self.cells[own]
-            )
+            rest = self.examples[own], self.values[own], self.cells[own]
+            part = Forecasts(scenario, self.outcome, *rest)
             scores = {scenario.stages: part.scores()}
             rows = metrics_table(scores, list(scenario.site_keys), scenario.columns)
             rows["metric"] += f"_at_{horizon:g}"
@@ -89,9 +89,8 @@ class Forecasts:
         names, parts = [name for name in NAMES if name in index], []
         for t, target in enumerate(self.scenario.columns.targets):
             observed, reference = self.outcome.shown(examples, t, self.scenario.spelling)
-            columns = {"observed": observed} | self.outcome.predictions(
-                values, t, self.scenario.spelling
-            )
+            columns = self.outcome.predictions(values, t, self.scenario.spelling)
+            columns = {"observed": observed} | columns
             columns |= {"reference": reference, "has_last": ~np.isnan(examples.last[:, t])}
             part = index[names].assign(target=target, **columns).join(index.drop(columns=names))
             parts.append(part[~np.isnan(examples.targets[:, t])])

@@ -36,9 +36,8 @@ def _rankings(scenario: Scenario, state: State) -> pd.DataFrame:
     given = scenario.labels
     assert given
     # Elo depends on the order of the games, and no result may depend on a file's.
-    pairs = given.comparisons.sample(
-        frac=1, random_state=seeds.generator(scenario.study.seed, "elo")
-    )
+    random = seeds.generator(scenario.study.seed, "elo")
+    pairs = given.comparisons.sample(frac=1, random_state=random)
     games = pairs["first"].to_numpy(), pairs["second"].to_numpy(), pairs["win"].to_numpy()
     count = len(given.items)
     table = given.items.assign(

@@ -12,11 +12,10 @@ from wardround.report.run_page import run_page
 from wardround.runs.folder import File, RunFolder
 from wardround.runs.folder.model_file import save_ledger, save_model
 from wardround.runs.result import summarise
-from wardround.runs.results.cycles import best_rows, cycles_table
 from wardround.runs.results.features import rank_inputs
 from wardround.runs.results.forecasts import Forecasts, public_columns
 from wardround.runs.results.grading import grading_tables, pair_rows
-from wardround.runs.results.incidents import run_notes, state_tables
+from wardround.runs.results.server_notes import best_rows, cycles_table, run_notes, state_tables
 from wardround.runs.results.tables import metrics_table, write_table
 
 
@@ -47,9 +46,8 @@ class Results:
     ) -> "Results":
         """With the tables that need the sites' examples, and the metrics of `earlier` versions."""
         scenario: Scenario = forecasts.scenario
-        found = cls.of(
-            scenario, state, notes, *(() if scenario.study.privacy else forecasts.by_horizon())
-        )
+        more = () if scenario.study.privacy else forecasts.by_horizon()
+        found = cls.of(scenario, state, notes, *more)
         tables = found.tables
         tables[File.METRICS] = pd.concat([*earlier, tables[File.METRICS]], ignore_index=True)
         tables |= {File.PREDICTIONS: forecasts.table(), File.FEATURES: rank_inputs(scenario, state)}
@@ -61,9 +59,8 @@ class Results:
         data, state = self.data, self.state
         if not all(map(folder.has, (*self.tables, File.MODEL, File.REPORT))):
             for file, table in self.tables.items():
-                write_table(
-                    folder / file, public_columns(table) if file is File.PREDICTIONS else table
-                )
+                shown = public_columns(table) if file is File.PREDICTIONS else table
+                write_table(folder / file, shown)
             save_ledger(folder, data.ledger)
             save_model(folder, data, state)
             tables = {file.name.lower(): table for file, table in self.tables.items()}

@@ -66,10 +66,8 @@ def train_baseline(run: Run) -> None:
 
             widths = intervals.calibrate(histogram) * outcome.encoding.units
             values = np.hstack([values, np.broadcast_to(widths, values.shape)])
-        parts = np.split(values, np.cumsum([*map(len, held)])[:-1])
-        kept = {
-            n: {FORECASTS: Payload.of({"values": x})} for n, x in zip(sites, parts, strict=True)
-        }
+        parts = zip(sites, np.split(values, np.cumsum([*map(len, held)])[:-1]), strict=True)
+        kept = {node: {FORECASTS: Payload.of({"values": own})} for node, own in parts}
         weights = (under(t, Payload.of(f.weights).tensors) for t, f in enumerate(fitted))
         return kept, {name: x for own in weights for name, x in own.items()}
 
@@ -133,16 +131,13 @@ def _fit(fit: Callable[[Rows, int], Fitted], rows: Rows, seed: int) -> Fitted:
 
 def _rows(run: Run, outcome: Outcome, examples: Examples, stage_of: Integers) -> list[Rows]:
     """The examples as a baseline gets them, for each target."""
-    index, inputs = (
-        run.scenario.index.iloc[examples.rows],
-        Encoder(outcome).inputs(examples).numpy(),
-    )
+    index, inputs = run.scenario.index.iloc[examples.rows], Encoder(outcome).inputs(examples)
     series = pd.MultiIndex.from_frame(index.filter(["person", "series"])).factorize()[0]
     roles, values = outcome.encoding.shape(outcome.columns).roles, outcome.for_baselines(examples)
     whose = stage_of[examples.rows], examples.people, series, index[["start", "end"]].to_numpy()
     counts = (len(known) if outcome.labelled else None for known in outcome.encoding.labels)
     ordered = outcome.labelled and outcome.ordered
     return [
-        Rows(inputs, roles, truth, start, naive, labels, ordered, *whose)
+        Rows(inputs.numpy(), roles, truth, start, naive, labels, ordered, *whose)
         for truth, start, naive, labels in zip(*(x.T for x in values), counts, strict=True)
     ]

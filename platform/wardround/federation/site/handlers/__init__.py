@@ -9,7 +9,8 @@ from wardround.federation.records import Context
 from wardround.plugins import import_modules
 
 Contexts = Sequence[Context]
-Handler = Callable[[Any, Contexts, Any], Iterator[Draft[R]]]
+Drafts = Iterator[Draft[R]]
+Handler = Callable[[Any, Contexts, Any], Drafts[R]]
 """Gives a draft for each of the sites that got a request, in order. Its first argument is the
 `Workspace` or, for a request without the model, the `HostedSites`."""
 HANDLERS: dict[str, Handler[Any]] = {}

@@ -1,6 +1,5 @@
 """Handlers of the requests that only a study with comparisons sends."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,11 +9,10 @@ import torch
 from torch import Tensor
 
 from wardround.examples.arrays import SCORED, Examples
-from wardround.federation import records
 from wardround.federation.messages import Heads, ModelRequest, Order, Ordered, SumHeads
 from wardround.federation.privacy import screening
 from wardround.federation.privacy.chain import Draft
-from wardround.federation.site.handlers import Contexts, handles
+from wardround.federation.site.handlers import Contexts, Drafts, handles
 from wardround.federation.site.workspace import Workspace
 from wardround.learning.inputs.batch import Batch
 from wardround.learning.losses.pairwise import Pairs
@@ -25,17 +23,16 @@ def weighed(space: Workspace, node: int, weights: Tensor, data: Batch) -> Batch:
     if not (objective := space.network.objective.graded):
         return data
     judged = space.judged(node)
-    pairs = Pairs(
-        torch.tensor(judged.places, device=weights.device), weights.new_tensor(judged.wins)
-    )
+    places = torch.tensor(judged.places, device=weights.device)
+    pairs = Pairs(places, weights.new_tensor(judged.wins))
     precisions = objective.precisions(space.network.outputs(weights, data), pairs)
     return replace(data, worth=torch.stack([weights.new_tensor(judged.votes), precisions], 1))
 
 
 @handles(SumHeads)
-def head_sums(space: Workspace, contexts: Contexts, request: SumHeads) -> Iterator[Draft[Heads]]:
+def head_sums(space: Workspace, contexts: Contexts, request: SumHeads) -> Drafts[Heads]:
     for context in contexts:
-        _, batch, heads = _heads(space, context, request, request.split, space.stage)
+        _, batch, heads = _heads(space, context.node_id, request, request.split, space.stage)
         known = batch.measured[:, 0] > 0
         rows, labels = torch.cat([heads, batch.truth.double()], 1)[known], batch.start.shape[1]
         counts = batch.truth[known, 0].bincount(minlength=labels) if labels else torch.zeros(0)
@@ -43,7 +40,7 @@ def head_sums(space: Workspace, contexts: Contexts, request: SumHeads) -> Iterat
 
 
 @handles(Order)
-def order_pairs(space: Workspace, contexts: Contexts, request: Order) -> Iterator[Draft[Ordered]]:
+def order_pairs(space: Workspace, contexts: Contexts, request: Order) -> Drafts[Ordered]:
     def ordered(splits: list[tuple[int, list[float]]], fewest: int) -> Ordered:
         return Ordered([sums if patients >= fewest else [0.0, 0.0] for patients, sums in splits])
 
@@ -51,7 +48,7 @@ def order_pairs(space: Workspace, contexts: Contexts, request: Order) -> Iterato
         comparisons, splits = space.hosted.sites[context.node_id].comparisons, []
         assert comparisons
         for split in SCORED:
-            examples, _, heads = _heads(space, context, request, split, None)
+            examples, _, heads = _heads(space, context.node_id, request, split, None)
             (places, wins), severity = comparisons.among(examples.rows), heads[:, 1].cpu().numpy()
             first = np.heaviside(severity[places[:, 0]] - severity[places[:, 1]], 0.5)
             sums = [(wins * np.column_stack([first, 1 - first])).sum(), wins.sum()]
@@ -60,13 +57,9 @@ def order_pairs(space: Workspace, contexts: Contexts, request: Order) -> Iterato
 
 
 def _heads(
-    space: Workspace,
-    context: records.Context,
-    request: ModelRequest[Any],
-    split: str,
-    stages: int | None,
+    space: Workspace, node: int, request: ModelRequest[Any], split: str, stages: int | None
 ) -> tuple[Examples, Batch, Tensor]:
-    examples = Examples.join(space.hosted.sites[context.node_id].streams[split][:stages])
+    examples = Examples.join(space.hosted.sites[node].streams[split][:stages])
     batch, objective = space.encoder.batch(examples), space.network.objective.graded
     assert objective
     outputs = space.network.outputs(space.load(request), batch)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from wardround.federation.messages import Difficulty, Rank, Train
 from wardround.federation.privacy.chain import Draft
-from wardround.federation.site.handlers import Contexts, handles
+from wardround.federation.site.handlers import Contexts, Drafts, handles
 from wardround.federation.site.workspace import Pack, Workspace
 from wardround.learning.inputs.batch import Batch
 
@@ -42,13 +42,11 @@ def lesson(space: Workspace, nodes: Sequence[int], request: Train) -> Pack:
 
 
 @handles(Rank)
-def rank(space: Workspace, contexts: Contexts, request: Rank) -> Iterator[Draft[Difficulty]]:
+def rank(space: Workspace, contexts: Contexts, request: Rank) -> Drafts[Difficulty]:
     data = (pack := space.pack("train")).data
     for context in contexts:
         hands = _hands(space, context.node_id, request.curricula)
-        samples = (
-            torch.from_numpy(x[:: -(-len(x) // SAMPLE)]).to(data.inputs.device) for x in hands
-        )
+        samples = [torch.from_numpy(x[:: -(-len(x) // SAMPLE)]) for x in hands]
         examples = np.array([*map(len, hands)])
         losses = examples * [difficulty(data[rows]) for rows in samples]
         reply = Difficulty(torch.from_numpy(examples), torch.from_numpy(losses))

@@ -1,31 +1,22 @@
 """Handlers of the requests that evaluate. Only sums and histograms leave a site."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from wardround.examples.arrays import SCORED, Examples, Floats, Integers
+from wardround.federation import messages as msg
 from wardround.federation import records
-from wardround.federation.messages import (
-    Calibrate,
-    Errors,
-    Histogram,
-    Losses,
-    Score,
-    SumErrors,
-    Tallies,
-    Validate,
-)
 from wardround.federation.privacy.chain import Draft
-from wardround.federation.site.handlers import Contexts, handles
+from wardround.federation.site.handlers import Contexts, Drafts, handles
 from wardround.federation.site.workspace import Workspace
 from wardround.payloads import Payload
 from wardround.scoring.intervals import as_if_normal, error_histogram
 from wardround.scoring.spread import error_sums, without_regressors
-from wardround.scoring.tallies import grouped, logit_bins
+from wardround.scoring.tallies import Groups
 
 
 def validation_sums(
@@ -46,48 +37,47 @@ def validation_sums(
     return {node: (sums[r.stop] - sums[r.start]).tolist() for node, r in pack.rows.items()}
 
 
-@handles(Validate)
-def validate(space: Workspace, contexts: Contexts, request: Validate) -> Iterator[Draft[Losses]]:
+@handles(msg.Validate)
+def validate(space: Workspace, contexts: Contexts, request: msg.Validate) -> Drafts[msg.Losses]:
     for sums in validation_sums(space, contexts, space.load(request)).values():
-        yield Draft(Losses(torch.tensor(sums, dtype=torch.float64)))
+        yield Draft(msg.Losses(torch.tensor(sums, dtype=torch.float64)))
 
 
-@handles(SumErrors)
-def errors(space: Workspace, contexts: Contexts, request: SumErrors) -> Iterator[Draft[Errors]]:
+@handles(msg.SumErrors)
+def errors(space: Workspace, contexts: Contexts, request: msg.SumErrors) -> Drafts[msg.Errors]:
     """The coarse reply lacks the regressors, which may be zero for all but a few patients."""
     pack, network = space.pack("train").part([c.node_id for c in contexts]), space.network
-    forecast = network.objective.forecast(
-        network.outputs(space.load(request), pack.data), pack.data
-    )
+    outputs = network.outputs(space.load(request), pack.data)
+    forecast = network.objective.forecast(outputs, pack.data)
 
-    def draft(own: slice) -> Draft[Errors]:
+    def draft(own: slice) -> Draft[msg.Errors]:
         sums = error_sums(space.encoder.drivers, pack.data[own], forecast[own])
-        return Draft(Errors(sums), coarse=lambda _: Errors(without_regressors(sums)))
+        return Draft(msg.Errors(sums), coarse=lambda _: msg.Errors(without_regressors(sums)))
 
     return (draft(slice(rows.start, rows.stop)) for rows in pack.rows.values())
 
 
-@handles(Calibrate)
+@handles(msg.Calibrate)
 def calibrate(
-    space: Workspace, contexts: Contexts, request: Calibrate
-) -> Iterator[Draft[Histogram]]:
+    space: Workspace, contexts: Contexts, request: msg.Calibrate
+) -> Drafts[msg.Histogram]:
     nodes, stages = [context.node_id for context in contexts], []
     for stage in range(1, space.stage + 1):
         examples = Examples.join(parts := space.examples(request.split, stage, nodes))
         means, widths = np.hsplit(space.forecast(request, examples, request.intervals), 2)
         stages.append(np.split((means - examples.targets) / widths, _ends(parts)))
 
-    def histogram(scaled: Floats) -> Histogram:
-        return Histogram(torch.from_numpy(error_histogram(scaled)).int())
+    def histogram(scaled: Floats) -> msg.Histogram:
+        return msg.Histogram(torch.from_numpy(error_histogram(scaled)).int())
 
-    def draft(scaled: Floats) -> Draft[Histogram]:
+    def draft(scaled: Floats) -> Draft[msg.Histogram]:
         return Draft(histogram(scaled), coarse=lambda _: histogram(as_if_normal(scaled)))
 
     return (draft(np.concatenate(own)) for own in zip(*stages, strict=True))
 
 
-@handles(Score)
-def score(space: Workspace, contexts: Contexts, request: Score) -> Iterator[Draft[Tallies]]:
+@handles(msg.Score)
+def score(space: Workspace, contexts: Contexts, request: msg.Score) -> Drafts[msg.Tallies]:
     """Forecasts each stage on its own, so that not even rounding depends on another's rows."""
     nodes, outcome = [context.node_id for context in contexts], space.outcome
     stages = len(space.hosted.sites[nodes[0]].streams["test"])
@@ -101,14 +91,12 @@ def score(space: Workspace, contexts: Contexts, request: Score) -> Iterator[Draf
     every, values, cell = Examples.join(outcomes), np.concatenate(forecasts), np.concatenate(cells)
 
     @functools.cache
-    def tallies(fewest: int) -> list[Tallies]:
-        def bins(chance: Floats, kept: np.ndarray) -> Integers:
-            return logit_bins(grouped(chance, cell[kept], every.people[kept], fewest))
+    def tallies(fewest: int) -> list[msg.Tallies]:
+        groups = Groups(cell, (len(nodes), len(SCORED), stages), every.people, fewest)
+        found = outcome.tally(every, values, groups)
+        return [msg.Tallies(outcome.labels, Payload.of(own).tensors) for own in found]
 
-        found = outcome.tally(every, values, cell, (len(nodes), len(SCORED), stages), bins)
-        return [Tallies(outcome.labels, Payload.of(own).tensors) for own in found]
-
-    def tally(place: int, fewest: int) -> Tallies:
+    def tally(place: int, fewest: int) -> msg.Tallies:
         return tallies(fewest)[place]
 
     order = np.argsort(cell, kind="stable")

@@ -1,6 +1,5 @@
 """Handlers of the requests that pre-train: the one loop, with a self-supervised loss."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +10,7 @@ from torch import Tensor
 from wardround.examples.arrays import PAIRS, Examples
 from wardround.federation.messages import Inspect, Pretrain, States, Update
 from wardround.federation.privacy.chain import Draft
-from wardround.federation.site.handlers import Contexts, handles
+from wardround.federation.site.handlers import Contexts, Drafts, handles
 from wardround.federation.site.handlers.training import drafted, train_sites
 from wardround.federation.site.workspace import Pack, Workspace
 from wardround.learning.inputs.batch import Batch
@@ -22,7 +21,7 @@ SAMPLE = 512
 
 
 @handles(Pretrain)
-def pretrain(space: Workspace, contexts: Contexts, request: Pretrain) -> Iterator[Draft[Update]]:
+def pretrain(space: Workspace, contexts: Contexts, request: Pretrain) -> Drafts[Update]:
     """A round of local steps on pairs of consecutive visits."""
     options, network = space.hosted.study.pretraining, space.network
     assert options and network.traits.dynamics
@@ -42,7 +41,7 @@ def pretrain(space: Workspace, contexts: Contexts, request: Pretrain) -> Iterato
 
 
 @handles(Inspect)
-def inspect(space: Workspace, contexts: Contexts, request: Inspect) -> Iterator[Draft[States]]:
+def inspect(space: Workspace, contexts: Contexts, request: Inspect) -> Drafts[States]:
     """The coarse reply is empty: a hidden unit may be active for one patient alone."""
     weights, pack = space.load(request), space.pack(PAIRS)
     for context in contexts:
@@ -58,27 +57,20 @@ def _states(network: Network, weights: Tensor, data: Batch, later: int) -> Tenso
     module = network.traits.dynamics
     assert module
     places = (part.place() for part in network.pieces(data))
-    return torch.cat(
-        [module.state(timeline, origin + later, True) for timeline, origin, _ in places]
-    )
+    return torch.cat([module.state(visits, origin + later, True) for visits, origin, _ in places])
 
 
 def _spans(space: Workspace, pack: Pack, round_: int) -> Tensor:
     hosted, (_, _, ahead) = space.hosted, pack.data.place()
     options = hosted.study.pretraining
     assert options
-    pairs = Examples.join(
-        [x.outcomes() for x in space.examples(PAIRS, space.stage, list(pack.rows))]
-    )
-    visits = Examples.join(
-        [x.examples.outcomes() for s in hosted.sites.values() if (x := s.visits)]
-    )
+    own = space.examples(PAIRS, space.stage, list(pack.rows))
+    every = [site.visits.examples for site in hosted.sites.values() if site.visits]
+    pairs, visits = (Examples.join([x.outcomes() for x in parts]) for parts in (own, every))
     order = np.argsort(visits.origin)
     earlier = order[np.searchsorted(visits.origin, pairs.origin, sorter=order)]
     change = space.outcome.change(visits.targets[earlier, 0], pairs.targets[:, 0])
-    draws = (
-        space.random(n, round_, "views").random((len(rows), 2)) for n, rows in pack.rows.items()
-    )
+    draws = [space.random(n, round_, "views").random((len(x), 2)) for n, x in pack.rows.items()]
     month = options.month / space.encoder.encoding.time_unit if options.month else 1 / 12
     uniform = torch.cat([ahead.new_tensor(own) for own in draws])
     return latim.spans(options.delta, ahead, ahead.new_tensor(change), month, uniform)

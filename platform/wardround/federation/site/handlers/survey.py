@@ -1,24 +1,23 @@
 """Handlers of the requests that need no model."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from wardround.examples.arrays import PAIRS
 from wardround.examples.survey import Survey
 from wardround.federation.messages import Greeting, Hello, TakeSurvey
 from wardround.federation.privacy.chain import Draft
-from wardround.federation.site.handlers import Contexts, handles
+from wardround.federation.site.handlers import Contexts, Drafts, handles
 from wardround.federation.site.workspace import HostedSites
 from wardround.outcomes import outcome_of
 
 
 @handles(Hello)
-def greet(hosted: HostedSites, contexts: Contexts, _: Hello) -> Iterator[Draft[Greeting]]:
+def greet(hosted: HostedSites, contexts: Contexts, _: Hello) -> Drafts[Greeting]:
     return (Draft(Greeting(hosted.sites[context.node_id].name)) for context in contexts)
 
 
 @handles(TakeSurvey)
-def survey(hosted: HostedSites, contexts: Contexts, request: TakeSurvey) -> Iterator[Draft[Survey]]:
+def survey(hosted: HostedSites, contexts: Contexts, request: TakeSurvey) -> Drafts[Survey]:
     outcome, stage = outcome_of(hosted.columns, None, hosted.codebook), request.stage
     for node in (context.node_id for context in contexts):
         found, streams = outcome.survey_at(hosted.sites[node], stage), hosted.sites[node].streams

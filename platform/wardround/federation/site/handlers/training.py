@@ -10,19 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wardround.federation import messages as msg
 from wardround.federation import records
-from wardround.federation.messages import (
-    Probe,
-    Sharpness,
-    Steps,
-    Summarise,
-    Summary,
-    Train,
-    Training,
-    Update,
-)
 from wardround.federation.privacy.chain import Draft
-from wardround.federation.site.handlers import Contexts, handles
+from wardround.federation.site.handlers import Contexts, Drafts, handles
 from wardround.federation.site.handlers.comparisons import weighed
 from wardround.federation.site.handlers.curricula import lesson
 from wardround.federation.site.handlers.evaluation import validation_sums
@@ -42,8 +33,8 @@ WINDOW_VALUES = 2**24
 """Weights of the sites that are sorted into stacks together, and so are in memory at once."""
 
 
-@handles(Probe)
-def probe(space: Workspace, contexts: Contexts, request: Probe) -> Iterator[Draft[Sharpness]]:
+@handles(msg.Probe)
+def probe(space: Workspace, contexts: Contexts, request: msg.Probe) -> Drafts[msg.Sharpness]:
     weights, pack = space.load(request), space.pack("train")
     batch = max(space.hosted.study.training.batch_size, space.hosted.sample)
     for window in _windows(space, contexts):
@@ -52,12 +43,14 @@ def probe(space: Workspace, contexts: Contexts, request: Probe) -> Iterator[Draf
             with seeded(weights.device, space.random(stack[0].node_id).integers(2**62)):
                 sharpness = loop.sharpness(space.network, weights, pack.data, timetable)
             for i, (context, own) in enumerate(zip(stack, sharpness.tolist(), strict=True)):
-                found[context.node_id] = Draft(Sharpness(own), partial(_seen, pack, timetable, i))
+                found[context.node_id] = Draft(
+                    msg.Sharpness(own), partial(_seen, pack, timetable, i)
+                )
         yield from (found[context.node_id] for context in window)
 
 
-@handles(Train)
-def train(space: Workspace, contexts: Contexts, request: Train) -> Iterator[Draft[Update]]:
+@handles(msg.Train)
+def train(space: Workspace, contexts: Contexts, request: msg.Train) -> Drafts[msg.Update]:
     network, weights = space.network, space.load(request)
     moments = space.moments(request.round, weights)
     terms = (call(s, "regularise", moments[part]) for part, s in space.having("regularise"))
@@ -84,23 +77,22 @@ def train(space: Workspace, contexts: Contexts, request: Train) -> Iterator[Draf
         yield drafted(update, seen, partial(space.exposure, node, update.reports))
 
 
-def drafted(update: Update, seen: Seen, exposure: Any = None) -> Draft[Update]:
+def drafted(update: msg.Update, seen: Seen, exposure: Any = None) -> Draft[msg.Update]:
     """The coarse reply lacks the first loss, since one batch may have too few patients."""
-    return Draft(
-        update, seen, exposure=exposure, coarse=lambda _: replace(update, first_loss=update.loss)
-    )
+    coarse = partial(replace, update, first_loss=update.loss)
+    return Draft(update, seen, exposure=exposure, coarse=lambda _: coarse())
 
 
 def train_sites(
     space: Workspace,
     contexts: Contexts,
-    request: Training,
+    request: msg.Training,
     network: Network,
     pack: Pack,
     regulariser: Regulariser | None = None,
     begin: Callable[[records.Context], Hooks] | None = None,
     cycle: int = 0,
-) -> Iterator[tuple[Update, Seen]]:
+) -> Iterator[tuple[msg.Update, Seen]]:
     """Each site's update after the request's steps, and the patients in its batches."""
     regulariser, steps = regulariser or Regulariser([], network.layout), request.steps
     keeps, held = space.hosted.study.training.keep_optimizer and cycle, network.held(space.pruned)
@@ -121,20 +113,19 @@ def train_sites(
                 trained = loop.train(network, weights, *work)
             if keeps:
                 space.store(stack[0], _noted(optimiser, cycle), "optimiser/")
-            buffers = {
-                n: x for n, x in network.buffers().items() if not x.cpu().equal(request.buffers[n])
-            }
+            now = network.buffers().items()
+            buffers = {name: x for name, x in now if not x.cpu().equal(request.buffers[name])}
             first, total = trained.losses[0].tolist(), trained.losses.sum(0).tolist()
             for i, context in enumerate(stack):
                 losses = first[i], total[i] / timetable.steps[i]
                 reach = None if trained.reach is None else trained.reach[i]
-                update = Update(trained.weights[i], buffers, *losses, reach)
+                update = msg.Update(trained.weights[i], buffers, *losses, reach)
                 found[context.node_id] = update, partial(_seen, pack, timetable, i)
         yield from (found.pop(context.node_id) for context in window)
 
 
-@handles(Summarise)
-def summarise(space: Workspace, contexts: Contexts, request: Summarise) -> Iterator[Draft[Summary]]:
+@handles(msg.Summarise)
+def summarise(space: Workspace, contexts: Contexts, request: msg.Summarise) -> Drafts[msg.Summary]:
     weights, part = space.load(request), request.part
     moments, spread = space.moments(request.round, weights), space.encoder.spread(request.errors)
     for context in contexts:
@@ -142,20 +133,22 @@ def summarise(space: Workspace, contexts: Contexts, request: Summarise) -> Itera
         data = weighed(space, context.node_id, weights, hooks.views[part].data)
         summary = hooks.summary(part, data=data, train=partial(_further, space, context, request))
         hooks.close()
-        yield Draft(Summary(summary), exposure=partial(space.exposure, context.node_id, summary))
+        yield Draft(
+            msg.Summary(summary), exposure=partial(space.exposure, context.node_id, summary)
+        )
 
 
 def _further(
     space: Workspace,
     context: records.Context,
-    asked: Summarise,
+    asked: msg.Summarise,
     weights: Tensor,
     count: int,
     rate: float,
 ) -> Tensor:
     settings = replace(asked.further.optimiser, rate=rate * asked.further.optimiser.rate)
-    steps = Steps(None, count, asked.further.batch, optimiser=settings)
-    request = Training(steps, round=asked.round + 1, weights=weights, buffers=asked.buffers)
+    steps = msg.Steps(None, count, asked.further.batch, optimiser=settings)
+    request = msg.Training(steps, round=asked.round + 1, weights=weights, buffers=asked.buffers)
     ((update, _),) = train_sites(space, [context], request, space.network, space.pack("train"))
     space.load(asked)
     return update.weights
@@ -194,11 +187,10 @@ def _stacks(
     compared, drawn = space.hosted.columns.compared, dict[int, Any]()
     for node in (context.node_id for context in contexts):
         plan = size, space.random(node, round_), epochs, steps
-        drawn[node] = (
-            pair_batches.draw_pair_batches(space.judged(node), *plan)
-            if compared
-            else batches.draw(pack.rows[node], *plan)
-        )
+        if compared:
+            drawn[node] = pair_batches.draw_pair_batches(space.judged(node), *plan)
+        else:
+            drawn[node] = batches.draw(pack.rows[node], *plan)
     shapes = {n: (len(own), min(size, len(pack.rows[n]))) for n, own in drawn.items()}
     waiting = sorted(contexts, key=lambda context: shapes[context.node_id], reverse=True)
     widest = max(width for _, width in shapes.values())
@@ -219,7 +211,7 @@ def _correct(hooks: Sequence[Hooks], weights: Tensor, gradients: Tensor) -> None
         own.correct(point, gradient)
 
 
-def _primal(update: Update, regulariser: Regulariser) -> Tensor:
+def _primal(update: msg.Update, regulariser: Regulariser) -> Tensor:
     """The site's weights, where what it sends is a dual point."""
     if update.reach is None:
         return update.weights
