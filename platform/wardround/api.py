@@ -96,7 +96,7 @@ def resume(
     if "token" in record:
         raise InputError(f"{path} is of a run at real sites. Start its app again to resume it.")
     if "comparison" not in record and ("purged" in record or path.versions()):
-        return _resume_later(path, table, progress)
+        return _resume_update(path, table, progress)
     given = {"data.table": table, "data.grades": grades, "data.comparisons": comparisons}
     study = _load(file if file.exists() else runs.recorded_study(record), None, given)
     if study.data.table is None and not (study.data.store or study.data.provider()):
@@ -262,7 +262,9 @@ def new(kind: str, name: str, out: PathLike | None = None) -> Path:
     return new_strategy(name, Path(name if out is None else out))
 
 
-def _resume_later(path: RunFolder, table: pd.DataFrame | PathLike | None, progress: bool) -> Result:
+def _resume_update(
+    path: RunFolder, table: pd.DataFrame | PathLike | None, progress: bool
+) -> Result:
     """Resumes after an update or a purge. Only an update that was cut short is left to do."""
     from wardround.runs.update import train_after
 

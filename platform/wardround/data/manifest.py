@@ -38,6 +38,6 @@ class Manifest:
         rest = {name: x for name, x in facts.items() if name != "columns"}
         return cls(Columns.restore(facts["columns"]), **rest)
 
-    def known(self) -> EarlierRun:
+    def as_past(self) -> EarlierRun:
         ledger = pd.DataFrame({name: pd.Series(dtype=kind) for name, kind in LEDGER.items()})
         return EarlierRun(self.columns, [], self.spelling, self.sites, self.stages, ledger)

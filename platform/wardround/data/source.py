@@ -18,17 +18,17 @@ class DataSource(Protocol):
     """Everything that the platform asks of tables, images and stores."""
 
     def scenario(
-        self, study: Study, known: EarlierRun | None, only: pd.DataFrame | None
+        self, study: Study, past: EarlierRun | None, only: pd.DataFrame | None
     ) -> Scenario:
         """Spreads the examples over splits, sites and stages; see `build_scenario`."""
 
     def site_scenario(self, study: Study, manifest: Manifest, name: str) -> Scenario:
         """Reads one real site's table, in the stages and columns that all sites agreed on."""
 
-    def cases(self, study: Study, known: EarlierRun, ahead: Sequence[float]) -> Cases:
+    def cases(self, study: Study, past: EarlierRun, ahead: Sequence[float]) -> Cases:
         """Reads a table for a finished model to forecast from."""
 
-    def items(self, study: Study, known: EarlierRun | None) -> Items:
+    def items(self, study: Study, past: EarlierRun | None) -> Items:
         """Reads every row as an item to be graded."""
 
     def draft(self, path: Path, shown: str) -> str:
@@ -52,12 +52,12 @@ def data_source() -> DataSource:
 
 
 def build_scenario(
-    study: Study, known: EarlierRun | None = None, only: pd.DataFrame | None = None
+    study: Study, past: EarlierRun | None = None, only: pd.DataFrame | None = None
 ) -> Scenario:
-    """Reads and checks the study's data; with what a run has `known`, as its next stage.
+    """Reads and checks the study's data; after a `past` run, as its next stage.
 
     To make a model anew, `only` is its ledger: the table may have grown since.
     """
     training = study.training.filled(study.deep, study.architecture().blocks)
     study = study.changed(training=training, arms={}, compare=Compare())
-    return data_source().scenario(study, known, only)
+    return data_source().scenario(study, past, only)

@@ -58,7 +58,7 @@ def coordinate(bundle: Bundle, grid: Grid, out: RunFolder) -> None:
     serve(plan, state, sites, watch)
     note = "This was run at real sites. Each keeps its own patients' predictions."
     names = manifest.sites, tuple(manifest.stages), manifest.spelling
-    data = Description(study, manifest.columns, *names, (note,), manifest.known().ledger)
+    data = Description(study, manifest.columns, *names, (note,), manifest.as_past().ledger)
     results = Results.of(data, state, notes)
     results.write(out, bundle.name)
     log(INFO, "%s", " ".join([*results.notes, f"Report: {out / File.REPORT}"]))

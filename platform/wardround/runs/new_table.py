@@ -23,7 +23,7 @@ def one_run(folder: RunFolder) -> dict[str, Any]:
     return record
 
 
-def later_study(record: dict[str, Any], table: Any, keys: Mapping[str, Any]) -> Study:
+def study_for_table(record: dict[str, Any], table: Any, keys: Mapping[str, Any]) -> Study:
     """`table` may also be a store, if the run read one. Only keys about files may change."""
     for key in keys:
         about_files = key.startswith(("data.", "forms.")) and {*key.split(".")[1:3]} & ABOUT_FILES

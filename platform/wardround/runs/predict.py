@@ -17,7 +17,7 @@ from wardround.forecasting.predictor import Predictor
 from wardround.learning.devices import threads_for
 from wardround.runs.folder import ReadOnlyError, RunFolder
 from wardround.runs.folder.model_file import load_model
-from wardround.runs.new_table import later_study, one_run
+from wardround.runs.new_table import one_run, study_for_table
 from wardround.runs.results.tables import write_table
 from wardround.strategy import overrides
 
@@ -32,7 +32,7 @@ def predict(
     times: ArrayLike | None,
     keys: Mapping[str, Any],
 ) -> pd.DataFrame:
-    study = later_study(one_run(folder), table, keys)
+    study = study_for_table(one_run(folder), table, keys)
     if study.data.table is not None:  # The store may be out of reach, or have moved on.
         study = study.with_data(store=None)
     ahead: list[float] = np.ravel(() if times is None else times).astype(float).tolist()
@@ -45,16 +45,16 @@ def predict(
         raise InputError(
             f"--out is a CSV file, so {out.name} would not open. End its name in .csv."
         )
-    model, known = load_model(folder, study)
+    model, past = load_model(folder, study)
     ahead = ahead or study.task.horizons or [model.encoding.time_unit]
-    cases = data_source().cases(study, known, ahead)
+    cases = data_source().cases(study, past, ahead)
     predictor, examples = Predictor(cases, model), cases.examples
     with threads_for(len(model.weights) * min(len(examples), BLOCK) / 64):
         blocks = (examples[start : start + BLOCK] for start in range(0, len(examples), BLOCK))
         values = np.concatenate([*map(predictor.forecast, blocks)])
     outcome = replace(predictor.outcome, codebook=Codebook())  # Only the labels that it knows.
     parts = [
-        cases.index.assign(target=target, **outcome.predictions(values, t, known.spelling))
+        cases.index.assign(target=target, **outcome.predictions(values, t, past.spelling))
         for t, target in enumerate(study.data.targets)
     ]
     found = pd.concat(parts).sort_index(kind="stable")
@@ -69,5 +69,5 @@ def predict(
             notes.append(f"{folder} is read-only, so a purge will not find {out}.")
         write_table(out, found)
     if study.data.table is None:
-        data_source().add_rows(study, "predictions", found.assign(stage=len(known.stage_names)))
+        data_source().add_rows(study, "predictions", found.assign(stage=len(past.stage_names)))
     return found

@@ -16,7 +16,7 @@ from wardround.errors import InputError
 from wardround.federation.server.evaluation import remember_calibration
 from wardround.runs.folder import File, RunFolder, storage
 from wardround.runs.folder.model_file import load_model
-from wardround.runs.new_table import later_study, one_run
+from wardround.runs.new_table import one_run, study_for_table
 from wardround.runs.results.tables import read_table, write_table
 from wardround.study import Study, study_text
 
@@ -27,7 +27,7 @@ def update(
     """Updates the run in a folder that the caller has locked. Returns the study and the notes."""
     if finished := [version for version in folder.versions() if version.finished]:
         finished[-1].copy_to(folder)
-    study = later_study(one_run(folder), table, keys)
+    study = study_for_table(one_run(folder), table, keys)
     _require_updatable(study)
     stages = len(load_model(folder, study)[1].stage_names)
     folder.copy_to(folder.version(stages))
@@ -44,8 +44,8 @@ def train_after(
     only: pd.DataFrame | None = None,
 ) -> tuple[Study, list[str]]:
     """Makes, or finishes, the version that follows `before`."""
-    known = load_model(before, study)[1]
-    scenario = build_scenario(study, known, only)
+    past = load_model(before, study)[1]
+    scenario = build_scenario(study, past, only)
     if home.begun and home.record()["data"] != scenario.fingerprint:
         shutil.rmtree(home.path)  # An unfinished update, on a batch that has since been changed.
     if not home.begun:
@@ -53,13 +53,13 @@ def train_after(
         state, kept = storage.load_checkpoint(before)
         state.scores, state.ordered, state.seconds = {}, [], 0.0
         remember_calibration(state.intervals)
-        nodes, old = list(scenario.site_keys.values()), list(known.sites.values())
+        nodes, old = list(scenario.site_keys.values()), list(past.sites.values())
         renumbered = {nodes.index(old[node - 1]) + 1: own for node, own in kept.items()}
         storage.save_checkpoint(home, state, renumbered)
         if len(metrics := read_table(before / File.METRICS)):
             write_table(home / File.EARLIER_METRICS, metrics)
         facts = {"data": scenario.fingerprint, "study": study_text(scenario.study)}
-        home.write_record(**before.record() | facts | {"after": len(known.stage_names)})
+        home.write_record(**before.record() | facts | {"after": len(past.stage_names)})
     return scenario.study, [*scenario.notes, *runs.carry_on(scenario, home, progress).notes]
 
 

@@ -16,7 +16,7 @@ from wardround.examples.arrays import Floats, Integers, Targets
 from wardround.study import Study
 from wardround_scenarios.cohorts import row_keys
 from wardround_scenarios.cohorts.subgroups import read_subgroups
-from wardround_scenarios.graders.label_files import Given, read_given
+from wardround_scenarios.graders.label_files import GraderLabels, read_grader_labels
 from wardround_scenarios.images.decoding import Images, read_images
 from wardround_scenarios.tables import cells
 from wardround_scenarios.tables.cells import Words
@@ -47,7 +47,7 @@ class Cohort:
     images: dict[str, Images]
     pictures: Integers
     """Per visit and form of images: the place among them, or -1."""
-    given: Given | None
+    given: GraderLabels | None
     """Graders' labels, of visits."""
     of_row: Integers
     """Per row of the table: its visit, or -1."""
@@ -74,13 +74,13 @@ class Cohort:
 
 
 def read_cohort(
-    table: Table, study: Study, ungraded: bool = False, known: EarlierRun | None = None
+    table: Table, study: Study, ungraded: bool = False, past: EarlierRun | None = None
 ) -> Cohort:
     """With `ungraded`, the targets and the label files may be yet to come."""
     data = study.data
     notes = ["The cohort is synthetic."] * bool(data.synthetic) + list(table.notes)
     images = {
-        name: read_images(table, name, form, bool(known)) for name, form in study.pictures().items()
+        name: read_images(table, name, form, bool(past)) for name, form in study.pictures().items()
     }
     time, dated = np.zeros(len(table.frame)), False
     if data.time:
@@ -93,7 +93,7 @@ def read_cohort(
                 f"'{data.time}' is read as numbers. If they are a spreadsheet's dates, format "
                 "them as dates, or put 'date' in the column's name."
             )
-    purged = _purged(table, known)
+    purged = _purged(table, past)
     notes += [f"Rows left out, of patients who were purged: {purged.sum():,}."] * bool(purged.any())
     if not (kept := ~(np.isnan(time) | table.dropped | purged)).any():
         raise InputError(f"No row of {table.name} is left. {' '.join(notes)}")
@@ -103,8 +103,8 @@ def read_cohort(
             gone = {items.keys[code] for code in np.setdiff1d(items.codes, items.codes[kept])}
         table, time = replace(table, frame=table.frame[kept]), time[kept]
     targets = read_targets(table, ungraded and not study.task.forecasts)
-    targets = targets.including(known.spelling) if known else targets
-    features = read_features(table, study, known)
+    targets = targets.including(past.spelling) if past else targets
+    features = read_features(table, study, past)
     sites = _names(table, data.site, "data.site")
     if sites and (len(sites.keys) > MOST_SITES or "all" in sites.keys):
         raise InputError(
@@ -113,7 +113,7 @@ def read_cohort(
         )
     given = None
     if data.has_labels or ungraded:
-        given, targets = read_given(table, study, targets, sites, ungraded, gone)
+        given, targets = read_grader_labels(table, study, targets, sites, ungraded, gone)
     if data.has_labels and study.task.forecasts:
         notes.append("A forecast uses the graders' consensus, where the table has no target.")
     series = _names(table, data.series, "data.series")
@@ -164,7 +164,7 @@ def _names(table: Table, column: str | None, key: str, exact: bool = False) -> W
     return names
 
 
-def _purged(table: Table, known: EarlierRun | None = None) -> NDArray[np.bool_]:
+def _purged(table: Table, past: EarlierRun | None = None) -> NDArray[np.bool_]:
     data = table.data
     ids = data.purged and _names(table, data.patient or data.item, "data.patient", True)
     if not ids:
@@ -173,7 +173,7 @@ def _purged(table: Table, known: EarlierRun | None = None) -> NDArray[np.bool_]:
         keys = person_keys(sites.keys, sites.codes, ids.keys, ids.codes)
         return purged_among(keys, ids.of_rows(ids.keys, object).tolist(), data.purged)
     # A later table may lack the sites that the hashes were made with.
-    each = at_each_site(["", *(known.sites.values() if known else ())], ids.keys)
+    each = at_each_site(["", *(past.sites.values() if past else ())], ids.keys)
     found = np.any([purged_among(keys, ids.keys, data.purged) for keys in each], axis=0)
     return np.asarray(found[ids.codes])
 

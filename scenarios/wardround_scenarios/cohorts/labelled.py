@@ -11,7 +11,13 @@ from wardround.scoring.rankings import bradley_terry
 from wardround.study import Study
 from wardround_scenarios.cohorts.cohort import Cohort
 from wardround_scenarios.graders.label_choice import choose_labels
-from wardround_scenarios.graders.label_files import COMPARISONS, GRADES, Given, consensus, frame
+from wardround_scenarios.graders.label_files import (
+    COMPARISONS,
+    GRADES,
+    GraderLabels,
+    consensus,
+    frame,
+)
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,7 @@ class Labelled:
     votes: Floats
     comparisons: list[Comparisons]
     """Per site."""
-    given: Given
+    given: GraderLabels
     """All labels, real or simulated."""
     notes: list[str]
 
@@ -49,12 +55,12 @@ def label_examples(
     if old is not None:  # After a run, only labels that involve a new item train.
         fresh = ~old | (split > 0)
         inside = inside[fresh[inside["first"]] | fresh[inside["second"]]]
-        given = Given(given.grades[fresh[given.grades["item"]]], inside)
+        given = GraderLabels(given.grades[fresh[given.grades["item"]]], inside)
     at = np.where(split, -1, site)
-    used = choose_labels(Given(given.grades, inside), truth, study, at, sites)
+    used = choose_labels(GraderLabels(given.grades, inside), truth, study, at, sites)
     held = inside[split[inside["first"]] > 0]
     if not study.compares:
-        used, held = Given(used.grades, inside[:0]), held[:0]
+        used, held = GraderLabels(used.grades, inside[:0]), held[:0]
 
     def key(items: Integers, stages: Integers) -> Integers:
         return ((site[items] * 3 + split[items]) * (last + 1) + stages) * count + items
@@ -104,16 +110,16 @@ def _strengths(pairs: pd.DataFrame, stages: Integers, items: int) -> Floats:
     return strengths
 
 
-def _given(cohort: Cohort, study: Study) -> Given:
+def _given(cohort: Cohort, study: Study) -> GraderLabels:
     """Without class labels from graders, the table's targets are those of one."""
-    given = cohort.given or Given(frame(GRADES), frame(COMPARISONS))
+    given = cohort.given or GraderLabels(frame(GRADES), frame(COMPARISONS))
     if study.data.grades is not None or study.data.graders:
         return given
     own = pd.DataFrame({"value": cohort.targets.values[:, 0], "grader": "the table", "stage": 0})
-    return Given(frame(GRADES, [own.dropna().reset_index(names="item")]), given.comparisons)
+    return GraderLabels(frame(GRADES, [own.dropna().reset_index(names="item")]), given.comparisons)
 
 
-def _require_labels(used: Given, validation: Floats, study: Study) -> None:
+def _require_labels(used: GraderLabels, validation: Floats, study: Study) -> None:
     if not len(used.grades) and not study.compares:
         raise InputError("No training item has a class label, and this method ignores comparisons.")
     if not len(used.grades) + len(used.comparisons):

@@ -1,6 +1,6 @@
 """Puts each patient in a split and, where the table has no sites, at a simulated one.
 
-A patient's draws depend on the seed and on their own key. Where a skew needs a yardstick, it
+A patient's draws depend on the seed and on their own key. Where a skew needs a baseline, it
 comes from the first visits of the earliest stage's training patients.
 """
 
@@ -46,22 +46,22 @@ def place(
         keys = dict(zip(cohort.sites.spellings, cohort.sites.keys, strict=True))
         return cohort, cohort.people["site"].to_numpy(), keys
     assert study.sites
-    yardstick = cohort.firsts[np.unique(cohort.person[earliest])]
-    site = draw_sites(cohort, study.sites, study.seed, yardstick)
+    baseline = cohort.firsts[np.unique(cohort.person[earliest])]
+    site = draw_sites(cohort, study.sites, study.seed, baseline)
     if study.sites.partition == "feature-shifted":
-        cohort = shift_features(cohort, site, study, yardstick)
+        cohort = shift_features(cohort, site, study, baseline)
     return cohort, site, {f"site-{n}": f"site-{n}" for n in range(1, study.sites.count + 1)}
 
 
-def draw_sites(cohort: Cohort, sites: Sites, seed: int, yardstick: Integers) -> Integers:
-    """Per person, a site from 0. `yardstick` lists the visits that a skew may be measured on."""
+def draw_sites(cohort: Cohort, sites: Sites, seed: int, baseline: Integers) -> Integers:
+    """Per person, a site from 0. `baseline` lists the visits that a skew may be measured on."""
     draw = seeds.uniform(cohort.people["key"].to_numpy(), seed, "site")
     if sites.partition != "label-skewed":
         power = sites.skew if sites.partition == "size-skewed" else 0.0
         return _choose(np.arange(1.0, sites.count + 1) ** -power, draw)
     values = cohort.targets.values[:, 0]
     groups, names = values[cohort.firsts], cohort.targets.labels
-    known = values[yardstick][~np.isnan(values[yardstick])]
+    known = values[baseline][~np.isnan(values[baseline])]
     if not names and len(known):
         cuts = np.quantile(known, np.arange(1, SCORE_BANDS) / SCORE_BANDS)
         groups = np.where(np.isnan(groups), np.nan, np.searchsorted(cuts, groups))
@@ -73,11 +73,11 @@ def draw_sites(cohort: Cohort, sites: Sites, seed: int, yardstick: Integers) -> 
     return chosen
 
 
-def shift_features(cohort: Cohort, site: Integers, study: Study, yardstick: Integers) -> Cohort:
+def shift_features(cohort: Cohort, site: Integers, study: Study, baseline: Integers) -> Cohort:
     """Each site measures each numeric feature with its own offset and gain."""
     assert study.sites
     numbers, skew = cohort.features.numbers.copy(), study.sites.skew
-    known = np.ma.masked_invalid(numbers[yardstick].astype(np.float64))
+    known = np.ma.masked_invalid(numbers[baseline].astype(np.float64))
     centre, spread = known.mean(0).filled(0), known.std(0).filled(0)
     at = site[cohort.person]
     for number in np.unique(site):

@@ -49,18 +49,18 @@ def recognised(cohort: Cohort, study: Study, ledger: pd.DataFrame, name: str) ->
 
 
 def read_as_it_was(
-    table: Table, study: Study, known: EarlierRun | None, only: pd.DataFrame
+    table: Table, study: Study, past: EarlierRun | None, only: pd.DataFrame
 ) -> Cohort:
     """Less the rows that the table has gained since the model with the ledger `only` was made."""
 
     def read(table: Table) -> Cohort:
-        return recognised(read_cohort(table, study, known=known), study, only, table.name)
+        return recognised(read_cohort(table, study, past=past), study, only, table.name)
 
     cohort = read(table)
     every = np.arange(len(cohort.visits))
     pairs = Pairs(every, every) if cohort.given else pair_visits(cohort, study.task)
     keys = example_keys(cohort, pairs)
-    needed = only[only["stage"] == only["stage"].max()] if known else only
+    needed = only[only["stage"] == only["stage"].max()] if past else only
     if lost := (~needed["example"].drop_duplicates().isin(keys)).sum():
         raise InputError(
             f"{table.name} no longer has {lost:,} of its examples. Restore their rows."

@@ -15,22 +15,22 @@ from wardround_scenarios.tables import cells
 from wardround_scenarios.tables.reading import Table
 
 
-def without_file_name(table: Table, known: EarlierRun) -> Table:
+def without_file_name(table: Table, past: EarlierRun) -> Table:
     """One file of patients to predict for is at no site, unless it has a known site's name."""
     sites = [word_key(site) for site in table.file_sites]
-    if len(sites) != 1 or sites[0] in known.sites.values() or not table.data.table.exists():
+    if len(sites) != 1 or sites[0] in past.sites.values() or not table.data.table.exists():
         return table
     return replace(table, frame=table.frame.drop(columns=table.data.site), file_sites=())
 
 
-def require_distinct_ids(table: Table, study: Study, known: EarlierRun) -> None:
+def require_distinct_ids(table: Table, study: Study, past: EarlierRun) -> None:
     """Of a table without the run's site column."""
     if not (column := study.data.patient or study.data.item):
         return
     ids = cells.ids(table, column, "data.patient")
-    people = known.ledger["person"].unique()
+    people = past.ledger["person"].unique()
     sites = np.zeros(len(ids.keys), np.int64)
-    for keys in at_each_site(known.sites.values(), ids.keys):
+    for keys in at_each_site(past.sites.values(), ids.keys):
         sites += np.isin(keys, people) | purged_among(keys, ids.keys, study.data.purged)
     if sites.max() > 1:
         shared = ids.spellings[sites.argmax()]
@@ -51,41 +51,41 @@ def _needs_site(table: Table, study: Study, why: str) -> InputError:
     )
 
 
-def require_same_names(table: Table, cohort: Cohort, known: EarlierRun) -> None:
+def require_same_names(table: Table, cohort: Cohort, past: EarlierRun) -> None:
     """A renamed file would make a new site, and new patients, of an old one."""
     for name in table.file_sites:
-        if (key := word_key(name)) in known.sites.values():
+        if (key := word_key(name)) in past.sites.values():
             continue
-        if old := _like_in_name(key, known) or _like_in_patients(key, table, cohort, known):
+        if old := _like_in_name(key, past) or _like_in_patients(key, table, cohort, past):
             raise InputError(
                 f"The file name '{name}' would make a new site, but the file looks like the site "
                 f"'{old}'. Name it so; or give it a column '{table.data.site}' with its site."
             )
 
 
-def _like_in_name(key: str, known: EarlierRun) -> str | None:
+def _like_in_name(key: str, past: EarlierRun) -> str | None:
     def words(text: str) -> set[str]:
         return {*re.findall(r"[^\W\d_]+|\d+", re.sub(r"(19|20)\d\d[-_.\d]*", " ", text))}
 
     own = words(key)
-    return next((x for x, old in known.sites.items() if set() < words(old) <= own), None)
+    return next((x for x, old in past.sites.items() if set() < words(old) <= own), None)
 
 
-def _like_in_patients(key: str, table: Table, cohort: Cohort, known: EarlierRun) -> str | None:
+def _like_in_patients(key: str, table: Table, cohort: Cohort, past: EarlierRun) -> str | None:
     if not cohort.sites or key not in cohort.sites.keys:
         return None
-    there, sites = cohort.people["site"] == cohort.sites.keys.index(key), known.sites.values()
+    there, sites = cohort.people["site"] == cohort.sites.keys.index(key), past.sites.values()
     if table.data.patient or table.data.item:
         ids = [word_key(x, exact=True) for x in cohort.people.loc[there, "id"]]
-        people = known.ledger["person"].unique()
+        people = past.ledger["person"].unique()
         counts = [
             (np.isin(keys, people) | purged_among(keys, ids, table.data.purged)).sum()
             for keys in at_each_site(sites, ids)
         ]
     else:
         values = cohort.visits["visit"].to_numpy()[there] ^ seeds.keys([key])
-        counts = [np.isin(values ^ seeds.keys([x]), known.ledger["visit"]).sum() for x in sites]
+        counts = [np.isin(values ^ seeds.keys([x]), past.ledger["visit"]).sum() for x in sites]
         # Different patients may have the same values, but not most of a site's.
-        sizes = np.bincount(known.ledger["site"], minlength=len(sites)).clip(max=len(values))
+        sizes = np.bincount(past.ledger["site"], minlength=len(sites)).clip(max=len(values))
         counts = [n * (2 * n > size) for n, size in zip(counts, sizes, strict=True)]
-    return list(known.sites)[np.argmax(counts)] if any(counts) else None
+    return list(past.sites)[np.argmax(counts)] if any(counts) else None

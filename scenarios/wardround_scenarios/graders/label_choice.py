@@ -10,13 +10,13 @@ from wardround import seeds
 from wardround.examples.arrays import Floats, Integers
 from wardround.study import Study
 from wardround.study.label_keys import Labels
-from wardround_scenarios.graders.label_files import COMPARISONS, GRADES, Given, frame
+from wardround_scenarios.graders.label_files import COMPARISONS, GRADES, GraderLabels, frame
 from wardround_scenarios.graders.simulated import Panel
 
 
 def choose_labels(
-    given: Given, truth: Floats, study: Study, site_of: Integers, sites: Sequence[str]
-) -> Given:
+    given: GraderLabels, truth: Floats, study: Study, site_of: Integers, sites: Sequence[str]
+) -> GraderLabels:
     """`site_of` is each training item's site, and -1 for any other item."""
     options, simulated = study.labels or Labels(), study.graders
     grades, comparisons = list[pd.DataFrame](), list[pd.DataFrame]()
@@ -41,7 +41,7 @@ def choose_labels(
         pairs = pairs[pairs[["first", "second"]].isin(items).all(axis=1) & (options.alpha < 1)]
         grades.append(_at_most(own, ["item"], options.count, random))
         comparisons.append(_at_most(pairs, ["first", "second"], options.count, random))
-    return Given(frame(GRADES, grades), frame(COMPARISONS, comparisons))
+    return GraderLabels(frame(GRADES, grades), frame(COMPARISONS, comparisons))
 
 
 def _subset(

@@ -38,7 +38,7 @@ def frame(columns: dict[str, Any], parts: Sequence[pd.DataFrame] = ()) -> pd.Dat
 
 
 @dataclass(frozen=True)
-class Given:
+class GraderLabels:
     """Labels of items, which are rows. A label's `stage` is the earliest that it may have."""
 
     grades: pd.DataFrame
@@ -46,10 +46,12 @@ class Given:
     comparisons: pd.DataFrame
     """`first, second, grader, win, stage`, the lower item first. `win` is 1, 0.5 or 0 for it."""
 
-    def renumbered(self, new: Integers) -> "Given":
+    def renumbered(self, new: Integers) -> "GraderLabels":
         grades = self.grades.assign(item=new[self.grades["item"]])
         ends = {end: new[self.comparisons[end]] for end in ("first", "second")}
-        return Given(frame(GRADES, [grades]), frame(COMPARISONS, [self.comparisons.assign(**ends)]))
+        return GraderLabels(
+            frame(GRADES, [grades]), frame(COMPARISONS, [self.comparisons.assign(**ends)])
+        )
 
 
 def consensus(grades: pd.DataFrame, study: Study, items: int) -> Floats:
@@ -58,14 +60,14 @@ def consensus(grades: pd.DataFrame, study: Study, items: int) -> Floats:
     return agreed.reindex(range(items)).to_numpy(np.float64)
 
 
-def read_given(
+def read_grader_labels(
     table: Table,
     study: Study,
     targets: Targets,
     sites: Words | None,
     optional: bool,
     gone: Collection[str] = (),
-) -> tuple[Given, Targets]:
+) -> tuple[GraderLabels, Targets]:
     """The labels, and the targets with the graders' consensus where the table has no value.
 
     With `optional`, a file may be yet to come. The labels of items that are `gone` go too.
@@ -84,7 +86,7 @@ def read_given(
     grades = [own.assign(value=read.recoded(labels)[:, 0]).dropna() for own, read in parts]
     files = _files(table, "comparisons", ["first", "second", "grader", "winner"], optional, gone)
     compared = [_comparisons(file, items, sites) for file in files if items]
-    given = Given(frame(GRADES, grades), frame(COMPARISONS, compared))
+    given = GraderLabels(frame(GRADES, grades), frame(COMPARISONS, compared))
     values = targets.recoded(labels)
     agreed = consensus(given.grades, study, len(values))[:, None]
     return given, Targets(np.where(np.isnan(values), agreed, values), labels, spelling)

@@ -79,23 +79,23 @@ def arranged(
 
 
 def arranged_after(
-    study: Study, known: EarlierRun, only: pd.DataFrame | None = None
+    study: Study, past: EarlierRun, only: pd.DataFrame | None = None
 ) -> tuple[Cohort, Study, Pairs, Placing]:
     """As one more stage of a finished run."""
-    cohort, read, name = new_table.read_later(study, known, only=only)
+    cohort, read, name = new_table.read_after_run(study, past, only=only)
     cohort, site, sites = partitions.place(cohort, study, np.arange(len(cohort.visits)))
     split = partitions.draw_splits(cohort, read)
-    split, site, sites = new_table.as_before(cohort, known, split, site, sites)
+    split, site, sites = new_table.as_before(cohort, past, split, site, sites)
     if study.split.hold_out is not None:
         split = np.where(site == _site_number(str(study.split.hold_out), sites), 2, split)
     pairs = example_pairs(cohort, study)
     pairs = pairs if only is None else in_ledger(cohort, pairs, only)[0]
-    pairs, due, notes = new_table.new_and_held_out(cohort, pairs, split, known, name)
-    count = len(known.stage_names) + 1
+    pairs, due, notes = new_table.new_and_held_out(cohort, pairs, split, past, name)
+    count = len(past.stage_names) + 1
     stream = study.stream.changed(stages=max(study.stream.stages or 1, count))
-    staging = Staging(stream, np.full(len(cohort.visits), count), [*known.stage_names, "update"])
+    staging = Staging(stream, np.full(len(cohort.visits), count), [*past.stage_names, "update"])
     staging.of_visit[pairs.outcome] = due + 1
-    if new := [site for site in sites if site not in known.sites]:
+    if new := [site for site in sites if site not in past.sites]:
         notes.append(f"New sites: {', '.join(new[:20])}{', ...' * (len(new) > 20)}.")
     cohort = replace(cohort, notes=cohort.notes + notes)
     return cohort, study.changed(stream=stream), pairs, Placing(sites, site, split, staging, due)

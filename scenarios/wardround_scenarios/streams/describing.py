@@ -18,13 +18,13 @@ from wardround.scoring.intervals import ENOUGH
 from wardround_scenarios.cohorts.cohort import Cohort
 from wardround_scenarios.cohorts.histories import Pairs
 from wardround_scenarios.cohorts.recognition import example_keys
-from wardround_scenarios.graders.label_files import Given
+from wardround_scenarios.graders.label_files import GraderLabels
 from wardround_scenarios.streams.stages import Placing
 from wardround_scenarios.tables.cells import moments
 
 
 def ledger_of(
-    cohort: Cohort, pairs: Pairs, sizes: Integers, sites: dict[str, str], known: EarlierRun | None
+    cohort: Cohort, pairs: Pairs, sizes: Integers, sites: dict[str, str], past: EarlierRun | None
 ) -> pd.DataFrame:
     site, split, stage = (x.repeat(sizes.ravel()) for x in np.indices(sizes.shape).reshape(3, -1))
     person = cohort.person[pairs.outcome]
@@ -32,15 +32,15 @@ def ledger_of(
     visit = cohort.visits["visit"].to_numpy()[pairs.outcome]
     parts = *whose, visit, example_keys(cohort, pairs), stage + 1, split, site
     ledger = pd.DataFrame(dict(zip(LEDGER, parts, strict=True))).astype(LEDGER)
-    if not known:
+    if not past:
         return ledger
-    places = np.array([list(sites.values()).index(key) for key in known.sites.values()])
-    earlier = known.ledger.assign(site=places[known.ledger["site"]])
-    return pd.concat([earlier, ledger[ledger["stage"] > len(known.stage_names)]])
+    places = np.array([list(sites.values()).index(key) for key in past.sites.values()])
+    earlier = past.ledger.assign(site=places[past.ledger["site"]])
+    return pd.concat([earlier, ledger[ledger["stage"] > len(past.stage_names)]])
 
 
 def judgments_of(
-    cohort: Cohort, given: Given, sites: list[str], where: tuple[Integers, ...]
+    cohort: Cohort, given: GraderLabels, sites: list[str], where: tuple[Integers, ...]
 ) -> Judgments:
     patients = cohort.people["id"].to_numpy()[cohort.visits["person"]]
     items = {

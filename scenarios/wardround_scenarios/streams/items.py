@@ -18,7 +18,7 @@ from wardround_scenarios.streams.new_table import cases_of
 from wardround_scenarios.tables.records import read_table
 
 
-def build(study: Study, known: EarlierRun | None) -> Items:
+def build(study: Study, past: EarlierRun | None) -> Items:
     if not study.data.item or study.task.forecasts:
         raise InputError(
             'Grading needs data.item, to name the rows, and task.predict = "same-visit".'
@@ -27,7 +27,7 @@ def build(study: Study, known: EarlierRun | None) -> Items:
         study = study.with_data(comparisons=pd.DataFrame(columns=["first", "second", "winner"]))
     study = settle_task(study.changed(task=study.task.changed(predict="same-visit")))
     table, study = read_table(study)
-    cohort = read_cohort(table, study, ungraded=True, known=known)
+    cohort = read_cohort(table, study, ungraded=True, past=past)
     study, every = settle_split(cohort, study), np.arange(len(cohort.visits))
     person, split = cohort.person, partitions.draw_splits(cohort, study)
     cohort, site, sites = partitions.place(cohort, study, every[split[person] == 0])
@@ -36,7 +36,7 @@ def build(study: Study, known: EarlierRun | None) -> Items:
     cases, given = cases_of(cohort, study, Pairs.each(cohort), index), cohort.given
     assert given
     return Items(
-        **vars(replace(cases, columns=known.columns) if known else cases),
+        **vars(replace(cases, columns=past.columns) if past else cases),
         compared=np.unique(given.comparisons[["first", "second"]].to_numpy(), axis=0),
         graded=given.grades["item"].to_numpy(),
         originals=tuple(images.original for images in cohort.images.values()),

@@ -21,12 +21,12 @@ from wardround_scenarios.streams.describing import visit_names
 from wardround_scenarios.tables.records import read_table
 
 
-def read_later(
-    study: Study, known: EarlierRun, ungraded: bool = False, only: pd.DataFrame | None = None
+def read_after_run(
+    study: Study, past: EarlierRun, ungraded: bool = False, only: pd.DataFrame | None = None
 ) -> tuple[Cohort, Study, str]:
     """With the run's columns, whatever else the table has."""
-    table, study = read_table(study, known)
-    table = site_checks.without_file_name(table, known) if ungraded else table
+    table, study = read_table(study, past)
+    table = site_checks.without_file_name(table, past) if ungraded else table
     optional = {"split": study.data.split} | ({"site": study.data.site} if ungraded else {})
     absent = {key: None for key, name in optional.items() if name and not table.has(name)}
     graders = [] if ungraded and not study.task.forecasts else study.data.graders
@@ -34,29 +34,29 @@ def read_later(
     own = study.changed(data=data, stream=study.stream.changed(batch=None))
     table = replace(table, data=data)
     if only is not None:
-        return read_as_it_was(table, own, known, only), own, table.name
+        return read_as_it_was(table, own, past, only), own, table.name
     if "site" in absent:
-        site_checks.require_distinct_ids(table, study, known)
-    cohort = read_cohort(table, own, ungraded, known)
+        site_checks.require_distinct_ids(table, study, past)
+    cohort = read_cohort(table, own, ungraded, past)
     if "site" in absent:
         site_checks.require_distinct_visits(table, study, cohort)
-    site_checks.require_same_names(table, cohort, known)
+    site_checks.require_same_names(table, cohort, past)
     if not ungraded:
-        cohort = recognised(cohort, own, known.ledger, table.name)
+        cohort = recognised(cohort, own, past.ledger, table.name)
     return cohort, own, table.name
 
 
 def as_before(
-    cohort: Cohort, known: EarlierRun, split: Integers, site: Integers, sites: dict[str, str]
+    cohort: Cohort, past: EarlierRun, split: Integers, site: Integers, sites: dict[str, str]
 ) -> tuple[Integers, Integers, dict[str, str]]:
     """Each person's split and site, which a returning one keeps; and the old sites with the new."""
-    names = {key: name for name, key in (sites | dict(known.sites)).items()}
+    names = {key: name for name, key in (sites | dict(past.sites)).items()}
     merged = {names[key]: key for key in sorted(names, key=natural)}
     places = {key: place for place, key in enumerate(merged.values())}
     site = np.array([places[key] for key in sites.values()])[site]
-    before = known.ledger.drop_duplicates("person")
+    before = past.ledger.drop_duplicates("person")
     found = pd.Index(before["person"]).get_indexer(cohort.people["key"])
-    earlier = np.array([places[key] for key in known.sites.values()])[before["site"].to_numpy()]
+    earlier = np.array([places[key] for key in past.sites.values()])[before["site"].to_numpy()]
     if len(before):
         split = np.where(found < 0, split, before["split"].to_numpy()[found])
         site = np.where(found < 0, site, earlier[found])
@@ -64,10 +64,10 @@ def as_before(
 
 
 def new_and_held_out(
-    cohort: Cohort, pairs: Pairs, split: Integers, known: EarlierRun, name: str
+    cohort: Cohort, pairs: Pairs, split: Integers, past: EarlierRun, name: str
 ) -> tuple[Pairs, Integers, list[str]]:
     """The new examples, in a stage of their own, and old held-out ones, in theirs; from 0."""
-    before, last = known.ledger.drop_duplicates("example"), len(known.stage_names)
+    before, last = past.ledger.drop_duplicates("example"), len(past.stage_names)
     found = pd.Index(before["example"]).get_indexer(pd.Index(example_keys(cohort, pairs)))
     if not len(found):
         raise InputError(
@@ -85,18 +85,18 @@ def new_and_held_out(
     return pairs[kept], stages[kept], notes * bool((found >= 0).any())
 
 
-def require_same(columns: Columns, known: EarlierRun, name: str) -> None:
-    if (columns.numbers, columns.categories) != (known.columns.numbers, known.columns.categories):
+def require_same(columns: Columns, past: EarlierRun, name: str) -> None:
+    if (columns.numbers, columns.categories) != (past.columns.numbers, past.columns.categories):
         raise InputError(
             f"{name} should give its times as the run's table did: both dates, or both numbers."
         )
-    if dict(columns.pictures) != dict(known.columns.pictures):
+    if dict(columns.pictures) != dict(past.columns.pictures):
         raise InputError("The images have another size than the run's. Leave image_size as it was.")
 
 
-def cases(study: Study, known: EarlierRun, ahead: Sequence[float]) -> Cases:
+def cases(study: Study, past: EarlierRun, ahead: Sequence[float]) -> Cases:
     """Each row or, for a forecast, each history's last visit at each time ahead."""
-    cohort, study, name = read_later(study, known, ungraded=True)
+    cohort, study, name = read_after_run(study, past, ungraded=True)
     rows = np.arange(len(cohort.visits))
     pairs = Pairs(rows, rows)
     if study.task.forecasts:
@@ -105,15 +105,15 @@ def cases(study: Study, known: EarlierRun, ahead: Sequence[float]) -> Cases:
     site, names = cohort.people["site"].to_numpy(), cohort.sites.spellings if cohort.sites else [""]
     if study.sites and study.sites.partition != "feature-shifted":
         _, site, drawn = partitions.place(cohort, study, rows)
-        _, site, drawn = as_before(cohort, known, site, site, drawn)
+        _, site, drawn = as_before(cohort, past, site, site, drawn)
         names = list(drawn)
     time, timed = cohort.time[pairs.origin], bool(study.data.time)
     index = {"site": np.array(names, object)[site[cohort.person[pairs.origin]]]}
     index |= visit_names(cohort, pairs.origin, time, time + pairs.ahead(cohort), timed)
     found = cases_of(cohort, study, pairs, index)
-    require_same(found.columns, known, name)
-    notes = *cohort.notes, *_unseen_categories(cohort, known)
-    return replace(found, columns=known.columns, notes=notes)
+    require_same(found.columns, past, name)
+    notes = *cohort.notes, *_unseen_categories(cohort, past)
+    return replace(found, columns=past.columns, notes=notes)
 
 
 def cases_of(cohort: Cohort, study: Study, pairs: Pairs, index: dict[str, Any]) -> Cases:
@@ -123,8 +123,8 @@ def cases_of(cohort: Cohort, study: Study, pairs: Pairs, index: dict[str, Any]) 
     return Cases(study, *named, examples, cohort.pixels, visits, tuple(cohort.notes))
 
 
-def _unseen_categories(cohort: Cohort, known: EarlierRun) -> Iterator[str]:
-    features, seen = cohort.features, set(known.levels)
+def _unseen_categories(cohort: Cohort, past: EarlierRun) -> Iterator[str]:
+    features, seen = cohort.features, set(past.levels)
     for place, name in enumerate(features.category_names):
         if new := [f"'{x}'" for x in features.levels[place] if x and (place, x) not in seen]:
             shown = ", ".join(new[:5]) + ", ..." * (len(new) > 5)

@@ -23,10 +23,10 @@ from wardround_scenarios.tables.records import read_table
 
 def build(study: Study, manifest: Manifest, name: str) -> Scenario:
     """Its examples are those that a simulation on all sites' rows would give this site."""
-    known, key, count = manifest.known(), manifest.sites[name], len(manifest.stages)
+    past, key, count = manifest.as_past(), manifest.sites[name], len(manifest.stages)
     words = [*study.data.categorical, *manifest.columns.categories]
-    table, read = read_table(study.with_data(subgroups=[], categorical=words), known)
-    cohort = read_cohort(_own_rows(table, name, key), read, known=known)
+    table, read = read_table(study.with_data(subgroups=[], categorical=words), past)
+    cohort = read_cohort(_own_rows(table, name, key), read, past=past)
     cohort = _without_rare_labels(cohort, manifest, study.fewest)
     split, pairs = partitions.draw_splits(cohort, study), example_pairs(cohort, study)
     if study.split.hold_out is not None and word_key(str(study.split.hold_out)) == key:
@@ -39,7 +39,7 @@ def build(study: Study, manifest: Manifest, name: str) -> Scenario:
     placing = Placing({name: key}, site, split, staging, due, (manifest.opening, count))
     ending = study.changed(stream=study.stream.changed(stages=count))
     scenario = assemble(cohort, ending, pairs, placing)
-    new_table.require_same(scenario.columns, known, table.name)
+    new_table.require_same(scenario.columns, past, table.name)
     return replace(scenario, study=study, columns=manifest.columns)
 
 

@@ -22,15 +22,15 @@ from wardround_scenarios.streams.stages import Placing
 
 
 def build(
-    study: Study, known: EarlierRun | None = None, only: pd.DataFrame | None = None
+    study: Study, past: EarlierRun | None = None, only: pd.DataFrame | None = None
 ) -> Scenario:
     """Reads the study's table, and spreads its examples over splits, sites and stages."""
-    parts = arranged_after(study, known, only) if known else arranged(study, only)
-    return assemble(*parts, known)
+    parts = arranged_after(study, past, only) if past else arranged(study, only)
+    return assemble(*parts, past)
 
 
 def assemble(
-    cohort: Cohort, study: Study, pairs: Pairs, placing: Placing, known: EarlierRun | None = None
+    cohort: Cohort, study: Study, pairs: Pairs, placing: Placing, past: EarlierRun | None = None
 ) -> Scenario:
     site_keys, site, split = placing.sites, placing.site, placing.split
     staging, due = placing.staging, placing.due
@@ -38,7 +38,7 @@ def assemble(
     graded = cohort.given or study.graders or study.labels
     stage_of = staging.of_visit - 1
     where = site[person], split[person], stage_of
-    old = np.isin(cohort.visits["key"], known.ledger["example"]) if known and graded else None
+    old = np.isin(cohort.visits["key"], past.ledger["example"]) if past and graded else None
     labelled = label_examples(cohort, study, [*site_keys.values()], where, old) if graded else None
     pairs = Pairs(labelled.visits, labelled.visits) if labelled else pairs
     due = labelled.stages if labelled else due
@@ -50,8 +50,8 @@ def assemble(
     pairs, sizes = _sorted(pairs, where, due, shape)
     examples, columns, codebook = make_examples(cohort, pairs, study)
     examples = labelled.put_on(examples) if labelled else examples
-    if known:
-        new_table.require_same(columns, known, "The new table")
+    if past:
+        new_table.require_same(columns, past, "The new table")
     streams = dict(zip(SPLITS, _cut(examples, sizes), strict=True))
     if study.pretraining and not study.arrangement().baseline:
         # Pairs from before the first labels wait for them, since the model is made only then.
@@ -79,7 +79,7 @@ def assemble(
     rows = pd.MultiIndex.from_product([[*site_keys], range(1, stages + 1)], names=["site", "stage"])
     counts = pd.DataFrame(sizes.transpose(0, 2, 1).reshape(-1, len(SPLITS)), rows, list(SPLITS))
     horizons, sites = len(task.horizons or ()), list(site_keys)
-    notes = describing.notes_of(cohort, pairs, sizes, horizons, bool(labelled), bool(known))
+    notes = describing.notes_of(cohort, pairs, sizes, horizons, bool(labelled), bool(past))
     scenario = Scenario(
         study,
         columns,
@@ -87,7 +87,7 @@ def assemble(
         tuple(staging.names[:stages]),
         cohort.targets.spelling,
         (*cohort.notes, *(labelled.notes if labelled else ()), *notes),
-        describing.ledger_of(cohort, pairs, sizes, site_keys, known),
+        describing.ledger_of(cohort, pairs, sizes, site_keys, past),
         codebook,
         benchmark,
         describing.index_of(cohort, pairs, site, sites, bool(data.time)),

@@ -19,17 +19,17 @@ from wardround_scenarios.tables.wide import lengthened
 Source = Path | pd.DataFrame
 
 
-def read_table(study: Study, known: EarlierRun | None = None) -> tuple[Table, Study]:
-    """And the study with its forms' columns and bounds filled in. `known` makes it a later one."""
+def read_table(study: Study, past: EarlierRun | None = None) -> tuple[Table, Study]:
+    """And the study with its forms' columns and bounds filled in. `past` makes it a later one."""
     data, table = study.data, None
     if provider := data.provider():
         name = f"The data set {data.source.name}" if data.source else "The synthetic cohort"
         table = Table(provider.table(), name, data)
     elif data.table is not None:
         files = isinstance(data.table, Path)
-        by_site = files and (not data.table.exists() or _names_its_site(data, known))
+        by_site = files and (not data.table.exists() or _names_its_site(data, past))
         table = read_sources(_sources(data.table), data, "The DataFrame", data.features, by_site)
-        table = lengthened(table, later=bool(known))
+        table = lengthened(table, later=bool(past))
     elif not data.store:
         raise InputError("data.table is required: a file name, or in Python a DataFrame.")
     own = {}
@@ -47,8 +47,8 @@ def read_table(study: Study, known: EarlierRun | None = None) -> tuple[Table, St
     table, study = forms.joined(table, own, study)
     if table.frame.empty:
         raise InputError(f"{table.name} has no rows below its header.")
-    if known:
-        table = replace(table, notes=(*table.notes, *_absent_forms(table, study, known)))
+    if past:
+        table = replace(table, notes=(*table.notes, *_absent_forms(table, study, past)))
     return forms.validated(table, study), study
 
 
@@ -56,15 +56,15 @@ def _sources(table: Source) -> Sequence[Source]:
     return (isinstance(table, Path) and matching(table)) or [table]
 
 
-def _names_its_site(data: Data, known: EarlierRun | None) -> bool:
+def _names_its_site(data: Data, past: EarlierRun | None) -> bool:
     """Whether one later file is like those of a run that had a file for each site."""
-    return known is not None and (
-        data.site == "file" or word_key(site_name(data.table)) in known.sites.values()
+    return past is not None and (
+        data.site == "file" or word_key(site_name(data.table)) in past.sites.values()
     )
 
 
-def _absent_forms(table: Table, study: Study, known: EarlierRun) -> Iterator[str]:
-    columns = known.columns
+def _absent_forms(table: Table, study: Study, past: EarlierRun) -> Iterator[str]:
+    columns = past.columns
     homes = zip((*columns.numbers, *columns.categories), columns.forms, strict=True)
     present = {form for column, form in homes if table.has(column)}
     for name, form in study.forms.items():

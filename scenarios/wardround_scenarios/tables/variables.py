@@ -58,10 +58,10 @@ def _chosen(table: Table, study: Study) -> tuple[list[str], list[str], set[str],
     return [x for x in names if x not in text], [x for x in names if x in text], declared, forms
 
 
-def _as_known(
-    table: Table, known: EarlierRun
+def _past_features(
+    table: Table, past: EarlierRun
 ) -> tuple[list[str], list[str], set[str], dict[str, str]]:
-    columns = known.columns
+    columns = past.columns
     every = [*columns.numbers, *columns.categories]
     roles = list(zip(every, columns.roles, strict=True))
     numeric, text = ([x for x, its in roles if its == role] for role in ("number", "level"))
@@ -69,10 +69,10 @@ def _as_known(
     return numeric, text, set(text), forms
 
 
-def read_features(table: Table, study: Study, known: EarlierRun | None) -> Features:
+def read_features(table: Table, study: Study, past: EarlierRun | None) -> Features:
     """After a run, they are that run's, and a whole form may be absent."""
-    numeric, text, declared, forms = _as_known(table, known) if known else _chosen(table, study)
-    if known:
+    numeric, text, declared, forms = _past_features(table, past) if past else _chosen(table, study)
+    if past:
         present = {form for name, form in forms.items() if table.has(name)}
         frame = table.frame.assign(**{x: np.nan for x in forms if forms[x] not in present})
         table = replace(table, frame=frame)
@@ -81,7 +81,7 @@ def read_features(table: Table, study: Study, known: EarlierRun | None) -> Featu
     fix = "If the column holds categories, add it to data.categorical."
     numbers = cells.numbers(table, numeric, fix, np.float32).astype(np.float32, copy=False)
     words = [cells.words(table, name) for name in text]
-    for place, level in known.levels if known else ():  # A memory of old examples may have it.
+    for place, level in past.levels if past else ():  # A memory of old examples may have it.
         if place < len(words) and level not in words[place].keys:
             words[place].keys.append(level)
             words[place].spellings.append(level)

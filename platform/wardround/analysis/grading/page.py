@@ -47,8 +47,8 @@ def write_grading_page(
     if classes and run:
         raise InputError("--run chooses pairs, so it does not go with --classes.")
     study = _as_trained(study, run) if run else study
-    model, known = load_model(run, study) if run else (None, None)
-    items = data_source().items(study, known)
+    model, past = load_model(run, study) if run else (None, None)
+    items = data_source().items(study, past)
     index, seed = tasks.choose_site(items, site), items.study.seed
     if classes:
         shown = seeds.generator(seed, "items to grade").permutation(index.index)[:, None]

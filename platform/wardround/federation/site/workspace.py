@@ -50,7 +50,7 @@ class HostedSites:
         sites = {n: screening.screened(x, self.columns, fewest) for n, x in self.sites.items()}
         return replace(self, sites=sites, sample=8 * fewest)
 
-    def judged(self, node: int, stage: int) -> SiteLabels:
+    def site_labels(self, node: int, stage: int) -> SiteLabels:
         """A site's training labels, in a study with comparisons."""
         site = self.sites[node]
         examples = site.streams["train"][stage - 1]
@@ -103,7 +103,7 @@ class Workspace:
         self._packs: dict[str, Pack] = {}
         self._having: dict[str, list[tuple[int, Strategy]]] = {}
         self._widest: dict[int, int] = {}
-        self.judged = cache(partial(hosted.judged, stage=self.stage))
+        self.site_labels = cache(partial(hosted.site_labels, stage=self.stage))
 
     def update(self, briefing: Briefing) -> None:
         """Takes the architecture, mask and shared stores of one of the stage's briefings."""
@@ -193,7 +193,7 @@ class Workspace:
     def count(self, node: int) -> float:
         """What the site weighs in this stage."""
         compared = self.hosted.columns.compared
-        return self.judged(node).labels if compared else len(self.pack("train").rows[node])
+        return self.site_labels(node).labels if compared else len(self.pack("train").rows[node])
 
     def raw(self, node: int) -> Store:
         (examples,) = self.examples("train", self.stage, [node])

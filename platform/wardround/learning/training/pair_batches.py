@@ -2,7 +2,7 @@
 
 Items are shuffled into groups of half a batch, and a step takes the comparisons between two
 groups. All 4,950 pairs of 100 items then cost 700 encodings instead of 9,900. Where comparisons
-are sparse, a step takes as many such tiles as fit.
+are sparse, a step takes as many such pairs of groups as fit.
 """
 
 from collections.abc import Iterator, Sequence
@@ -38,7 +38,7 @@ Step = tuple[Rows, NDArray[np.float64], Rows, NDArray[np.float64]]
 
 
 def draw_pair_batches(
-    judged: SiteLabels,
+    given: SiteLabels,
     size: int,
     random: np.random.Generator,
     epochs: int | None,
@@ -46,27 +46,27 @@ def draw_pair_batches(
 ) -> list[Step]:
     """An epoch takes each pair once, and its mean step's loss is the mean over all labels."""
     passes = range(epochs or steps or 1)
-    drawn = (step for _ in passes for step in _epoch(judged, max(size, 2), random))
+    drawn = (step for _ in passes for step in _epoch(given, max(size, 2), random))
     return list(islice(drawn, None if epochs else steps))
 
 
-def _epoch(judged: SiteLabels, size: int, random: np.random.Generator) -> Iterator[Step]:
-    items = len(judged.votes)
-    alone = np.setdiff1d(np.arange(items), judged.places)
-    places = np.vstack([judged.places, np.column_stack([alone, alone])])
-    wins = np.vstack([judged.wins, np.zeros((len(alone), 2))])
+def _epoch(given: SiteLabels, size: int, random: np.random.Generator) -> Iterator[Step]:
+    items = len(given.votes)
+    alone = np.setdiff1d(np.arange(items), given.places)
+    places = np.vstack([given.places, np.column_stack([alone, alone])])
+    wins = np.vstack([given.wins, np.zeros((len(alone), 2))])
     groups = np.sort((random.permutation(items) // (size if items <= size else size // 2))[places])
-    tiles, tile = np.unique(groups[:, 0] * items + groups[:, 1], return_inverse=True)
-    tile = random.permutation(len(tiles))[tile]
+    blocks, block = np.unique(groups[:, 0] * items + groups[:, 1], return_inverse=True)
+    block = random.permutation(len(blocks))[block]
     step_of, steps, room = [], 0, 0
-    for needed in np.bincount(np.unique(tile[:, None] * items + places) // items).tolist():
+    for needed in np.bincount(np.unique(block[:, None] * items + places) // items).tolist():
         steps, room = (steps, room - needed) if needed <= room else (steps + 1, size - needed)
         step_of.append(steps - 1)
-    step = np.array(step_of)[tile]
+    step = np.array(step_of)[block]
     appearances = np.bincount(np.unique(step[:, None] * items + places) % items)
     # An item without a class label has no loss of its own, but a share of 0 would mean padding.
-    scale = steps / judged.labels
-    shares = scale * np.maximum(judged.votes, 1) / appearances
+    scale = steps / given.labels
+    shares = scale * np.maximum(given.votes, 1) / appearances
     order = np.argsort(step, kind="stable")
     for own in np.split(order, np.cumsum(np.bincount(step))[:-1]):
         rows, within = np.unique(places[own], return_inverse=True)

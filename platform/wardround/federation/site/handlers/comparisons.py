@@ -18,15 +18,15 @@ from wardround.learning.inputs.batch import Batch
 from wardround.learning.losses.pairwise import Pairs
 
 
-def weighed(space: Workspace, node: int, weights: Tensor, data: Batch) -> Batch:
+def with_label_worth(space: Workspace, node: int, weights: Tensor, data: Batch) -> Batch:
     """The site's training examples, with what their labels are worth to a Fisher."""
     if not (objective := space.network.objective.graded):
         return data
-    judged = space.judged(node)
-    places = torch.tensor(judged.places, device=weights.device)
-    pairs = Pairs(places, weights.new_tensor(judged.wins))
+    given = space.site_labels(node)
+    places = torch.tensor(given.places, device=weights.device)
+    pairs = Pairs(places, weights.new_tensor(given.wins))
     precisions = objective.precisions(space.network.outputs(weights, data), pairs)
-    return replace(data, worth=torch.stack([weights.new_tensor(judged.votes), precisions], 1))
+    return replace(data, worth=torch.stack([weights.new_tensor(given.votes), precisions], 1))
 
 
 @handles(SumHeads)

@@ -25,32 +25,32 @@ def deal(
     Each gets every label: one with too few rows to go round lends them to several.
     """
     order = np.lexsort([random.random(len(truth)), truth])
-    hands = [order[first::number] for first in range(number)]
+    parts = [order[first::number] for first in range(number)]
     for group in [order[truth[order] == x] for x in np.unique(truth)] if labels else [order]:
-        for i, hand in enumerate(hands if len(group) < number else ()):
-            if not np.isin(group, hand).any():
-                hands[i] = np.append(hand, group[i % len(group)])
-    return hands
+        for i, part in enumerate(parts if len(group) < number else ()):
+            if not np.isin(group, part).any():
+                parts[i] = np.append(part, group[i % len(group)])
+    return parts
 
 
-def lesson(space: Workspace, nodes: Sequence[int], request: Train) -> Pack:
+def round_examples(space: Workspace, nodes: Sequence[int], request: Train) -> Pack:
     """The training examples that a round is for."""
     pack, number, chosen = space.pack("train"), request.curricula, request.curriculum
     if number is None or chosen is None:
         return pack
-    return pack.take({node: _hands(space, node, number)[chosen] for node in nodes})
+    return pack.take({node: _curricula(space, node, number)[chosen] for node in nodes})
 
 
 @handles(Rank)
 def rank(space: Workspace, contexts: Contexts, request: Rank) -> Drafts[Difficulty]:
     data = (pack := space.pack("train")).data
     for context in contexts:
-        hands = _hands(space, context.node_id, request.curricula)
-        samples = [torch.from_numpy(x[:: -(-len(x) // SAMPLE)]) for x in hands]
-        examples = np.array([*map(len, hands)])
+        parts = _curricula(space, context.node_id, request.curricula)
+        samples = [torch.from_numpy(x[:: -(-len(x) // SAMPLE)]) for x in parts]
+        examples = np.array([*map(len, parts)])
         losses = examples * [difficulty(data[rows]) for rows in samples]
         reply = Difficulty(torch.from_numpy(examples), torch.from_numpy(losses))
-        yield Draft(reply, partial(map, pack.people.take, hands), "curricula of")
+        yield Draft(reply, partial(map, pack.people.take, parts), "curricula of")
 
 
 def difficulty(batch: Batch) -> float:
@@ -75,7 +75,7 @@ def _thumbnails(batch: Batch) -> Iterator[Tensor]:
         yield torch.cat(small) * (numbers >= 0)[:, None].to(gallery.device)
 
 
-def _hands(space: Workspace, node: int, number: int) -> list[np.ndarray]:
+def _curricula(space: Workspace, node: int, number: int) -> list[np.ndarray]:
     pack = space.pack("train")
     own, labels = pack.rows[node], space.outcome.labelled
     truth = pack.data.truth[own.start : own.stop, 0].cpu().numpy()

@@ -22,5 +22,7 @@ def survey(hosted: HostedSites, contexts: Contexts, request: TakeSurvey) -> Draf
     for node in (context.node_id for context in contexts):
         found, streams = outcome.survey_at(hosted.sites[node], stage), hosted.sites[node].streams
         pairs = len(streams[PAIRS][stage - 1]) if PAIRS in streams else 0
-        worth = hosted.judged(node, stage).labels if hosted.columns.compared else found.examples
+        worth = (
+            hosted.site_labels(node, stage).labels if hosted.columns.compared else found.examples
+        )
         yield Draft(replace(found, pairs=pairs, count=round(worth)))

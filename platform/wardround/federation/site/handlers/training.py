@@ -14,8 +14,8 @@ from wardround.federation import messages as msg
 from wardround.federation import records
 from wardround.federation.privacy.chain import Draft
 from wardround.federation.site.handlers import Contexts, Drafts, handles
-from wardround.federation.site.handlers.comparisons import weighed
-from wardround.federation.site.handlers.curricula import lesson
+from wardround.federation.site.handlers.comparisons import with_label_worth
+from wardround.federation.site.handlers.curricula import round_examples
 from wardround.federation.site.handlers.evaluation import validation_sums
 from wardround.federation.site.hooks import Hooks
 from wardround.federation.site.workspace import Pack, Workspace
@@ -65,7 +65,7 @@ def train(space: Workspace, contexts: Contexts, request: msg.Train) -> Drafts[ms
 
     hooked = any(map(space.having, ("start", "loss", "penalty", "correct", "report")))
     nodes = [context.node_id for context in contexts]
-    work = network, lesson(space, nodes, request), regulariser, begin if hooked else None
+    work = network, round_examples(space, nodes, request), regulariser, begin if hooked else None
     trained = train_sites(space, contexts, request, *work, request.cycle)
     for node, (update, seen) in zip(nodes, trained, strict=True):
         update.validation = validation[node][:2] if validation else None
@@ -130,7 +130,7 @@ def summarise(space: Workspace, contexts: Contexts, request: msg.Summarise) -> D
     moments, spread = space.moments(request.round, weights), space.encoder.spread(request.errors)
     for context in contexts:
         hooks = Hooks(space, context, moments, "summarise", spread=spread)
-        data = weighed(space, context.node_id, weights, hooks.views[part].data)
+        data = with_label_worth(space, context.node_id, weights, hooks.views[part].data)
         summary = hooks.summary(part, data=data, train=partial(_further, space, context, request))
         hooks.close()
         yield Draft(
@@ -188,7 +188,7 @@ def _stacks(
     for node in (context.node_id for context in contexts):
         plan = size, space.random(node, round_), epochs, steps
         if compared:
-            drawn[node] = pair_batches.draw_pair_batches(space.judged(node), *plan)
+            drawn[node] = pair_batches.draw_pair_batches(space.site_labels(node), *plan)
         else:
             drawn[node] = batches.draw(pack.rows[node], *plan)
     shapes = {n: (len(own), min(size, len(pack.rows[n]))) for n, own in drawn.items()}
