@@ -16,7 +16,7 @@ from wardround.study.sections import Choice, Names, Section, path_or_frame
 if TYPE_CHECKING:
     Kind = str
 else:
-    Kind = Literal[*KINDS]
+    Kind = Literal[*sorted(KINDS, reverse=True)]  # Scores first, whatever was imported first.
 
 DEFAULT_STAGES = 5
 TABLES = ("table", "grades", "comparisons")
