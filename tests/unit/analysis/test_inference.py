@@ -13,10 +13,14 @@ from statsmodels.stats.multitest import multipletests
 
 from helpers import ROOT
 from wardround.analysis.comparison.inference import Sample, holm, infer
-from wardround.scoring.influence import estimates
+from wardround.outcomes import KINDS
 
 sys.path.append(str(ROOT / "benchmarks"))
 import false_alarms
+
+
+def estimates(rows, kind):
+    return KINDS[kind].estimates(rows)
 
 
 def predictions(kind, n=300, seed=0):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wardround.federation.site.handlers.curricula import deal, difficulty
-from wardround.learning.losses.objective import Batch
+from wardround.learning.inputs.batch import Batch
 
 
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=40), st.integers(3, 6))

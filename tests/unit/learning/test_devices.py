@@ -9,8 +9,8 @@ from pretend_gpu import CPU, DEVICE, Waited
 from wardround.federation.site.handlers.curricula import difficulty
 from wardround.learning import devices
 from wardround.learning.inputs import gallery
+from wardround.learning.inputs.batch import Batch
 from wardround.learning.inputs.gallery import Gallery
-from wardround.learning.losses.objective import Batch
 from wardround.models.image_encoders import ImageEncoder
 from wardround.models.node.ode import Field, Solver
 

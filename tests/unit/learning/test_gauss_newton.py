@@ -5,8 +5,10 @@ import torch
 
 import helpers
 from wardround.learning.curvature import gauss_newton
-from wardround.learning.losses.objective import Batch, Softmax, Squared
+from wardround.learning.inputs.batch import Batch
 from wardround.models import MLP, Basis
+from wardround.outcomes.label import Softmax
+from wardround.outcomes.score import Squared
 
 
 @pytest.mark.parametrize(

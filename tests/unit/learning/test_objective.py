@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from wardround.learning.losses.objective import Batch, Softmax
+from wardround.learning.inputs.batch import Batch
+from wardround.outcomes.label import Softmax
 
 
 def test_distillation_is_the_softened_divergence_over_the_old_labels():

@@ -4,9 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wardround.learning.losses.objective import Batch, Squared
+from wardround.learning.inputs.batch import Batch
 from wardround.learning.network import Network
 from wardround.models import Basis, Shape
+from wardround.outcomes.score import Squared
 
 ROLES = ("ahead", "visits", "last", "summary", "number", "level", "absence", "last label")
 

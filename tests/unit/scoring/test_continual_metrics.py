@@ -17,7 +17,8 @@ def test_forgetting_is_positive_and_transfer_negative_when_things_get_worse(metr
         }
         for stage, row in enumerate(errors, 1)
     }
-    found = {name: x["value"].item() for name, x in continual(scores, 3, "last_value").items()}
+    measures = continual(scores, 3, "last_value", {metric: -sign})
+    found = {name: x["value"].item() for name, x in measures.items()}
     assert found == {
         f"forgetting_{metric}": ((4 - 1) + (5 - 3)) / 2,
         f"backward_transfer_{metric}": ((2 - 4) + (3 - 5)) / 2,

@@ -4,8 +4,9 @@ import torch
 
 import helpers
 from wardround.learning.curvature import gauss_newton
-from wardround.learning.losses.objective import Batch, Squared
+from wardround.learning.inputs.batch import Batch
 from wardround.models import Basis
+from wardround.outcomes.score import Squared
 from wardround_strategies.default import posterior
 
 
