@@ -21,6 +21,7 @@ from wardround.deployment import node_grid
 from wardround.deployment.coordinator import server_app
 from wardround.deployment.node import client_app
 from wardround.federation import records
+from wardround.federation.messages import Score
 from wardround.federation.records import Context, RecordDict
 
 SHORT = {"training": {"rounds": 2}, "stream": {"stages": 2}}
@@ -134,7 +135,7 @@ def test_sites_go_back_with_a_server_that_resumes_at_a_stages_end(tmp_path, torn
         tmp_path, visits(150), **SHORT, model="linear", strategies=["si", "replay", "scaffold"]
     )
     link, out = Link(app, configs), tmp_path / "run"
-    link.loses = lambda _, message: message.metadata.message_type == "evaluate" and 1 / 0
+    link.loses = lambda _, message: message.metadata.message_type == Score.route and 1 / 0
     with pytest.raises(ZeroDivisionError):
         serve(app, link, out)
     if torn:

@@ -42,6 +42,29 @@ def test_any_model_learns_grades_from_comparisons_alone(learn, model, loss):
     assert final(result, "pair_accuracy") > 0.8
 
 
+def test_comparisons_with_a_held_out_stage_that_the_rule_cuts_are_left_out(learn):
+    table = ITEMS.assign(batch=1)
+    tested = table[(table["split"] == "test") & (table["clinic"] == "a")]
+    table.loc[tested.index[-10:], "batch"] = 2
+    table.loc[table.query("split == 'train'").index[-110:], "batch"] = 2
+    pairs = PAIRS[
+        PAIRS[["first", "second"]].isin([*table.query("split == 'test'")["item"]]).all(axis=1)
+    ]
+    cut = pairs[["first", "second"]].isin([*tested["item"][-10:]])
+    assert len(tested) >= 25 + 10 and (cut["first"] != cut["second"]).any()
+    result = learn(
+        table,
+        stream={"by": "batch", "batch": "batch"},
+        training={"rounds": 2},
+        privacy={"min_patients": 25},
+    )
+    kept = pairs[~cut.any(axis=1)].dropna()
+    severity = result.rankings.set_index("item")["severity"]
+    ahead = severity[kept["first"]].to_numpy() > severity[kept["second"]].to_numpy()
+    expected = (ahead == (kept["winner"] == kept["first"])).mean()
+    assert final(result, "pair_accuracy") == pytest.approx(expected)
+
+
 def test_each_thresholds_auc_is_that_of_the_severity(learn):
     result = learn()
     rows = result.rankings.merge(ITEMS.query("split == 'test'"), on="item")

@@ -12,6 +12,7 @@ import wardround
 from helpers import SHARED, contents, final, needs_shared, weights
 from wardround import InputError
 from wardround.learning.inputs.gallery import Gallery
+from wardround.runs.folder import RunFolder
 from wardround.runs.folder.storage import load_checkpoint
 from wardround_scenarios.sources.synthetic_fundus import SyntheticFundus
 
@@ -141,9 +142,8 @@ def test_pre_training_on_real_x_rays_does_not_collapse(run, method):
         "stream": {"by": "none"},
         "strategies": [],
     }
-    state = load_checkpoint(
-        run(table, data, pretraining={"method": method, "rounds": 20}, **sections).folder
-    )[0]
+    result = run(table, data, pretraining={"method": method, "rounds": 20}, **sections)
+    state = load_checkpoint(RunFolder(result.folder))[0]
     losses = [point["loss"] for point in state.curve if point.get("pretraining")]
     assert losses[-1] < 0.8 * losses[0]
     assert state.diversity[0] > 0.05

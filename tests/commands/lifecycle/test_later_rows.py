@@ -7,6 +7,7 @@ import pytest
 import wardround
 from helpers import visits
 from wardround import InputError
+from wardround.runs.folder import RunFolder
 from wardround.runs.folder.model_file import load_ledger
 
 TABLE = visits()
@@ -15,9 +16,9 @@ SAME = {"task": {"predict": "same-visit"}}
 
 def added(folder, table):
     """How many examples an update finds new."""
-    before = len(load_ledger(folder))
+    before = len(load_ledger(RunFolder(folder)))
     wardround.update(folder, table)
-    return len(load_ledger(folder)) - before
+    return len(load_ledger(RunFolder(folder))) - before
 
 
 @pytest.mark.parametrize("data", [{}, {"time": None}], ids=["timed", "one row each"])

@@ -10,7 +10,7 @@ import wardround
 from helpers import COLUMNS, cli, contents, graded_items, judgments, visits, weights, write_study
 from wardround import InputError
 from wardround.data.ledger import person_key
-from wardround.runs.folder import storage
+from wardround.runs.folder import File
 
 TABLE = visits(150)
 EDGES = {"by": "time", "edges": [4, 7, 10, 13]}
@@ -174,7 +174,7 @@ def test_retraining_gives_the_model_of_a_cohort_without_the_patient(tmp_path):
         results.append(
             wardround.update(wardround.run(study, folder / "run").folder, folder / "late.csv")
         )
-    folder, first = results[0].folder, results[0].folder / "versions/4" / storage.MODEL
+    folder, first = results[0].folder, results[0].folder / "versions/4" / File.MODEL
     stamp = first.stat().st_mtime_ns
     assert wardround.purge(folder, "new-p004").models["stage"].tolist() == [5, 5]
     assert (

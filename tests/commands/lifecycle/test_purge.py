@@ -10,6 +10,7 @@ import wardround
 from helpers import COLUMNS, contents, graded_items, judgments, visits, weights, write_study
 from wardround import InputError
 from wardround.data.ledger import person_key
+from wardround.runs.folder import RunFolder
 from wardround.runs.folder.model_file import load_ledger
 
 TABLE = visits().assign(id=lambda t: t["id"].str[1:])
@@ -35,13 +36,13 @@ def test_ids_that_differ_in_their_zeros_are_two_patients(tmp_path, gone, kept):
     table = pd.concat([TABLE, TABLE[TABLE["id"] == "007"].assign(id="7", score=9)])
     folder = stored(tmp_path, {"visits.csv": table})
     wardround.predict(folder, table, out := tmp_path / "out.csv")
-    examples = len(load_ledger(folder)) - (TABLE["id"] == "007").sum() + 1
+    examples = len(load_ledger(RunFolder(folder))) - (TABLE["id"] == "007").sum() + 1
     wardround.purge(folder, gone)
     wardround.purge(folder, gone, retrain=True)
     again = {*wardround.predict(folder, table)["patient"]}
     for left in ids(tmp_path / "store/visits.csv"), ids(out, "patient"), again:
         assert left & {gone, kept} == {kept}
-    assert len(load_ledger(folder)) == examples
+    assert len(load_ledger(RunFolder(folder))) == examples
 
 
 def test_an_id_without_its_zeros_is_not_guessed_at(tmp_path):
@@ -95,7 +96,7 @@ def test_a_purged_patient_who_gave_no_example_stays_out(tmp_path):
 
 def trained(folder, table):
     """The id of a training patient of the last stage."""
-    last = load_ledger(folder).query("stage == stage.max() and split == 0")
+    last = load_ledger(RunFolder(folder)).query("stage == stage.max() and split == 0")
     people = table[["clinic", "id"]].drop_duplicates().to_numpy()
     return next(x for site, x in people if person_key(site.lower(), x) in {*last["person"]})
 
@@ -129,7 +130,9 @@ def test_retraining_gives_each_version_its_own_rows_of_a_table_that_has_grown(tm
     without = grown("without", gone)[0]
     for version in "versions/2", "versions/3", ".":
         assert_same_weights(folder / version, without / version)
-        assert load_ledger(folder / version).equals(load_ledger(without / version))
+        assert load_ledger(RunFolder(folder / version)).equals(
+            load_ledger(RunFolder(without / version))
+        )
 
 
 def test_retraining_drops_an_update_that_had_nobody_else(tmp_path):

@@ -27,7 +27,7 @@ from wardround.learning.curvature.fisher import diagonal_fisher
 from wardround.learning.losses import latim
 from wardround.learning.network import Network
 from wardround.models import Node
-from wardround.runs.folder import storage
+from wardround.runs.folder import RunFolder, storage
 
 GRU = {"name": "node", "cell": "gru"}
 GRADE = {"targets": ["grade"], "kind": "grade"}
@@ -126,7 +126,7 @@ def test_the_byol_form_is_two_minus_twice_the_cosine_each_way(seen, backward):
 def test_keep_best_ends_with_the_round_of_the_lowest_validation_loss(run):
     training = {"rounds": 25, "optimizer": "adamw", "learning_rate": 0.05, "keep_best": True}
     result = run(visits(), model="node", strategies=[], training=training, stream={"by": "none"})
-    state = storage.load_checkpoint(result.folder)[0]
+    state = storage.load_checkpoint(RunFolder(result.folder))[0]
     losses = [point["validation_loss"] for point in state.curve[1:]]
     kept = (final(result, "rmse", split="validation") / state.encoding.units[0]) ** 2 / 2
     assert kept == pytest.approx(min(losses), rel=1e-4)
@@ -205,7 +205,7 @@ def test_a_solve_past_its_limit_names_the_site_and_keeps_the_weights_finite(
     model = {"name": "node", "solver": solver, "max_steps": steps, "tolerance": 1e-6}
     with pytest.raises(InputError, match=r"At site 'Cork' in stage 1.*model\.max_steps"):
         run(table, {"split": "part"}, model=model, engine={"checkpoint_seconds": 0})
-    assert storage.load_checkpoint(tmp_path / "run-0")[0].weights.isfinite().all()
+    assert storage.load_checkpoint(RunFolder(tmp_path / "run-0"))[0].weights.isfinite().all()
 
 
 def test_a_screening_visit_does_not_set_the_pace_of_time(run):

@@ -11,7 +11,7 @@ import wardround
 from helpers import COLUMNS, FLAT, contents, flat, visits, weights
 from helpers.growth import LOG, SMALL, STAGES
 from wardround.learning.units import Units
-from wardround.runs.folder import storage
+from wardround.runs.folder import File, RunFolder, storage
 from wardround.runs.simulation.run import Run
 from wardround.strategy import More
 
@@ -178,7 +178,7 @@ def test_a_run_resumes_exactly_from_every_round_of_pruning(run, scans, tmp_path,
 
     def keep(run):
         save(run)
-        saved.append((copy.copy(run.state.phase), (run.folder / storage.CHECKPOINT).read_bytes()))
+        saved.append((copy.copy(run.state.phase), (run.folder / File.CHECKPOINT).read_bytes()))
 
     monkeypatch.setattr(Run, "save", keep)
     whole = run(
@@ -194,9 +194,9 @@ def test_a_run_resumes_exactly_from_every_round_of_pruning(run, scans, tmp_path,
     monkeypatch.undo()
     assert whole.cycles["stage"].tolist() == [1, 1, 1, 2, 2, 2]
     expected, pruning = contents(whole.folder), [x for phase, x in saved if phase.part >= 0]
-    assert storage.load_checkpoint(whole.folder)[0].undone
+    assert storage.load_checkpoint(RunFolder(whole.folder))[0].undone
     for checkpoint in pruning[:: len(pruning) // 5]:
-        (whole.folder / storage.CHECKPOINT).write_bytes(checkpoint)
+        (whole.folder / File.CHECKPOINT).write_bytes(checkpoint)
         (whole.folder / "report.html").unlink()
         assert contents(wardround.resume(whole.folder, table=table).folder) == expected
 

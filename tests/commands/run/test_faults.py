@@ -12,7 +12,7 @@ import wardround
 from helpers import FLAT, contents, flat, visits, weights, write_study
 from wardround import InputError
 from wardround.errors import StoppedError
-from wardround.runs.folder import storage
+from wardround.runs.folder import File
 
 STORMY = dict.fromkeys(("drop_out", "late", "non_finite", "wrong_shape", "repeated"), 0.15)
 PLAIN = {"model": "linear", "strategies": [], "training": {"rounds": 6, "learning_rate": 0.05}}
@@ -36,6 +36,17 @@ class Poisoned(wardround.Strategy):
         gradient *= torch.nan if site.name == "Bern" else 1
 
 
+@dataclass(frozen=True)
+class Terse(wardround.Strategy):
+    """Only Bern has anything to say at a stage's end, and that is unsound."""
+
+    def summarise(self, site):
+        return {"it": torch.tensor(torch.nan)} if site.name == "Bern" else {}
+
+    def consolidate(self, server, summaries):
+        server.log("summaries", len(summaries))
+
+
 def incidents(result):
     return pd.read_csv(result.folder / "incidents.csv")
 
@@ -57,6 +68,12 @@ def test_a_site_that_really_goes_non_finite_is_set_aside_and_named(run):
     assert set(incidents(found)["site"]) == {"Bern"}
     assert found.predictions["predicted"].notna().all()
     assert "'Bern'" in found.notes[-1]
+
+
+def test_empty_summaries_are_consolidated_although_one_site_failed(run):
+    found = run(flat().replace("c1", "Bern"), FLAT, **PLAIN | {"strategies": ["test_faults:Terse"]})
+    assert incidents(found)[["message", "site"]].to_numpy().tolist() == [["summarise", "Bern"]]
+    assert pd.read_csv(found.folder / "logged.csv")["value"].tolist() == [0]
 
 
 def test_sites_join_late_and_leave(run):
@@ -98,14 +115,14 @@ def test_a_torn_checkpoint_or_a_full_disk_loses_nothing(tmp_path, monkeypatch, d
     if damage == "full disk":
         assert "No space left" in str(caught.value)
     else:
-        good, torn = (out / storage.SPARE).read_bytes(), out / storage.CHECKPOINT
+        good, torn = (out / File.SPARE).read_bytes(), out / File.CHECKPOINT
         torn.write_bytes(good[:-900] + bytes(900) if damage == "zeroed" else good[:-900])
-        (out / storage.SPARE).write_bytes(good[: 10 if damage == "both" else None])
+        (out / File.SPARE).write_bytes(good[: 10 if damage == "both" else None])
     resumed = wardround.resume(out)
     assert any("damaged" in note for note in resumed.notes) == (damage != "full disk")
     names = sorted(path.name for path in whole.folder.iterdir())
     assert sorted(path.name for path in out.iterdir()) == names
-    names.remove(storage.CHECKPOINT)
+    names.remove(File.CHECKPOINT)
     assert contents(out, names) == contents(whole.folder, names)
 
 

@@ -1,7 +1,5 @@
 """A run's metrics, against scikit-learn on its predictions."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy.stats import pearsonr
@@ -9,8 +7,10 @@ from sklearn import metrics as sk
 
 import wardround
 from helpers import final, visits
+from wardround.runs.folder import RunFolder
 from wardround.runs.folder.storage import load_checkpoint
 from wardround.runs.results.forecasts import Forecasts
+from wardround.scoring.tallies import logit_bins
 
 
 def with_stages(result, table):
@@ -78,7 +78,10 @@ def test_labels_match_scikit_learn_at_each_site_and_stage(run, target, kind):
                     observed, p[:, 1] if len(labels) == 2 else p, multi_class="ovr"
                 )
             assert ours["auc"] == pytest.approx(auc)
-    state, kept = load_checkpoint(result.folder)
+    state, kept = load_checkpoint(RunFolder(result.folder))
     gathered = Forecasts.gather(wardround.check(result.study), state.encoding, kept)
-    binned = replace(gathered, scorer=replace(gathered.scorer, exact=False)).scores()
+    outcome, sites = gathered.outcome, len(gathered.scenario.sites)
+    given = gathered.examples, gathered.values, gathered.cells, (sites, 2, gathered.scenario.stages)
+    tallies = outcome.tally(*given, lambda chance, _: logit_bins(chance))
+    binned = outcome.measure(tallies, [outcome.labels] * sites)
     assert binned["auc"][-1, 1, -1, 0] == pytest.approx(final(result, "auc"), abs=1e-3)

@@ -6,8 +6,8 @@ import pytest
 
 import wardround
 from helpers import contents, visits, write_study
-from wardround import InputError
-from wardround.runs import folder as folders
+from wardround import InputError, disk
+from wardround.runs.folder import RunFolder
 
 HOSTILE = ['=HYPERLINK("x")', "<script>alert(1)</script>", "[bold]{{ 7 * 7 }}"]
 
@@ -72,7 +72,7 @@ def test_default_folders_are_numbered(done, tmp_path, monkeypatch):
 
 
 def test_two_processes_cannot_work_in_one_folder(done):
-    with folders.locked(done), pytest.raises(InputError, match="Another process"):
+    with RunFolder(done).locked(), pytest.raises(InputError, match="Another process"):
         wardround.resume(done)
 
 
@@ -99,8 +99,8 @@ def test_a_run_from_a_dataframe_resumes_with_that_dataframe(run):
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
-    folders.write_text(tmp_path / "file", "old")
-    with pytest.raises(OSError, match="full"), folders.replacing(tmp_path / "file") as partial:
+    disk.write_text(tmp_path / "file", "old")
+    with pytest.raises(OSError, match="full"), disk.replacing(tmp_path / "file") as partial:
         partial.write_text("ne")
         raise OSError("full")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

@@ -8,6 +8,7 @@ import torch
 
 import wardround
 from helpers import FLAT, contents, flat, visits, weights
+from wardround.runs.folder import RunFolder
 from wardround.runs.folder.storage import load_checkpoint
 from wardround.strategy import Pull
 
@@ -82,7 +83,7 @@ def test_selecting_a_site_equals_combining_by_taking_it(run):
 
 def test_stores_last_across_rounds_and_follow_growth(run):
     state, sites = load_checkpoint(
-        run(visits(), strategies=["helpers.plug_ins:Counter"], model="linear").folder
+        RunFolder(run(visits(), strategies=["helpers.plug_ins:Counter"], model="linear").folder)
     )
     assert state.private[0]["total"] == 3 * 12
     seen = sites[1]["local"].tensors["0/seen"]
