@@ -14,7 +14,7 @@ from scipy.special import expit
 from scipy.stats import ttest_rel
 
 from wardround.analysis.comparison.inference import Sample, infer
-from wardround.scoring.influence import estimates
+from wardround.outcomes import KINDS
 
 SETTINGS = [
     # patients, splits, a given split, metric
@@ -52,10 +52,10 @@ def trial(random, patients, splits, given, metric, advantage=0.0):
 def _estimate(observed, predicted, metric):
     if metric == "rmse":
         rows = pd.DataFrame({"observed": observed, "predicted": predicted, "lower": np.nan})
-        return estimates(rows, "score")[metric]
+        return KINDS["score"].estimates(rows)[metric]
     chance, labels = expit(4 * predicted - 2), observed.astype(int).astype(str)
     rows = pd.DataFrame({"observed": labels, "p_0": 1 - chance, "p_1": chance})
-    return estimates(rows, "class")[metric]
+    return KINDS["class"].estimates(rows)[metric]
 
 
 def main(trials):

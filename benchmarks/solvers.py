@@ -19,6 +19,7 @@ import wardround
 from wardround.examples.arrays import Examples
 from wardround.forecasting.predictor import Predictor
 from wardround.models.node.ode import Solver
+from wardround.runs.folder import RunFolder
 from wardround.runs.folder.storage import load_checkpoint
 
 TOLERANCES, ROWS, REPEATS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5), 128, 40
@@ -30,8 +31,9 @@ def trained(size):
     keys |= {"training": {"rounds": 40, "optimizer": "adamw"}, "stream": {"by": "none"}}
     with tempfile.TemporaryDirectory() as out:
         result = wardround.run("pbc", out, set=keys)
-        scenario, state = wardround.check(result.study), load_checkpoint(result.folder)[0]
-    predictor = Predictor(scenario, state)
+        state = load_checkpoint(RunFolder(result.folder))[0]
+    scenario = wardround.check(result.study)
+    predictor = Predictor(scenario, state.model)
     examples = Examples.join([site.streams["train"][0] for site in scenario.sites])
     timeline, origin, ahead = predictor.encoder.batch(
         examples[:: len(examples) // ROWS][:ROWS]

@@ -20,8 +20,7 @@ from helpers import (
 )
 from wardround import InputError
 from wardround.cli import main
-from wardround.runs import folder as folders
-from wardround.runs.folder import storage
+from wardround.runs.folder import File, RunFolder, storage
 
 STORMY = dict.fromkeys(("drop_out", "late", "non_finite", "wrong_shape", "repeated"), 0.15)
 FORKS = multiprocessing.get_context("forkserver")
@@ -68,7 +67,7 @@ def test_a_second_process_is_refused_and_ctrl_c_loses_nothing(tmp_path):
     with subprocess.Popen(
         command("run", study, "--out", out), stderr=subprocess.PIPE, preexec_fn=hear_ctrl_c
     ) as process:
-        while process.poll() is None and not (out / storage.CHECKPOINT).exists():
+        while process.poll() is None and not (out / File.CHECKPOINT).exists():
             time.sleep(0.002)
         with pytest.raises(InputError, match="Another process"):
             wardround.resume(out)
@@ -92,7 +91,7 @@ def test_fifty_kills_at_random_moments_change_no_byte(tmp_path):
         ], out.exists() and out.stat().st_mtime_ns
 
     for _ in range(50):
-        begun, before = folders.holds_run(out), stamp()
+        begun, before = RunFolder(out).begun, stamp()
         arguments = ("resume", out) if begun else ("run", study, "--out", out)
         process = fork_command(*arguments)
         while process.is_alive() and stamp() == before:
@@ -101,7 +100,7 @@ def test_fifty_kills_at_random_moments_change_no_byte(tmp_path):
         process.kill()
         process.join()
         assert process.exitcode == -signal.SIGKILL
-    assert storage.recover_checkpoint(out, [])[0].curve
+    assert storage.recover_checkpoint(RunFolder(out), [])[0].curve
     assert cli("resume", out).returncode == 0
     assert contents(out) == contents(whole.folder)
 

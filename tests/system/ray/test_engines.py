@@ -22,7 +22,7 @@ from helpers import (
 )
 from helpers.comparisons import assert_runs_inside_equal_runs_alone
 from wardround.federation.engines.ray_runtime import ray_runtime
-from wardround.runs.folder import storage
+from wardround.runs.folder import File, storage
 
 ADDRESS = re.compile(r'inet_addr\("([^"]+)"\)|inet_pton\(AF_INET6, "([^"]+)"')
 
@@ -70,7 +70,7 @@ def test_ray_resumes_with_its_sites_stores_and_leaves_no_child(tmp_path, monkeyp
 def test_nothing_of_ray_outlives_a_kill_9(tmp_path):
     study, out = write_study(tmp_path, visits(), training={"rounds": 150}), tmp_path / "out"
     with subprocess.Popen(command("run", study, "--engine", "ray", "--out", out)) as process:
-        while process.poll() is None and not (out / storage.CHECKPOINT).exists():
+        while process.poll() is None and not (out / File.CHECKPOINT).exists():
             time.sleep(0.05)
         family = psutil.Process(process.pid).children(recursive=True)
         process.kill()
