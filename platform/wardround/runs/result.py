@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from wardround.runs.folder import File
-from wardround.runs.results.tables import TEXT, read_table
+from wardround.runs.results.tables import TEXT, read_table, summarise
 from wardround.study import Study
 from wardround.text import title
 
@@ -74,24 +74,3 @@ class Result:
 
     def __repr__(self) -> str:
         return f"Result in {self.folder}\n{self.summary.to_string(index=False)}"
-
-
-def final_rows(metrics: pd.DataFrame, split: str) -> pd.DataFrame:
-    """The last model's metrics on all sites and stages of a split."""
-    pooled = "eval_stage == 'all' and site == 'all'"
-    return metrics.query(f"split == '{split}' and {pooled} and stage == stage.max()")
-
-
-def summarise(metrics: pd.DataFrame, study: Study, split: str = "test") -> pd.DataFrame:
-    """`target, metric, model, last_value, n`; a same-visit task has `constant` for `last_value`."""
-    reference = "last_value" if study.task.forecasts else "constant"
-    final = final_rows(metrics, split)
-    found = {(row.target, row.metric): row for row in final.itertuples()}
-    rows = [
-        (target, metric, own.value, naive.value if naive else float("nan"), own.n)
-        for target in study.data.targets
-        for metric in (*study.data.outcome.metrics.ranges, "pair_accuracy")
-        if (own := found.get((target, metric)))
-        for naive in [found.get((target, f"{reference}_{metric}"))]
-    ]
-    return pd.DataFrame(rows, columns=["target", "metric", "model", reference, "n"])

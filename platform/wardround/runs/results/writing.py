@@ -11,12 +11,11 @@ from wardround.federation.server.state import State
 from wardround.report.run_page import run_page
 from wardround.runs.folder import File, RunFolder
 from wardround.runs.folder.model_file import save_ledger, save_model
-from wardround.runs.result import summarise
 from wardround.runs.results.features import rank_inputs
 from wardround.runs.results.forecasts import Forecasts, public_columns
 from wardround.runs.results.grading import grading_tables, pair_rows
 from wardround.runs.results.server_notes import best_rows, cycles_table, run_notes, state_tables
-from wardround.runs.results.tables import metrics_table, write_table
+from wardround.runs.results.tables import metrics_table, summarise, write_table
 
 
 @dataclass(frozen=True)
