@@ -21,6 +21,7 @@ from torch import nn
 
 import wardround
 from wardround.learning.inputs.gallery import Gallery
+from wardround.models import Siamese
 from wardround.models.image_encoders import ImageEncoder
 
 EPOCHS, SIZE, RATE = 4, 64, 1e-3
@@ -36,7 +37,7 @@ class Clock(wardround.Strategy):
 
 def plain(images, grades, pairs, wins, size):
     torch.manual_seed(0)
-    vision = ImageEncoder("cnn", False, False, SIZE)
+    vision = ImageEncoder(Siamese(), SIZE)
     model = nn.Sequential(vision.backbone, nn.Linear(vision.width, 1), nn.Flatten(0))
     optimiser, began = torch.optim.Adam(model.parameters(), RATE), time.perf_counter()
     for _ in range(EPOCHS):

@@ -18,7 +18,7 @@ import torchode
 import wardround
 from wardround.examples.arrays import Examples
 from wardround.forecasting.predictor import Predictor
-from wardround.models.node.ode import Solver
+from wardround.models import Node
 from wardround.runs.folder import RunFolder
 from wardround.runs.folder.storage import load_checkpoint
 
@@ -82,7 +82,7 @@ def main():
                 f"dopri5 {tolerance:g}": rescaled(tolerance),
                 f"torchode {tolerance:g}": by_torchode(tolerance),
             }
-        field.solver, seconds, errors = Solver(), {name: [] for name in solvers}, {}
+        field.options, seconds, errors = Node(), {name: [] for name in solvers}, {}
         for _ in range(REPEATS):
             for name, solve in solvers.items():
                 began = time.perf_counter()

@@ -10,7 +10,7 @@ from helpers import final, visits
 from wardround.runs.folder import RunFolder
 from wardround.runs.folder.storage import load_checkpoint
 from wardround.runs.results.forecasts import Forecasts
-from wardround.scoring.tallies import logit_bins
+from wardround.scoring.tallies import Groups
 
 
 def with_stages(result, table):
@@ -81,7 +81,8 @@ def test_labels_match_scikit_learn_at_each_site_and_stage(run, target, kind):
     state, kept = load_checkpoint(RunFolder(result.folder))
     gathered = Forecasts.gather(wardround.check(result.study), state.encoding, kept)
     outcome, sites = gathered.outcome, len(gathered.scenario.sites)
-    given = gathered.examples, gathered.values, gathered.cells, (sites, 2, gathered.scenario.stages)
-    tallies = outcome.tally(*given, lambda chance, _: logit_bins(chance))
+    shape = sites, 2, gathered.scenario.stages
+    groups = Groups(gathered.cells, shape, gathered.examples.people, fewest=0)
+    tallies = outcome.tally(gathered.examples, gathered.values, groups)
     binned = outcome.measure(tallies, [outcome.labels] * sites)
     assert binned["auc"][-1, 1, -1, 0] == pytest.approx(final(result, "auc"), abs=1e-3)

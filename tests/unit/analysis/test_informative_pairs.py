@@ -5,7 +5,7 @@ import torch
 from scipy import stats
 
 from wardround.analysis.grading.informative import most_informative
-from wardround.analysis.grading.tasks import some_pairs
+from wardround.seeds import some_pairs
 
 
 def test_each_informative_pair_is_the_one_that_most_raises_the_determinant():

@@ -11,8 +11,9 @@ from wardround.learning import devices
 from wardround.learning.inputs import gallery
 from wardround.learning.inputs.batch import Batch
 from wardround.learning.inputs.gallery import Gallery
+from wardround.models import Node
 from wardround.models.image_encoders import ImageEncoder
-from wardround.models.node.ode import Field, Solver
+from wardround.models.node.ode import Field
 
 PIXELS = np.random.default_rng(0).integers(256, size=(10, 16, 16, 3), dtype=np.uint8)
 
@@ -45,7 +46,7 @@ def test_the_pretend_gpu_refuses_to_mix_devices():
 
 
 def test_rows_that_arrive_early_are_dropped_without_waiting():
-    field, state = Field(4, 64, True, Solver()), torch.randn(128, 4)
+    field, state = Field(Node(latent=4, width=64, clock=True)), torch.randn(128, 4)
     start, length = torch.rand(128), torch.ones(128).index_fill_(0, torch.arange(5), 3)
     expected = field.evolve(state, start, length)
     with pretend_gpu.present():
@@ -95,7 +96,7 @@ def test_a_curriculum_of_images_is_as_hard_on_a_device(monkeypatch):
 def test_an_encoder_on_a_cpu_trains_in_bfloat16_if_told_and_safe(
     precision, size, training, expected
 ):
-    vision, seen = ImageEncoder("cnn", False, False, size, precision).train(training), []
+    vision, seen = ImageEncoder(Node(precision=precision), size).train(training), []
     vision.backbone[0].register_forward_hook(lambda _, inputs, output: seen.append(output.dtype))
     features = vision(Gallery(PIXELS[:, :size, :size]), torch.tensor([3, -1, 5]))
     features.sum().backward()

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import helpers
-from wardround.analysis.grading.tasks import some_pairs
 from wardround.learning.inputs.batch import Batch
 from wardround.learning.losses.pairwise import Graded, information, win_loss
 from wardround.learning.training.gradients import Gradients
 from wardround.learning.training.pair_batches import SiteLabels, draw_pair_batches, pair_timetable
 from wardround.models import MLP
 from wardround.outcomes.score import Squared
+from wardround.seeds import some_pairs
 
 LINKS = {"bradley-terry": stats.logistic, "thurstone": stats.norm}
 

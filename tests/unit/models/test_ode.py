@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 import torchdiffeq
@@ -5,22 +7,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wardround.errors import SolveError
+from wardround.models import Node
 from wardround.models.node.module import Cell
-from wardround.models.node.ode import Field, Solver, adaptive
+from wardround.models.node.ode import Field, adaptive
 
-SOLVERS = [Solver(step=0.1), Solver("dopri5", tolerance=1e-6)]
+SOLVERS = [Node(step=0.1), Node(solver="dopri5", tolerance=1e-6)]
 LENGTHS = torch.tensor([0.0, 0.3, 1.0, 4.7, -2.0, 1e-4], dtype=torch.float64)
 
 
 def field(solver, seed=0):
     torch.manual_seed(seed)
-    made = Field(4, 8, True, solver).double()
+    made = Field(replace(solver, latent=4, width=8, clock=True)).double()
     for parameter in made.parameters():
         parameter.data = 0.4 * torch.randn_like(parameter)
     return made, torch.randn(6, 4, dtype=torch.float64), torch.rand(6, dtype=torch.float64)
 
 
-@pytest.mark.parametrize("solver", SOLVERS, ids=lambda solver: solver.name)
+@pytest.mark.parametrize("solver", SOLVERS, ids=lambda solver: solver.solver)
 def test_a_batch_matches_torchdiffeq_row_by_row(solver):
     f, state, start = field(solver)
     for ours, y, t, length in zip(
@@ -32,7 +35,7 @@ def test_a_batch_matches_torchdiffeq_row_by_row(solver):
 
 
 def test_the_default_solver_is_classical_runge_kutta():
-    f, state, start = field(Solver(step=1))
+    f, state, start = field(Node(step=1))
     y, t, h = state, start[:, None], 0.75
     for _ in range(2):
         a = f(y, t)
@@ -42,7 +45,7 @@ def test_the_default_solver_is_classical_runge_kutta():
     torch.testing.assert_close(f.evolve(state, start, torch.full_like(start, 1.5)), y)
 
 
-@pytest.mark.parametrize("solver", SOLVERS, ids=lambda solver: solver.name)
+@pytest.mark.parametrize("solver", SOLVERS, ids=lambda solver: solver.solver)
 def test_a_linear_field_gives_the_matrix_exponential(solver):
     f, state, start = field(solver)
     matrix = f.outer_weight.detach() @ f.inner_weight.detach()
@@ -54,7 +57,7 @@ def test_a_linear_field_gives_the_matrix_exponential(solver):
     torch.testing.assert_close(f.evolve(state, start, LENGTHS), exact, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("solver", SOLVERS, ids=lambda solver: solver.name)
+@pytest.mark.parametrize("solver", SOLVERS, ids=lambda solver: solver.solver)
 @given(seed=st.integers(0, 999))
 def test_forward_then_backward_returns_the_start(solver, seed):
     f, state, start = field(solver, seed)
@@ -65,7 +68,7 @@ def test_forward_then_backward_returns_the_start(solver, seed):
 
 
 @pytest.mark.parametrize(
-    "solver, tolerance", [(Solver(), 1e-12), (Solver("dopri5"), 5e-3)], ids=["rk4", "dopri5"]
+    "solver, tolerance", [(Node(), 1e-12), (Node(solver="dopri5"), 5e-3)], ids=["rk4", "dopri5"]
 )
 def test_a_row_does_not_depend_on_its_batch_mates(solver, tolerance):
     f, state, start = field(solver)
@@ -78,7 +81,7 @@ def test_a_row_does_not_depend_on_its_batch_mates(solver, tolerance):
 
 def test_a_solve_that_blows_up_says_what_to_change():
     with pytest.raises(SolveError, match="learning_rate"):
-        adaptive(lambda t, y: y**2, torch.full((2, 1), 5.0), Solver("dopri5"), ())
+        adaptive(lambda t, y: y**2, torch.full((2, 1), 5.0), Node(solver="dopri5"), ())
 
 
 @pytest.mark.parametrize(
