@@ -1,9 +1,11 @@
-"""Writes study-reference.md from the study's schema and the plug-ins' options."""
+"""Writes study-reference.md from the study's schema and the plug-ins' options, and api.md."""
 
 import inspect
 import json
 import sys
 from pathlib import Path
+
+import api_reference
 
 from wardround import plugins
 from wardround.plugins.catalogue import entries
@@ -87,7 +89,6 @@ def page():
 
 
 if __name__ == "__main__":
-    if "--print" in sys.argv:
-        print(page(), end="")
-    else:
-        Path(__file__).with_name("study-reference.md").write_text(page(), encoding="utf-8")
+    folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
+    (folder / "study-reference.md").write_text(page(), encoding="utf-8")
+    (folder / "api.md").write_text(api_reference.page(), encoding="utf-8")

@@ -79,7 +79,7 @@ class Evidence(Strategy):
         return Revision(found.mode, again)
 
     def _trust(self, site: Site) -> Tensor | float:
-        if site.spread is None:
+        if site.spread is None or not site.network.objective.quadratic:
             return 1.0
         size = site.spread.relative(site.data.inputs)
         size = size if self.weighted else size**0

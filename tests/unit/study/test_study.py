@@ -60,8 +60,7 @@ def test_a_study_is_checked_without_loading_torch_or_avalanche():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
-def test_the_study_reference_is_up_to_date():
-    made = subprocess.check_output(
-        [sys.executable, ROOT / "docs/reference.py", "--print"], text=True
-    )
-    assert made == (ROOT / "docs/study-reference.md").read_text(), "Run: make docs"
+def test_the_references_are_up_to_date(tmp_path):
+    subprocess.run([sys.executable, ROOT / "docs/reference.py", tmp_path], check=True)
+    for page in "study-reference.md", "api.md":
+        assert (tmp_path / page).read_text() == (ROOT / "docs" / page).read_text(), "Run: make docs"
