@@ -87,7 +87,7 @@ def resume(
     comparisons: pd.DataFrame | PathLike | None = None,
     progress: bool = True,
 ) -> Result | Comparison:
-    """Carries a run or a comparison on, to the results that it would have had unbroken.
+    """Resumes a run or a comparison, to the results that it would have had uninterrupted.
 
     One that began from a DataFrame, or whose file has moved, needs its `table` or labels again.
     """
@@ -164,7 +164,7 @@ def predict(
     ahead: float | Sequence[float] = (),
     set: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
-    """A run's predictions for each row or, if it forecasts, from each patient's last visit.
+    """Predicts with a run's model for each row or, if it forecasts, from each last visit.
 
     `ahead` is in the table's unit, or in days; the default is the typical gap. If `table` is the
     study's store, they are also added to its form `predictions`.

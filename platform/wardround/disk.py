@@ -1,4 +1,4 @@
-"""Writes files so that none is ever half there."""
+"""Writes files atomically, so that none is ever half written."""
 
 import errno
 import os
@@ -15,7 +15,7 @@ PARTIAL = ".partial"
 
 @contextmanager
 def room_for(path: Path) -> Iterator[None]:
-    """Turns a full disk into a message."""
+    """Turns a full disk into a `StoppedError` that says what to do."""
     try:
         yield
     except OSError as error:
@@ -29,7 +29,7 @@ def room_for(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path to write to, which then takes the place of `path` in one step."""
+    """Yields a temporary path to write to, which then replaces `path` atomically."""
     partial = path.with_name(f".{path.name}{PARTIAL}")
     try:
         with room_for(path):

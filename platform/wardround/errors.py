@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class InputError(ValueError):
-    """Something the user can fix. The message names the place and the fix; exit status 2."""
+    """An error that the user can fix. The message names the place and the fix; exit status 2."""
 
 
 class DivergedError(InputError):

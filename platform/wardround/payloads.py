@@ -70,7 +70,7 @@ def within(prefix: object, named: Mapping[str, T]) -> dict[str, T]:
 
 
 def pack(value: Any) -> Payload:
-    """A dataclass as a payload, by the types of its fields. A field that is None is left out.
+    """Packs a dataclass into a payload, by its fields' types. A field that is None is left out.
 
     A `Store` goes under its field's name, but one named `tensors` keeps the names that it has.
     """
@@ -92,7 +92,7 @@ def pack(value: Any) -> Payload:
 
 
 def unpack(cls: type[T], payload: Payload) -> T:
-    """The reverse of `pack`. A missing field without a default raises `TypeError`."""
+    """Rebuilds a dataclass from a payload. A missing field without a default raises `TypeError`."""
     found: dict[str, Any] = {}
     for name, form in _forms(cls):  # type: ignore[arg-type]
         if form == "store":

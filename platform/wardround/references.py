@@ -1,4 +1,4 @@
-"""The contracts of what a method is compared with: rearranged runs, and classical baselines.
+"""The base classes of what a method is compared with: rearranged runs, and classical baselines.
 
 Both are named like strategies, so that each can also be run on its own.
 """
@@ -19,7 +19,7 @@ from wardround.strategy import Strategy, clash
 
 @dataclass(frozen=True)
 class Reference(Strategy):
-    """The same loop and the same test examples, with the training examples rearranged."""
+    """A run to compare with: the same loop and test examples, but rearranged training examples."""
 
     pools: ClassVar = False
     """All training examples are in one place and, unless it `retrains`, in the last stage."""
@@ -77,12 +77,12 @@ class Baseline(Reference, ABC):
 
     @abstractmethod
     def fit(self, rows: Rows, seed: int) -> Fitted:
-        """On measured training examples."""
+        """Fits one target on the training examples in which it is measured."""
 
 
 @dataclass(frozen=True)
 class Arrangement:
-    """What a method's references add up to."""
+    """The combined effect of a method's references on how it is trained."""
 
     pools: bool
     retrains: bool
@@ -113,7 +113,7 @@ class Arrangement:
 
     @property
     def needs(self) -> str:
-        """What hospitals would have to agree to."""
+        """The data that hospitals would have to agree to share or keep, in words."""
         if self.pools and (not self.baseline or self.baseline.learns):
             return "pooled data"
         return "old rows" if self.retrains else "a sample of old rows" * self.remembers

@@ -14,7 +14,7 @@ def key(*parts: object) -> int:
 
 
 def keys(words: Sequence[str]) -> NDArray[np.uint64]:
-    """The `key` of each."""
+    """The `key` of each word."""
     digests = [hashlib.blake2b(word.encode(), digest_size=8).digest() for word in words]
     return np.frombuffer(b"".join(digests), "<u8")
 

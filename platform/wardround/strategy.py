@@ -1,4 +1,4 @@
-"""The strategy contract: a frozen dataclass of options with optional hooks.
+"""The base class of strategies: a frozen dataclass of options with optional hooks.
 
 A strategy keeps nothing on `self`. Its state is three stores of tensors, which the engine
 checkpoints: `shared` (written by the server, sent to the sites), `private` (server only) and
@@ -43,7 +43,7 @@ class Revision:
 
 @dataclass(frozen=True)
 class More:
-    """Further rounds, at a constant share of the study's learning rate."""
+    """A request for further rounds, at a constant share of the study's learning rate."""
 
     rounds: int
     rate: float = 1.0
@@ -59,7 +59,7 @@ class Validation:
 
 
 class Editor(Protocol):
-    """The model as it stands at the server. Strategies may change it in `prepare` and `extend`."""
+    """The server's model, which strategies may change in `prepare` and `extend`."""
 
     @property
     def network(self) -> Network: ...
@@ -92,7 +92,7 @@ class Editor(Protocol):
 
 @dataclass
 class Moment:
-    """What both sides know. Stages and rounds count from 1."""
+    """The view that a hook gets at a site or at the server. Stages and rounds count from 1."""
 
     stage: int
     stages: int
@@ -109,12 +109,13 @@ class Moment:
 
     @property
     def layout(self) -> Layout:
+        """The names and shapes of the parameters in the flat weights."""
         return self.network.layout
 
 
 @dataclass
 class Site(Moment):
-    """What a hook sees at one site."""
+    """The view that a hook gets at one site."""
 
     name: str
     share: float
@@ -146,11 +147,11 @@ class Site(Moment):
     """In `summarise`, for scores: how large an error to expect of each example."""
 
     def sample(self, most: int) -> Batch:
-        """Examples for a statistic that will leave the site. Under the privacy rule, all."""
+        """Draws up to `most` examples for a statistic to send; under the privacy rule, all."""
         return self.data if self.fewest else self.data[self.draw(len(self.data), most)]
 
     def draw(self, count: int, most: int) -> Tensor:
-        """Up to `most` different numbers below `count`, from the site's own random stream.
+        """Draws up to `most` different numbers below `count`, from the site's own random stream.
 
         They are on the host, from where a `Batch` takes rows without waiting for a GPU.
         """
@@ -161,7 +162,7 @@ class Site(Moment):
 
 @dataclass
 class Server(Moment):
-    """What a hook sees at the server."""
+    """The view that a hook gets at the server."""
 
     private: Store
     sites: Mapping[str, int]
@@ -179,7 +180,7 @@ class Server(Moment):
 
 @dataclass(frozen=True)
 class Strategy:
-    """Override the hooks that you need. With none, it is FedAvg."""
+    """The base class of strategies. Override the hooks that you need; with none, it is FedAvg."""
 
     search: ClassVar[Mapping[str, Sequence[object]]] = {}
     """Options' values to try when a comparison has a budget but no grid; the default first."""
@@ -189,67 +190,67 @@ class Strategy:
     """Whether sites keep old examples for it."""
 
     def parts(self, model: Model) -> Sequence[Strategy]:
-        """A recipe's strategies. Raise `InputError` for a model that does not suit."""
+        """Returns a recipe's strategies. Raise `InputError` for a model that does not suit."""
         return [self]
 
     def regularise(self, moment: Moment) -> Iterable[Pull | Shrink]:
-        """Both sides, each round: terms added to the mean loss, which are stable at any size."""
+        """Returns terms for the mean loss that are stable at any size. Both sides, each round."""
         return ()
 
     def own(self, site: Site, model: Store) -> None:
-        """Site, before any work: change its copy of the named weights and buffers, in place."""
+        """Changes the site's copy of the named weights and buffers in place, before any work."""
 
     def start(self, site: Site) -> None:
-        """Site, before each round's steps."""
+        """Prepares a site for a round, before its steps."""
 
     def join(self, site: Site) -> Batch | None:
-        """Site, each step: more examples to go through the model, for `loss` to use."""
+        """Returns more examples to run through the model, for `loss`. At a site, each step."""
         return None
 
     def loss(self, site: Site, batch: Batch, outputs: Tensor) -> Tensor | float:
-        """Site, each step: a term added to the mean loss. It is for one site at a time."""
+        """Returns a term to add to the mean loss. At a site, each step, for one site at a time."""
         return 0.0
 
     def penalty(self, site: Site, weights: Tensor) -> Tensor | float:
-        """Site, each step: any other term added to the mean loss, differentiated by autograd."""
+        """Returns any other term for the mean loss, for autograd. At a site, each step."""
         return 0.0
 
     def correct(self, site: Site, weights: Tensor, gradient: Tensor) -> None:
-        """Site, each step: change the flat gradient in place."""
+        """Changes the flat gradient in place. At a site, each step."""
 
     def report(self, site: Site, weights: Tensor) -> Store:
-        """Site, after each round's steps: tensors that `update` gets, summed over sites."""
+        """Returns tensors that `update` gets, summed over sites. At a site, after each round."""
         return {}
 
     def summarise(self, site: Site) -> Store:
-        """Site, after a stage's last round: tensors that `consolidate` gets, summed over sites."""
+        """Returns tensors that `consolidate` gets, summed over sites. At a site, after a stage."""
         return {}
 
     def prepare(self, server: Server) -> None:
-        """Server, before a cycle's first supervised round."""
+        """Prepares the server for a cycle, before its first supervised round."""
 
     def select(self, server: Server, sites: Sequence[str]) -> Sequence[str]:
-        """Server, each round: which of these sites train."""
+        """Chooses which of these sites train. At the server, each round."""
         return sites
 
     def combine(self, server: Server, weights: Tensor, examples: Tensor) -> Tensor | None:
-        """Server, each round: merge `[sites, weights]` otherwise than by their weighted mean."""
+        """Merges `[sites, weights]` in place of their weighted mean. At the server, each round."""
         return None
 
     def update(self, server: Server, merged: Tensor, reports: Store) -> Tensor:
-        """Server, each round: the next weights, given the merged ones and `server.weights`."""
+        """Makes the next weights from `merged` and `server.weights`. At the server, each round."""
         return merged
 
     def stop(self, server: Server) -> bool:
-        """Server, after each of the study's rounds: whether to skip the rest of the cycle's."""
+        """Whether to skip the cycle's other rounds. At the server, after each of the study's."""
         return False
 
     def extend(self, server: Server) -> More | None:
-        """Server, when a cycle's rounds are over, and again after any that it asks for."""
+        """Asks for more rounds. At the server, after a cycle's rounds and any that it added."""
         return None
 
     def consolidate(self, server: Server, summaries: Store) -> Revision | None:
-        """Server, at a stage's end: keep what later stages need."""
+        """Keeps what later stages need, and may revise weights. At the server, after a stage."""
         return None
 
 
@@ -259,7 +260,7 @@ def overrides(strategy: Strategy, hook: str) -> bool:
 
 
 def call(strategy: Strategy, hook: str, moment: Moment, *arguments: Any) -> Any:
-    """A hook's result. An exception keeps its own traceback, and learns where it happened."""
+    """Calls a hook. An exception keeps its own traceback, and gets a note of where it happened."""
     version = moment.weights._version
     try:
         result = getattr(strategy, hook)(moment, *arguments)
@@ -281,7 +282,7 @@ def call(strategy: Strategy, hook: str, moment: Moment, *arguments: Any) -> Any:
 
 
 def clash(method: Sequence[Strategy]) -> str | None:
-    """Why these strategies make no sense together, if they do not."""
+    """The reason why these strategies cannot be combined, or None if they can."""
     taken: dict[str, Strategy] = {}
     for strategy in method:
         merges = ["decide how the sites' weights merge"] * overrides(strategy, "combine")

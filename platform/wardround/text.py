@@ -57,7 +57,7 @@ def inert(text: str) -> str:
 
 
 def live(text: str) -> str:
-    """The reverse of `inert`."""
+    """Removes the apostrophe that `inert` adds."""
     return text[1:] if inert(text[1:]) == text else text
 
 
@@ -71,7 +71,7 @@ def title(name: str) -> str:
 
 
 def figure(value: float) -> str:
-    """Three significant digits, or all of a larger number's whole ones; a dash if undefined."""
+    """Formats a number to three significant digits, or all its whole ones; a dash if undefined."""
     if not math.isfinite(value):
         return "-"
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value + 0.0:#.3g}"

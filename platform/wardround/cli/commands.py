@@ -205,7 +205,7 @@ def _keys(settings: list[str] | None) -> dict[str, Any]:
 
 
 def main() -> None:
-    """Exits with 0 when done, 2 for bad input and 1 for anything else."""
+    """Runs the command, and exits with 0 when done, 2 for bad input and 1 for anything else."""
     gc.set_threshold(100_000)  # At 700, importing torch alone sets off hundreds of collections.
     try:
         app(prog_name="wardround")

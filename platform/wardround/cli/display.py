@@ -1,4 +1,4 @@
-"""What the commands print."""
+"""Prints the commands' results."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `check-gpu` does and prints."""
+"""The `check-gpu` command and its output."""
 
 import math
 
@@ -8,7 +8,7 @@ from wardround.cli import display
 
 
 def check_gpu() -> bool:
-    """Whether nothing is wrong."""
+    """Checks the GPU, if there is one, and returns whether nothing is wrong."""
     if not torch.cuda.is_available():
         display.lines(["Torch finds no GPU, so nothing was checked."])
         return True

@@ -1,1 +1,1 @@
-"""The one door to the data, and what comes through it."""
+"""The interface to a study's data, and the scenarios and ledgers that it returns."""

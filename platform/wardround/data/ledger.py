@@ -1,4 +1,4 @@
-"""What a finished run knows, by which a later table is read."""
+"""The ledger and other facts of a finished run, by which a later table is read."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ class Subject:
         )
 
     def has_id(self, word: str, exact: bool) -> bool:
-        """Unless `exact`, a spreadsheet may have dropped its leading zeros."""
+        """Whether a word is this patient's id. Unless `exact`, leading zeros are ignored."""
         spellings = (word, live(word))
         if exact:
             return self.id in spellings
@@ -81,7 +81,7 @@ def leading_zeros(ids: Sequence[str]) -> np.ndarray:
 
 
 def at_each_site(sites: Iterable[str], ids: Sequence[str]) -> Iterator[np.ndarray]:
-    """The `person_keys` that these ids would have at one site after another."""
+    """Yields, for each site, the `person_keys` that these ids would have there."""
     bare = seeds.keys([x.lstrip("0") for x in ids])
     return (seeds.mix(seeds.keys([site]), bare) for site in sites)
 
@@ -92,6 +92,6 @@ def spelled_keys(keys: np.ndarray, ids: Sequence[str]) -> np.ndarray:
 
 
 def purged_among(keys: np.ndarray, ids: Sequence[str], purged: Iterable[str]) -> np.ndarray:
-    """Per person key and its id: whether `data.purged` has either kind of key."""
+    """Marks the patients for whom `data.purged` has either the plain or the spelled key."""
     gone = np.array([int(key, 16) for key in purged], np.uint64)
     return np.asarray(np.isin(keys, gone) | np.isin(spelled_keys(keys, ids), gone))

@@ -1,4 +1,4 @@
-"""What real sites must agree on before they begin, since none can see the others' tables."""
+"""The manifest that real sites agree on before they begin, since none sees another's table."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from wardround.examples.arrays import Columns
 
 @dataclass(frozen=True)
 class Manifest:
-    """It holds names and no values, apart from the study's own."""
+    """The columns, labels, sites and stages that sites share: names, and no values from rows."""
 
     columns: Columns
     spelling: Mapping[str, str]

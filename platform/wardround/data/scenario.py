@@ -28,7 +28,7 @@ SUBGROUP = "subgroup:"
 
 
 class Experience(Protocol):
-    """A stage of one split. `examples` is its dataset in bulk."""
+    """One stage of one split, as an Avalanche experience. `examples` is its dataset as arrays."""
 
     examples: Examples
 
@@ -53,7 +53,7 @@ class Judgments:
 
 @dataclass(frozen=True)
 class Cases:
-    """Examples to put to a model, outside any split or stage."""
+    """Examples for a trained model to predict, outside any split or stage."""
 
     study: Study
     columns: Columns
@@ -79,7 +79,7 @@ class Items(Cases):
 
 @dataclass(frozen=True)
 class Findings:
-    """What a closer look at the table shows."""
+    """The missing values and suspected leaks found in a table."""
 
     gaps: pd.DataFrame
     """`column, missing` (a share) and `absent_at` (sites), for the columns that have gaps."""
@@ -89,7 +89,7 @@ class Findings:
 
 @dataclass(frozen=True)
 class Description:
-    """What is known of a study's data without its examples, as at a server of real sites."""
+    """A study's columns, sites and stages without its examples, as a server of real sites has."""
 
     study: Study
     """With the defaults that depend on the table filled in."""
@@ -143,18 +143,18 @@ class Scenario(Description):
 
     @cached_property
     def findings(self) -> Findings:
-        """A closer look at the table, which is read again for it."""
+        """The table's missing values and suspected leaks. The table is read again for them."""
         return self.inspect(self.study)
 
     def total(self, split: str) -> int:
         return int(self.counts[split].sum())
 
     def without_examples(self) -> "Scenario":
-        """The description alone, so that the examples' memory can be freed."""
+        """Returns a copy without the examples, so that their memory can be freed."""
         return replace(self, benchmark=dict[str, Benchmark]().__getitem__, visits={}, streams={})
 
     def portable(self) -> "Scenario":
-        """With its sites ready and its images at hand, so that it needs no file nor Avalanche."""
+        """Returns a copy with its sites and images loaded, which needs no files or Avalanche."""
         pixels = tuple(gallery.pixels for gallery in self.galleries)
         copy = replace(self.without_examples(), visits=self.visits, pixels=pixels)
         vars(copy)["sites"] = [self._site(name, self.streams[name]) for name in self.site_keys]
@@ -166,7 +166,7 @@ class Scenario(Description):
 
     @cached_property
     def sites(self) -> list[SiteData]:
-        """The benchmarks' experiences as plain arrays, so that workers need no Avalanche."""
+        """Each site's examples as plain arrays, so that workers need no Avalanche."""
         sites = []
         for name in self.site_keys:
             streams = self.benchmark(name).streams
@@ -176,6 +176,7 @@ class Scenario(Description):
 
     @cached_property
     def galleries(self) -> "list[Gallery]":
+        """The images or volumes of each form, ready to be loaded in batches."""
         from wardround.learning.inputs.gallery import Gallery
 
         return [Gallery(pixels, self.study.training.augment or ()) for pixels in self.pixels]

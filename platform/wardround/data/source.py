@@ -1,4 +1,4 @@
-"""The platform's one way to reach data. The scenarios package implements it."""
+"""The interface through which the platform reads data. The scenarios package implements it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ from wardround.study.run_keys import Compare
 
 
 class DataSource(Protocol):
-    """Everything that the platform asks of tables, images and stores."""
+    """The operations on tables, images and stores that the platform needs."""
 
     def scenario(
         self, study: Study, past: EarlierRun | None, only: pd.DataFrame | None
@@ -47,6 +47,7 @@ class DataSource(Protocol):
 
 
 def data_source() -> DataSource:
+    """Loads the installed implementation of `DataSource`."""
     source: DataSource = plugins.find("data", "tables")
     return source
 

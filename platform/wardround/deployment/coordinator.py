@@ -18,7 +18,7 @@ from wardround.study import study_text
 
 
 def server_app(folder: Path) -> ServerApp:
-    """For the app that was exported to this folder. Run again, it resumes."""
+    """Builds the ServerApp of the study exported to this folder. Run again, it resumes."""
     app = ServerApp()
 
     @app.main()

@@ -39,7 +39,7 @@ def require_exportable(study: Study) -> None:
 
 
 def write_app(scenario: Scenario, name: str, sites: Sequence[str], folder: Path) -> None:
-    """`sites` replaces those of the table. No row is written."""
+    """Writes the Flower app, without any row. `sites` replaces those of the table."""
     study, manifest = scenario.study, _manifest(scenario, sites)
     study = study.changed(privacy=study.privacy or Privacy())
     plugin_files = PluginFiles.of([study])

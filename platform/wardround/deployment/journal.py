@@ -1,4 +1,4 @@
-"""A real site's stores on its disk, with enough of their past to follow a server that goes back."""
+"""Keeps a real site's stores on disk, with enough history to follow a server that rolls back."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ BEGINNING = [1, 0]
 
 @dataclass(frozen=True)
 class Journal:
-    """A file for each change, during the time of the server's last two checkpoints."""
+    """A site's stores on disk: a file for each change within the server's last two checkpoints."""
 
     folder: Path
     life: str
@@ -23,7 +23,7 @@ class Journal:
     request: list[Any]
 
     def recall(self) -> SiteState:
-        """Undoes what the server has forgotten, and a request that comes again."""
+        """Loads the stores, undoing changes that the server has forgotten or asks for again."""
         for path in reversed(paths := self._paths()):
             kept = storage.load(path)
             note = kept.facts["note"]

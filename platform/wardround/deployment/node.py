@@ -48,7 +48,7 @@ def client_app(folder: Path) -> ClientApp:
 
 
 def _reply(folder: Path, message: Message, context: Context) -> Message:
-    """An error's text may quote a row, so only its kind leaves the site."""
+    """Answers a message. Only an error's kind leaves the site, as its text may quote a row."""
     settings = _settings(context)
     home = Path(os.path.expanduser(settings["out"]))  # noqa: PTH111
     try:
@@ -65,7 +65,7 @@ def _reply(folder: Path, message: Message, context: Context) -> Message:
 
 
 def _settings(context: Context) -> dict[str, Any]:
-    """The node's own. In Flower's simulation it has only a number, and the run says the rest."""
+    """Returns the node's settings. In Flower's simulation most come from the run's config."""
     own, run = dict[str, Any](context.node_config), context.run_config
     if "site" in own or "partition-id" not in own:
         return {"out": "wardround-site"} | own
@@ -74,7 +74,7 @@ def _settings(context: Context) -> dict[str, Any]:
 
 
 class Node:
-    """One message's work."""
+    """A real site while it answers one message."""
 
     def __init__(
         self, bundle: Bundle, settings: Mapping[str, Any], home: Path, message: Message
@@ -134,7 +134,7 @@ class Node:
         return data_source().site_scenario(study, self._bundle.manifest, self._name)
 
     def _own_study(self, table: str) -> Study:
-        """With the node's files in place of all that the exporting machine had."""
+        """Returns the study with the node's files in place of the exporting machine's."""
         study, settings = self._bundle.study(), self._settings
         keys: dict[str, Any] = {"data.table": table or None, "data.store": None}
         keys |= {"data.image_file": None, "data.source": None, "data.synthetic": None}

@@ -1,4 +1,4 @@
-"""Flower's own grid, with sites in place of nodes, and with patience for those that restart."""
+"""Wraps Flower's grid to address sites in place of nodes, and to wait for those that restart."""
 
 import math
 import secrets
@@ -20,7 +20,7 @@ Life = tuple[int, str]
 
 
 class NodeGrid(SiteGrid):
-    """Its own node ids count the sites from 1.
+    """A grid of real sites, whose node ids count the sites from 1.
 
     A site that is down is waited for once. After that it is passed over until it is back, unless
     the quorum depends on it.

@@ -45,12 +45,12 @@ class Columns:
 
     @classmethod
     def restore(cls, facts: Mapping[str, Any]) -> "Columns":
-        """From its fields after a trip through JSON, which turns tuples into lists."""
+        """Rebuilds the columns from their fields in JSON, which turns tuples into lists."""
         return cls(**{name: _tupled(value) for name, value in facts.items()})
 
     @property
     def pixels(self) -> int:
-        """Of one example."""
+        """The number of pixels in one example."""
         return sum(math.prod(sides) for _, *sides in self.pictures.values())
 
     def having(self, *roles: str) -> list[int]:
@@ -59,7 +59,7 @@ class Columns:
 
     @cached_property
     def durations(self) -> list[int]:
-        """The numbers that start at zero and grow without bound."""
+        """The positions of the numbers that start at zero and grow without bound."""
         return self.having("ahead", "elapsed", "visits")
 
     @property
@@ -76,7 +76,7 @@ def _tupled(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Codebook:
-    """What the codes in a site's examples stand for. It stays at the site."""
+    """A site's words for the codes in its examples. It stays at the site."""
 
     levels: tuple[tuple[str, ...], ...] = ()
     """Per categorical column; the empty level means missing."""
@@ -99,7 +99,7 @@ class Targets:
     spelling: dict[str, str]
 
     def including(self, spelling: Mapping[str, str]) -> "Targets":
-        """With these labels too, spelled so."""
+        """Returns the targets with these labels and their spellings added."""
         merged = self.spelling | dict(spelling)
         labels = sorted(merged, key=natural)
         return Targets(self.recoded(labels), labels, merged)
@@ -111,7 +111,7 @@ class Targets:
 
 @dataclass(frozen=True)
 class Examples:
-    """One row per example. Missing is NaN; for grades and classes, targets are label codes."""
+    """Examples as arrays, a row each. Missing is NaN; grades and classes are label codes."""
 
     numbers: NDArray[np.float32]
     categories: NDArray[np.int32]
@@ -157,7 +157,7 @@ class Comparisons:
     """How often each was found the more severe. A tie is half for each."""
 
     def among(self, rows: Integers) -> tuple[Integers, Floats]:
-        """The pairs of these examples, by their places among them; and their wins."""
+        """Returns the pairs among these examples, as positions in `rows`, and their wins."""
         order, own = np.argsort(rows), np.isin(self.rows, rows).all(1)
         return order[np.searchsorted(rows, self.rows[own], sorter=order)], self.wins[own]
 
@@ -168,7 +168,7 @@ class Comparisons:
 
 @dataclass(frozen=True)
 class Visits:
-    """In the order of the numbers that examples give as their `origin`."""
+    """The visits of patients' histories, ordered by the numbers that examples give as `origin`."""
 
     examples: Examples
     """Each visit as the origin of a forecast over no time."""
@@ -181,7 +181,7 @@ class Visits:
 
     @classmethod
     def join(cls, parts: Sequence["Visits"]) -> "Visits":
-        """In order, and each visit once."""
+        """Merges the parts in order, keeping each visit once."""
         arrays = ([getattr(p, name) for p in parts] for name in ("depth", "elapsed"))
         whole = cls(Examples.join([part.examples for part in parts]), *map(np.concatenate, arrays))
         return whole[np.unique(whole.examples.origin, return_index=True)[1]]
@@ -189,7 +189,7 @@ class Visits:
 
 @dataclass(frozen=True)
 class SiteData:
-    """All that one site owns."""
+    """One site's examples, visits and comparisons."""
 
     name: str
     key: str

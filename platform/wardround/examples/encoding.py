@@ -1,4 +1,4 @@
-"""Which inputs and outputs a model has, and their scales.
+"""The encoding: which inputs and outputs a model has, and their scales.
 
 An encoding only ever grows. An input joins in the first stage in whose training rows it varies,
 and its centre and scale are fixed from then on. One that was constant until then is centred on
@@ -25,7 +25,7 @@ CLOCK_GAPS = 4
 
 @dataclass(frozen=True)
 class Encoding:
-    """The candidates for inputs are each number, each number's absence, and each level."""
+    """A model's inputs, outputs and scales. Candidate inputs are numbers, absences and levels."""
 
     centre: Floats
     """Per candidate; NaN until it has been measured."""
@@ -71,7 +71,7 @@ class Encoding:
         return replace(grown, time_unit=gap) if first or gap > NEW_UNIT * self.time_unit else grown
 
     def names(self, columns: Columns) -> list[str]:
-        """What each input is."""
+        """The name of each input."""
         absences = [f"{name} is missing" for name in columns.numbers]
         levels = [f"{columns.categories[c]} is {level or 'missing'}" for c, level in self.levels]
         candidates = [*columns.numbers, *absences, *levels]
@@ -152,7 +152,7 @@ def _declared(columns: Columns, names: tuple[str, ...], size: int) -> tuple[Floa
 
 
 def _settle(centre: Floats, scale: Floats, sums: Floats) -> tuple[Floats, Floats]:
-    """Centres for what is measured for the first time, and scales for what first varies."""
+    """Fixes the centres of columns first measured now, and the scales of those that first vary."""
     with np.errstate(invalid="ignore"):
         mean, square = sums[1:] / sums[0]
     centre = np.where(np.isnan(centre), mean, centre)

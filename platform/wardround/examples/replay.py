@@ -1,4 +1,4 @@
-"""Examples as tensors that a strategy may keep, and that mean the same under another codebook."""
+"""Converts examples to and from tensors that a strategy can replay under any codebook."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
@@ -13,7 +13,7 @@ from wardround.examples.arrays import Codebook, Examples
 
 
 def to_tensors(examples: Examples, codebook: Codebook) -> dict[str, Tensor]:
-    """Each has a row for each example. Codes become hashes of their words."""
+    """Converts examples to tensors with a row for each. Codes become hashes of their words."""
     people, votes = examples.people.view(np.int64), examples.votes[:, :0]
     parts = vars(examples) | {"people": people, "votes": votes}
     for name, columns in _coded(codebook, examples.targets.shape[1]).items():

@@ -12,7 +12,7 @@ from wardround.payloads import Sums
 
 @dataclass(frozen=True)
 class Survey(Sums):
-    """One site's sums, or those of several added up."""
+    """Sums over a stage's training examples, at one site or added over several."""
 
     examples: int
     numbers: Floats

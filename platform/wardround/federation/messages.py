@@ -53,6 +53,7 @@ class Request(Generic[R]):
 
     @property
     def label(self) -> str:
+        """The last word of the route, as logs show it."""
         return self.route.rpartition(".")[2]
 
 
@@ -68,7 +69,7 @@ class ModelRequest(Request[R]):
 
 @dataclass(frozen=True)
 class Briefing:
-    """What changes seldom. It is sent with a request only when it has, and the site keeps it."""
+    """The server's state that seldom changes. It is sent only when it has, and sites keep it."""
 
     version: int
     stage: int
@@ -83,7 +84,7 @@ class Briefing:
 
 @dataclass(frozen=True)
 class Withheld:
-    """Takes the place of any reply that the privacy rule stops."""
+    """The reply that replaces one which the privacy rule stops."""
 
     withheld: str
     """The reason."""
@@ -91,6 +92,8 @@ class Withheld:
 
 @dataclass(frozen=True)
 class Greeting:
+    """The reply to `Hello`: the site's name."""
+
     site: str
 
 
@@ -104,7 +107,7 @@ class TakeSurvey(Request[Survey], route="query.survey"):
 
 @dataclass(frozen=True)
 class Steps:
-    """How a site trains in one round."""
+    """The amount of local training in one round, and its optimiser."""
 
     epochs: int | None = None
     count: int | None = None
@@ -114,6 +117,8 @@ class Steps:
 
 @dataclass
 class Update:
+    """The reply to `Training`: a site's weights, buffers and losses after its local steps."""
+
     weights: Tensor
     buffers: Store
     """Those that changed."""
@@ -136,7 +141,7 @@ class Training(ModelRequest[Update]):
 
 @dataclass(frozen=True)
 class Pretrain(Training, route="train.pretrain"):
-    """Trains on a self-supervised loss."""
+    """Asks for a round of training on a self-supervised loss."""
 
     target: Tensor | None = None
     """For BYOL: the moving average of the weights."""
@@ -144,6 +149,8 @@ class Pretrain(Training, route="train.pretrain"):
 
 @dataclass(frozen=True)
 class States(Sums):
+    """The reply to `Inspect`: the Gram matrix of a one and the latent states' directions."""
+
     states: Tensor | None = None
 
 
@@ -153,6 +160,8 @@ class Inspect(ModelRequest[States], route="query.inspect"):
 
 @dataclass(frozen=True)
 class Difficulty:
+    """The reply to `Rank`: each curriculum's number of examples and their summed loss."""
+
     examples: Tensor
     losses: Tensor
 
@@ -166,6 +175,8 @@ class Rank(ModelRequest[Difficulty], route="query.rank"):
 
 @dataclass(frozen=True)
 class Sharpness:
+    """The reply to `Probe`: the largest curvature of the loss on one batch."""
+
     sharpness: float
 
 
@@ -175,7 +186,7 @@ class Probe(ModelRequest[Sharpness], route="query.probe"):
 
 @dataclass(frozen=True)
 class Train(Training, route="train"):
-    """Trains on the task's loss, with the strategies' hooks."""
+    """Asks for a round of training on the task's loss, with the strategies' hooks."""
 
     cycle: int
     validate: bool
@@ -186,6 +197,8 @@ class Train(Training, route="train"):
 
 @dataclass(frozen=True)
 class Losses(Sums):
+    """The reply to `Validate`: sums over the validation examples."""
+
     sums: Tensor
     """The loss, the examples, the right labels and all labels."""
 
@@ -196,6 +209,8 @@ class Validate(ModelRequest[Losses], route="evaluate.validate"):
 
 @dataclass(frozen=True)
 class Errors(Sums):
+    """The reply to `SumErrors`: per target, the Gram matrix of the regressors and the error."""
+
     errors: Tensor
 
 
@@ -205,12 +220,14 @@ class SumErrors(ModelRequest[Errors], route="query.errors"):
 
 @dataclass(frozen=True)
 class Summary(Sums):
+    """The reply to `Summarise`: the tensors that the hook returned."""
+
     tensors: Store
 
 
 @dataclass(frozen=True)
 class Summarise(ModelRequest[Summary], route="query.summarise"):
-    """Calls the `summarise` hook of the strategy at `part`."""
+    """Asks for the result of the `summarise` hook of the strategy at `part`."""
 
     part: int
     further: Steps
@@ -220,6 +237,8 @@ class Summarise(ModelRequest[Summary], route="query.summarise"):
 
 @dataclass(frozen=True)
 class Heads(Sums):
+    """The reply to `SumHeads`: sums over the labelled examples."""
+
     gram: Tensor
     """Of a one, the two heads and the label."""
     counts: Tensor
@@ -227,7 +246,7 @@ class Heads(Sums):
 
 @dataclass(frozen=True)
 class SumHeads(ModelRequest[Heads], route="evaluate.heads"):
-    """With comparisons, asks for the sums that set the thresholds between grades."""
+    """Asks for the sums that set the thresholds between grades, in a study with comparisons."""
 
     final: ClassVar = True
     split: str
@@ -235,6 +254,8 @@ class SumHeads(ModelRequest[Heads], route="evaluate.heads"):
 
 @dataclass(frozen=True)
 class Ordered:
+    """The reply to `Order`: counts of held-out comparisons."""
+
     sums: list[list[float]]
     """Per scored split: those that agree, and all, ties aside."""
 
@@ -247,6 +268,8 @@ class Order(ModelRequest[Ordered], route="evaluate.order"):
 
 @dataclass(frozen=True)
 class Histogram(Sums):
+    """The reply to `Calibrate`: a histogram of each target's absolute errors."""
+
     histogram: Tensor
 
 
@@ -261,6 +284,8 @@ class Calibrate(ModelRequest[Histogram], route="evaluate.calibrate"):
 
 @dataclass(frozen=True)
 class Tallies:
+    """The reply to `Score`: a site's tally, and the labels that it counts."""
+
     labels: list[str]
     tensors: Store
 

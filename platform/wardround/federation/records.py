@@ -79,12 +79,12 @@ def answer(message: Message, body: Payload) -> Message:
 
 
 def absence(message: Message, reason: str = "did not answer") -> Message:
-    """What a grid gives in place of a reply, so that the server need not wait for it."""
+    """The error reply that a grid gives for an absent site, so that the server need not wait."""
     return Message(Error(ErrorCode.NODE_UNAVAILABLE, reason), reply_to=message)
 
 
 def names(records: RecordDict) -> list[str]:
-    """The payloads that the records hold."""
+    """The names of the payloads that the records hold."""
     return [name for name in records if not name.endswith(".tensors")]
 
 

@@ -58,7 +58,7 @@ class Encoder:
     def over(
         self, sites: Iterable[SiteData], galleries: Sequence[Gallery], share: float = 1.0
     ) -> "Encoder":
-        """With the images, and these sites' visits if they have any, each encoded on its own.
+        """Returns an encoder with the images and these sites' visits, each encoded on its own.
 
         `share` is how much of a GPU is this process's.
         """
@@ -92,7 +92,7 @@ class Encoder:
         return replace(batch, origin=origin, ahead=ahead, timeline=timeline)
 
     def _votes(self, examples: Examples, truth: Tensor) -> Tensor | None:
-        """An example without votes has all of its share on its one label."""
+        """Each label's share of an example's votes. Without votes, its one label has it all."""
         known = self.encoding.labels[0]
         if not known or not examples.votes.shape[1]:
             return None

@@ -21,7 +21,7 @@ POINTS = 12
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """The part of the server's state that a forecast needs."""
+    """A trained model: the part of the server's state that a forecast needs."""
 
     encoding: Encoding
     blueprint: Any
@@ -51,7 +51,7 @@ class Predictor:
         return self.network.objective.expected(outputs, batch)[:, 0]
 
     def paths(self, rows: Sequence[int], target: int) -> tuple[Floats, Floats]:
-        """Times ahead from zero on, and the forecasts' heights, `[rows, points]` of test rows."""
+        """Forecasts test rows from time zero on. Returns times and heights, `[rows, points]`."""
         parts = (part for site in self._sites for part in site.streams["test"])
         chosen = Examples.join([part[np.isin(part.rows, rows)] for part in parts])
         order = np.argsort(chosen.rows)

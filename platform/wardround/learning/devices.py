@@ -1,4 +1,4 @@
-"""What lets a step run on a GPU without waiting for it.
+"""Device helpers that let a step run on a GPU without waiting for it.
 
 The host queues a GPU's work and runs ahead of it, until it reads a value back or makes an ordinary
 copy to it. So whatever decides a shape or a loop (rows, visits, times, images' numbers) stays on
@@ -19,7 +19,7 @@ HUGE = 2**20
 
 
 def sent(tensor: Tensor, device: torch.device) -> Tensor:
-    """The tensor on the device. From the host, the copy is queued and not waited for."""
+    """Moves a tensor to the device. From the host, the copy is queued and not waited for."""
     if tensor.device == device:
         return tensor
     if tensor.is_cpu and device.type == "cuda":
@@ -29,7 +29,7 @@ def sent(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def fresh(like: Tensor) -> Tensor:
-    """`empty_like`. In huge pages, a large one is first written five times faster."""
+    """Allocates like `empty_like`; if large, in huge pages, which are first written 5x faster."""
     if like.is_cpu and like.numel() >= HUGE and like.dtype == torch.float32:
         size = like.numel()
         block = np.empty(size + 16, np.float32)
@@ -39,13 +39,13 @@ def fresh(like: Tensor) -> Tensor:
 
 
 def free_bytes(device: torch.device) -> int:
-    """Of a GPU's memory, counting what torch holds but does not use."""
+    """The free bytes of a GPU's memory, counting what torch holds but does not use."""
     held = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + held
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware multiplies in it. Elsewhere it is emulated, and slower than float32."""
+    """Whether the device multiplies in bfloat16. Emulated, that is slower than float32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
@@ -54,7 +54,7 @@ def has_bfloat16(device: torch.device) -> bool:
 def mixed_precision(
     wish: str, device: torch.device, training: bool
 ) -> AbstractContextManager[object]:
-    """For an image encoder, given a model's `precision`. Weights and forecasts stay float32.
+    """The autocast context for an image encoder's `precision`. Weights and forecasts stay float32.
 
     Small dense layers and the ODE are left out. Their time goes into launching operations, to
     which casts would add, and bfloat16's three digits would lose a state's small increments.

@@ -1,4 +1,4 @@
-"""Where each named parameter lies in the flat vector of weights, and how it follows a reshaping."""
+"""The layout of named parameters in the flat vector of weights, and its changes of shape."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -69,14 +69,14 @@ class Layout:
         return found.ravel()
 
     def moved(self, name: str, tensor: Tensor, old: "Layout") -> Tensor:
-        """One parameter's `[..., *shape]` over `old`, laid out as here. What is new is zero."""
+        """Moves a parameter's `[..., *shape]` from `old` to this layout. What is new is zero."""
         count = len(self.shapes[name])
         for axis in range(count):
             tensor = _taken(tensor, axis - count, self.sources(name, axis, old))
         return tensor
 
     def carry(self, flat: Tensor, old: "Layout") -> Tensor:
-        """`[..., old.size]` laid out as here. What is new is zero."""
+        """Moves flat weights `[..., old.size]` from `old` to this layout. What is new is zero."""
         carried = flat.new_zeros(*flat.shape[:-1], self.size)
         parts = self.split(carried)
         for name, part in old.split(flat).items():
@@ -85,7 +85,7 @@ class Layout:
         return carried
 
     def follow(self, store: Mapping[str, Tensor], old: "Layout") -> dict[str, Tensor]:
-        """A strategy's store after the model has changed from `old`."""
+        """Moves a strategy's store from the `old` layout to this one."""
         followed = {}
         for key, tensor in store.items():
             if key.count("|") != 2:

@@ -1,4 +1,4 @@
-"""The model contract: what a model builds, and what it declares about itself."""
+"""The base class of models, and the shapes and traits by which a model describes itself."""
 
 from __future__ import annotations
 
@@ -52,13 +52,13 @@ class Terms(Protocol):
 
 
 class Dynamics(Protocol):
-    """A latent state that moves in time, which pre-training needs."""
+    """The interface of a latent state that moves in time, which pre-training needs."""
 
     def state(self, timeline: Timeline, origin: Tensor, alone: bool = False) -> Tensor:
         """The state just after each visit, given its history or, if `alone`, only itself."""
 
     def advance(self, timeline: Timeline, visit: Tensor, state: Tensor, length: Tensor) -> Tensor:
-        """The state `length` after the visit."""
+        """Moves the state forward by the time `length` from the visit."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Blocks:
 
 @dataclass(frozen=True)
 class Traits:
-    """What a built module can do. The engine and the strategies know nothing else about it."""
+    """A built module's capabilities, which are all that the engine and strategies know of it."""
 
     head: Sequence[nn.Module | None]
     """The layers that write the outputs. What they read is the model's features."""
@@ -113,12 +113,12 @@ class Model(ABC):
 
     @property
     def pretrainable(self) -> bool:
-        """Whether its `Traits.dynamics` can be pre-trained."""
+        """Whether the module's `Traits.dynamics` can be pre-trained."""
         return False
 
     @property
     def twice_differentiable(self) -> bool:
-        """Whether its curvature can be probed, as SGD's `auto` rate needs."""
+        """Whether the loss's curvature can be probed, as SGD's `auto` rate needs."""
         return True
 
     @property
@@ -140,9 +140,9 @@ class Model(ABC):
         return Traits([x for x in module.modules() if [*x.parameters(recurse=False)]][-1:])
 
     def grown(self, shape: Shape) -> Any:
-        """The blueprint for a new cycle, as JSON, for a model that changes its architecture."""
+        """Returns the blueprint for a new cycle, as JSON, if the model changes its architecture."""
         return None
 
     def without(self, shape: Shape, units: Collection[int]) -> Any:
-        """The blueprint less these units, for a model of blocks."""
+        """Returns the blueprint without these units, for a model of blocks."""
         raise NotImplementedError

@@ -33,7 +33,7 @@ def seeded(device: torch.device, *name: object) -> Iterator[None]:
 
 
 class Network:
-    """The module's parameters are views into whichever flat weights were bound last."""
+    """A module and its objective. Its parameters are views of the flat weights bound last."""
 
     def __init__(
         self, model: Model, shape: Shape, objective: Objective, seed: int, device: torch.device
@@ -70,7 +70,7 @@ class Network:
         return self._use([p.detach().requires_grad_() for p in self.layout.split(weights).values()])
 
     def resume_training(self, leaves: list[Tensor]) -> None:
-        """Undoes what a hook may have done by running the module with other weights."""
+        """Restores the bound weights and training mode, which a hook may have changed."""
         if self._bound[0] is not leaves:
             self._use(leaves)
             self.module.train()
@@ -82,7 +82,7 @@ class Network:
         return leaves
 
     def frozen_mask(self) -> Tensor:
-        """Flat, and True for the weights of frozen blocks."""
+        """A flat mask that is True for the weights of frozen blocks."""
         mask = torch.zeros(self.layout.size, dtype=torch.bool, device=self.device)
         for name, part in self.layout.split(mask).items():
             part.fill_(name in self.frozen)
@@ -108,19 +108,19 @@ class Network:
         return outputs
 
     def losses(self, batch: Batch, real: Tensor) -> Tensor:
-        """One for each example. `real` is False for padding."""
+        """The loss of each example. `real` is False for padding."""
         if self._loss:
             return self._loss(batch, real)
         return self.objective.loss(self(batch), batch)
 
     def learning(self, loss: Loss) -> "Network":
-        """The same module with another loss, for a phase such as pre-training."""
+        """Returns a network with the same module and another loss, as for pre-training."""
         other = copy.copy(self)
         other._loss = loss
         return other
 
     def pieces(self, batch: Batch) -> Iterator[Batch]:
-        """Parts that are small enough to go through the module at once; at least one."""
+        """Splits a batch into one or more parts small enough to go through the module at once."""
         pixels = sum(math.prod(sides) for _, *sides in self.shape.pictures.values())
         each = max(batch.inputs.shape[1] + 128 * pixels, 1)
         rows = min(max(FORWARD_VALUES // each, 1), 2**11 if batch.timeline else 2**14)
@@ -136,7 +136,7 @@ class Network:
     def recorded(
         self, batch: Batch, layers: Iterable[nn.Module]
     ) -> tuple[Tensor, list[tuple[nn.Module, Tensor, Tensor]]]:
-        """The outputs, and each call of these layers with its input and its output."""
+        """Runs the module, and returns its outputs and each input and output of these layers."""
         calls = []
 
         def record(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
@@ -152,7 +152,7 @@ class Network:
                 hook.remove()
 
     def features(self, weights: Tensor, batch: Batch) -> Tensor:
-        """What the model's head reads, `[examples, features]`, in evaluation mode."""
+        """The inputs of the model's head, `[examples, features]`, in evaluation mode."""
         self.bind(weights)
         head = [layer for layer in self.traits.head if layer is not None]
         with torch.no_grad():

@@ -11,7 +11,7 @@ from wardround.learning.layout import Layout
 
 
 class Units:
-    """Units and channels, in the order of `layout.units`. A matrix's rows enter them."""
+    """A layout's units and channels, in the order of `layout.units`. A matrix's rows enter them."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -48,7 +48,7 @@ class Units:
         return found
 
     def size_without(self, chosen: Tensor) -> int:
-        """How many weights would be left."""
+        """The number of weights that would be left without these units."""
         sizes = {name: math.prod(shape) for name, shape in self.layout.shapes.items()}
         for (name, _), places in self._places.items():
             sizes[name] = sizes[name] // len(places) * int((~chosen[places]).sum())
@@ -59,7 +59,7 @@ class Units:
         return self.outgoing(~pruned) == 0
 
     def by_proxy(self, pruned: Tensor, frozen: Tensor) -> Tensor:
-        """`pruned`, and all weights of the units that it leaves without an input or a reader."""
+        """Extends `pruned` to all weights of the units that it leaves with no input or reader."""
         fed, free = self.incoming(torch.ones_like(pruned)) > 0, ~self.touched(frozen)
         while True:
             lost = self.dead(pruned) | (fed & (self.incoming(~pruned) == 0))
@@ -76,7 +76,7 @@ class Units:
         return total
 
     def _views(self, flat: Tensor) -> Iterator[tuple[tuple[str, int], Tensor, Tensor]]:
-        """Each axis of units, with its tensor as `[before, units, after]`."""
+        """Yields each axis of units, with its tensor viewed as `[before, units, after]`."""
         parts = self.layout.split(flat)
         for (name, axis), places in self._places.items():
             if (part := parts[name]).numel():

@@ -19,7 +19,7 @@ BLOCK = 16
 
 
 class _Pool(nn.Module):
-    """The mean and the maximum over the image: how much there is, and whether there is any."""
+    """Pools an image by its mean (how much there is) and its maximum (whether there is any)."""
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([x.mean((2, 3)), x.amax((2, 3))], 1)
@@ -56,7 +56,7 @@ def _backbone(name: str, pretrained: bool | str, size: int) -> nn.Module:
 
 
 def _googlenet(pretrained: bool | str) -> nn.Module:
-    """Torchvision's, without its fully connected layers."""
+    """Builds torchvision's GoogLeNet without its fully connected layers."""
     from timm.models import load_state_dict
     from torchvision import models
 
@@ -71,7 +71,7 @@ def _googlenet(pretrained: bool | str) -> nn.Module:
 
 @torch.no_grad()
 def _tried(backbone: nn.Module, size: int) -> tuple[int, bool]:
-    """Its features, and whether any convolution is cramped: its map is smaller than its kernel."""
+    """Returns a backbone's feature count, and whether any map is smaller than its kernel."""
     cramped = []
 
     def note(layer: nn.Conv2d, inputs: tuple[Tensor, ...]) -> None:
@@ -110,7 +110,7 @@ class ImageEncoder(nn.Module):
         return self
 
     def forward(self, gallery: Gallery, pictures: Tensor) -> Tensor:
-        """For places in the gallery, which are on the host."""
+        """Encodes the images at these places in the gallery. The places are on the host."""
         numbers, places = pictures.unique(return_inverse=True)
         present = numbers[numbers >= 0]
         features = torch.zeros(len(numbers) - len(present), self.width, device=gallery.device)
@@ -132,7 +132,7 @@ class ImageEncoder(nn.Module):
 
     @torch.no_grad()
     def _block(self, gallery: Gallery, block: int) -> Tensor:
-        """In float32, since these features also serve forecasts."""
+        """A block of images' cached frozen features, in float32 since forecasts use them too."""
         if block not in gallery.features:
             numbers = torch.arange(block * BLOCK, (block + 1) * BLOCK)
             images = gallery.load(numbers.clamp(max=len(gallery.pixels) - 1))

@@ -29,7 +29,7 @@ class Grade(Label):
 
     @staticmethod
     def consensus(given: Any) -> pd.Series:
-        """The median grade; the lower of two."""
+        """The median grade, or the lower of the two middle ones."""
         return given.quantile(0.5, interpolation="lower")  # type: ignore[no-any-return]
 
     @staticmethod
@@ -38,7 +38,7 @@ class Grade(Label):
 
     @staticmethod
     def curves(chances: Floats) -> Iterator[tuple[int, Floats]]:
-        """Each grade or higher against the rest."""
+        """Yields each ROC curve's grade and probabilities: it or higher against the rest."""
         return ((column, chances[:, column:].sum(1)) for column in range(1, chances.shape[1]))
 
     @staticmethod
@@ -46,7 +46,7 @@ class Grade(Label):
         return truth >= label
 
     def _scaled(self, grown: Encoding) -> Encoding:
-        """The scale is at least the step between two grades."""
+        """Raises each new target scale to at least the step between two grades."""
         scale = grown.target_scale.copy()
         for target in np.flatnonzero((scale != 0) & (self.encoding.target_scale == 0)):
             scale[target] = max(scale[target], np.diff([*map(float, grown.labels[target])]).min())

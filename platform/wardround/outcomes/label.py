@@ -119,7 +119,7 @@ def _joined(parts: list[Tensor]) -> Tensor:
 
 
 class Label(Outcome):
-    """Forecasts have a column for each label that training has seen, target after target."""
+    """The outcome of classes. Forecasts have a column per label seen, target after target."""
 
     name, problem, labelled, ordered = "class", "classification", True, False
     histograms = ("confusion", "ranks")
@@ -144,7 +144,7 @@ class Label(Outcome):
 
     @staticmethod
     def consensus(given: Any) -> pd.Series:
-        """The commonest label; the lower of two."""
+        """The commonest label, or the lower one in a tie."""
         counts = given.value_counts().sort_index().sort_values(ascending=False, kind="stable")
         return counts.reset_index().groupby("item")["value"].first()  # type: ignore[no-any-return]
 
@@ -180,7 +180,7 @@ class Label(Outcome):
         return self._scaled(replace(grown, labels=labels, outputs=outputs, commonest=commonest))
 
     def _scaled(self, grown: Encoding) -> Encoding:
-        """Class codes are a site's own, so their sums mean nothing."""
+        """Keeps the old target scales: class codes are a site's own, so their sums mean nothing."""
         old = self.encoding
         return replace(grown, target_centre=old.target_centre, target_scale=old.target_scale)
 
@@ -200,7 +200,7 @@ class Label(Outcome):
         return output == (target, label)
 
     def encode(self, examples: Examples) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A label that training has not seen counts as not measured."""
+        """Returns `truth`, `measured` and `start`. A label unseen in training is not measured."""
         truth, starts, offset = np.full(examples.targets.shape, -1), [], 0
         for t, known in enumerate(self.encoding.labels):
             places = {label: place for place, label in enumerate(known)}
@@ -238,7 +238,7 @@ class Label(Outcome):
         return forecasts[:, first : first + len(known)], places
 
     def reference(self, examples: Examples) -> Floats:
-        """The last label where there is one, else the first stage's commonest; among `labels`."""
+        """The last label, or else the first stage's commonest, as a position in `labels`."""
         commonest = [np.nan if c is None else self.labels.index(c) for c in self.encoding.commonest]
         return np.where(np.isnan(examples.last), commonest, self._places(examples.last))
 
@@ -260,8 +260,9 @@ class Label(Outcome):
         return truth, np.zeros_like(truth), naive
 
     def tally(self, examples: Examples, forecasts: Floats, groups: Groups) -> list[Tally]:
-        """`ranks` has rows of (split, stage, target, forecaster, label, bin, positives, negatives).
+        """Tallies the confusion matrices, Brier scores and ranks of each site.
 
+        `ranks` has rows of (split, stage, target, forecaster, label, bin, positives, negatives).
         Forecaster 0 is the model and 1 the reference, in `confusion` too.
         """
         cells, shape = groups.cells, groups.shape

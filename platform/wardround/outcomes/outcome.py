@@ -1,4 +1,4 @@
-"""The contract of an outcome: all that depends on the kind of a study's targets.
+"""The base class of outcomes, which hold all that depends on the kind of a study's targets.
 
 A study loads these modules, so they import torch, pandas and SciPy only inside methods.
 """
@@ -66,6 +66,7 @@ class Metrics:
 
     @property
     def headline(self) -> str:
+        """The first of the `leading` metrics."""
         return self.leading[0]
 
 
@@ -114,7 +115,7 @@ class Outcome(ABC):
     @staticmethod
     @abstractmethod
     def consensus(given: Any) -> pd.Series:
-        """Each item's target, from graders' values in a pandas group for each item."""
+        """Combines graders' values, in a pandas group for each item, into each item's target."""
 
     @staticmethod
     def numbers(values: Floats, labels: Sequence[str]) -> Floats:
@@ -122,11 +123,11 @@ class Outcome(ABC):
         return values
 
     def survey(self, examples: Examples) -> Survey:
-        """Sums over training examples, from which the encoding grows."""
+        """Computes the sums over training examples from which the encoding grows."""
         return Survey.of(examples, self.codebook, examples.targets, [])
 
     def survey_at(self, site: SiteData, stage: int) -> Survey:
-        """A site's survey of a stage. Comparisons name no labels, so validation examples help."""
+        """Surveys a site's stage. Comparisons name no labels, so validation examples add theirs."""
         survey = self.survey(train := site.streams["train"][stage - 1])
         if not self.columns.compared:
             return survey
@@ -134,18 +135,18 @@ class Outcome(ABC):
         return replace(survey, targets=labelled.targets, labels=labelled.labels)
 
     def extended(self, survey: Survey, first: bool) -> Encoding:
-        """The encoding with what a stage's survey adds to it."""
+        """Returns the encoding, extended by a stage's survey."""
         return self.encoding.extend(survey, self.columns, first)
 
     # Training and forecasts.
 
     @abstractmethod
     def objective(self, device: torch.device) -> Objective:
-        """The loss and its curvature."""
+        """Builds the loss, with its curvature, on a device."""
 
     @abstractmethod
     def encode(self, examples: Examples) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A batch's `truth`, `measured` and `start`."""
+        """Encodes the examples' targets as a batch's `truth`, `measured` and `start`."""
 
     @abstractmethod
     def change(self, before: Floats, now: Floats) -> Floats:
@@ -161,7 +162,7 @@ class Outcome(ABC):
 
     @abstractmethod
     def adopted(self, examples: Examples, forecasts: Floats | None, own: Encoding) -> Floats:
-        """Forecasts made under a site's `own` encoding, in this one; if none, the reference's."""
+        """Converts forecasts from a site's `own` encoding to this one; None gives the reference."""
 
     @abstractmethod
     def for_baselines(self, examples: Examples) -> tuple[Floats, Floats, Floats]:
@@ -181,7 +182,7 @@ class Outcome(ABC):
     def _measure(
         self, tallies: Sequence[Tally], labels: Sequence[Sequence[str]]
     ) -> tuple[Scores, Scores]:
-        """Metrics with a last axis for the model and the reference; and the model's others."""
+        """Computes metrics with a last axis of model and reference; and the model's others."""
 
     def measure(self, tallies: Sequence[Tally], labels: Sequence[Sequence[str]]) -> Scores:
         """All metrics of the model and the reference, from each site's tally and its `labels`."""
@@ -192,7 +193,7 @@ class Outcome(ABC):
 
     @property
     def labels(self) -> list[str]:
-        """The labels that its tallies count."""
+        """The labels that the outcome's tallies count."""
         return []
 
     # Tables and charts.
@@ -212,13 +213,13 @@ class Outcome(ABC):
     @classmethod
     @abstractmethod
     def estimates(cls, rows: pd.DataFrame, labels: Sequence[str] = ()) -> dict[str, Estimate]:
-        """The metrics of one target's predictions, with each row's share in their errors."""
+        """Computes the metrics of one target's predictions, and each row's share in the errors."""
 
     @classmethod
     @abstractmethod
     def reliability(cls, rows: pd.DataFrame) -> Floats:
-        """`[points, 2]` for a calibration chart: forecasts, and what was then observed."""
+        """The `[points, 2]` of a calibration chart: forecasts, and what was then observed."""
 
     def heights(self, forecasts: Floats, target: int) -> Floats:
-        """Where decoded forecasts lie on a chart's axis: numbers, or places among the labels."""
+        """The positions of decoded forecasts on a chart's axis: numbers, or places among labels."""
         return forecasts[:, target]

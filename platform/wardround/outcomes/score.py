@@ -45,7 +45,7 @@ class Squared(Objective):
 
 
 class Score(Outcome):
-    """The model learns the scaled change from the last value, or from the mean."""
+    """The outcome of scores. The model learns the scaled change from the last value or the mean."""
 
     name, problem, intervals, takes = "score", "regression", True, ("comparisons",)
     metrics: ClassVar = Metrics(
@@ -102,7 +102,7 @@ class Score(Outcome):
         return truth, (start - np.nan_to_num(self.encoding.target_centre)) / units, naive
 
     def tally(self, examples: Examples, forecasts: Floats, groups: Groups) -> list[Tally]:
-        """For the model and the reference: n, o, p, o^2, p^2, o p, |p - o|, (p - o)^2, covered."""
+        """Sums n, o, p, o^2, p^2, o p, |p - o|, (p - o)^2 and covered, for model and reference."""
         cells, shape, centre = groups.cells, groups.shape, self.encoding.target_centre
         size = int(np.prod(shape))
         sums = np.zeros((size, len(centre), 2, 9))

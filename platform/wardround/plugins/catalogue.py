@@ -1,4 +1,4 @@
-"""What is installed: studies, strategies and models, with their options."""
+"""Lists the installed studies, strategies and models, with their options."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def entries() -> Iterator[Entry]:
 
 
 def catalogue() -> pd.DataFrame:
-    """`group, name, summary, options`: the installed studies, strategies and models."""
+    """Lists the installed studies, strategies and models as `group, name, summary, options`."""
     import pandas as pd
 
     return pd.DataFrame(

@@ -48,7 +48,7 @@ class Chart:
         return replace(self, y_ticks=ticks, sideways=True, size=(width, 60 + 24 * len(names)))
 
     def layout(self) -> dict[str, Any]:
-        """Everything in pixels."""
+        """Computes the positions of the chart's frame, ticks and marks, in pixels."""
         width, height = self.size
         ranges = [part for s in self.series for part in (s.low, s.high) if part is not None]
         xs, ys, left = [self.rules, *(s.x for s in self.series)], [s.y for s in self.series], LEFT

@@ -112,7 +112,7 @@ def _target(
 
 
 def _curves(curve: pd.DataFrame, key: str) -> list[Chart]:
-    """Means along `compare.curve`, with their standard errors."""
+    """Charts the means along `compare.curve`, with their standard errors."""
 
     def line(colour: int, name: object, x: pd.DataFrame) -> Series:
         band = x["mean"] - x["sem"], x["mean"] + x["sem"]
@@ -142,7 +142,7 @@ def _lines(rows: pd.DataFrame, x: str, y: str, colours: dict[str, int]) -> list[
 
 
 def _gain(rows: pd.DataFrame, metric: str, colours: dict[str, int]) -> Chart | None:
-    """Over training alone if that was compared; else over the last value, or the last method."""
+    """Charts each site's gain over training alone, or else the last value or the last method."""
     table = rows.pivot(index="site", columns="method", values="mean")
     sites = sorted(table.index, key=natural)[:MOST_GROUPS]
     table = table.loc[sites, [method for method in colours if method in table]]
@@ -161,7 +161,7 @@ def _gain(rows: pd.DataFrame, metric: str, colours: dict[str, int]) -> Chart | N
 
 
 def _grid(rows: pd.DataFrame, column: str, methods: Sequence[str]) -> dict[str, Any] | None:
-    """Methods down, groups across."""
+    """Arranges the rows as a table, with methods down and groups across."""
     if rows.empty:
         return None
     cells = rows.set_index(["method", column])[INTERVAL]

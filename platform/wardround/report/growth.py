@@ -13,7 +13,7 @@ from wardround.report.charts import Chart, Series
 
 
 def growth_section(data: Description, state: State, cycles: pd.DataFrame) -> dict[str, Any] | None:
-    """The section, for a model that has blocks or was pruned."""
+    """Builds the report's growth section, for a model that has blocks or was pruned."""
     curve = pd.DataFrame([point for point in state.curve if "size" in point], dtype=float)
     if curve.empty or (state.blueprint is None and curve["size"].equals(curve["unpruned"])):
         return None

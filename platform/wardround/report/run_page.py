@@ -147,7 +147,7 @@ def _target(
 
 
 def _gain(values: Any, baseline: Any, metric: str) -> Any:
-    """From -1 to 1: how much better than the reference; a fifth of its error is the full scale."""
+    """The gain over the reference, from -1 to 1. A fifth of its error is the full scale."""
     with np.errstate(invalid="ignore", divide="ignore"):
         gain = 1 - values / baseline if metric in ERRORS else values - baseline
     return np.nan_to_num(5 * gain).clip(-1, 1)

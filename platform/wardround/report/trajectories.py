@@ -15,7 +15,7 @@ PATIENTS = 6
 def sample_trajectories(
     scenario: Scenario, state: State, predictions: pd.DataFrame, target: str
 ) -> list[Chart]:
-    """One target's charts. Patients are chosen by their number of visits, never by fit."""
+    """Charts one target for a few patients, chosen by their number of visits and never by fit."""
     predictions = predictions[predictions["target"] == target]
     if not scenario.columns.forecasts or predictions.empty:
         return []

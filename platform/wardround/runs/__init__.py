@@ -57,6 +57,6 @@ def recorded_study(record: dict[str, Any]) -> Study:
 
 
 def settled(study: Study) -> dict[str, Any]:
-    """What determines a run's results, apart from the table's contents."""
+    """The study's keys that determine a run's results."""
     free = dict.fromkeys(("plugins", "engine", "arms", "compare"), True)
     return study.model_dump(exclude=FRAMES | free)

@@ -24,7 +24,7 @@ def one_run(folder: RunFolder) -> dict[str, Any]:
 
 
 def study_for_table(record: dict[str, Any], table: Any, keys: Mapping[str, Any]) -> Study:
-    """`table` may also be a store, if the run read one. Only keys about files may change."""
+    """Points a run's study at a table, or a store if it read one. Only file keys may change."""
     for key in keys:
         about_files = key.startswith(("data.", "forms.")) and {*key.split(".")[1:3]} & ABOUT_FILES
         if not (about_files or key.startswith("engine.")):

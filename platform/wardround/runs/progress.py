@@ -11,7 +11,7 @@ OnProgress = Callable[[int, int, float | None], None]
 
 
 def bars(wanted: bool) -> Progress:
-    """Its tasks need a `note`."""
+    """Makes a progress display, whose tasks each need a `note`."""
     console = Console(stderr=True)
     return Progress(
         TextColumn("{task.description:6}"),
@@ -28,7 +28,7 @@ def bars(wanted: bool) -> Progress:
 
 @contextmanager
 def progress_bars(stages: int, rounds: int, wanted: bool) -> Iterator[OnProgress]:
-    """For one run."""
+    """Shows one run's bars for stages and rounds, and yields the function that updates them."""
     with bars(wanted) as shown:
         outer = shown.add_task("Stages", total=stages, note="starting")
         # A bar that reaches its total stops its clock, and this one starts again in each stage.

@@ -26,7 +26,7 @@ from wardround.text import word_key
 
 @dataclass(frozen=True)
 class Purged:
-    """What a purge did."""
+    """The result of a purge."""
 
     rows: int
     """Removed from the store and from saved predictions."""
@@ -131,7 +131,7 @@ def _drop_charts(report: Path, subject: Subject, exact: bool) -> None:
 
 
 def _drop_memories(home: RunFolder, key: int) -> None:
-    """And every held-out forecast, which has no id to be found by. A finished run needs none."""
+    """Drops a patient's kept examples, and all held-out forecasts: no ids, and no longer needed."""
     state, sites = storage.load_checkpoint(home)
     signed = torch.tensor(key, dtype=torch.uint64).view(torch.int64)
     for own in sites.values():
@@ -146,7 +146,7 @@ def _drop_memories(home: RunFolder, key: int) -> None:
 
 
 def _drop_from_ledger(home: RunFolder, subject: Subject, exact: bool) -> int:
-    """The first stage in which they were a training or validation patient; 0 if there is none."""
+    """Drops a patient, and returns their first stage in training or validation; 0 if none."""
     ledger = load_ledger(home)
     own = ledger["person"] == person_key(subject.site, subject.id)
     if exact:
@@ -159,7 +159,7 @@ def _drop_from_ledger(home: RunFolder, subject: Subject, exact: bool) -> int:
 
 
 def _note_purged(home: RunFolder, key: str, stage: int) -> int:
-    """Returns the stage on record: an earlier purge's stands."""
+    """Records a purge, and returns the stage on record. An earlier purge's stage stands."""
     facts = home.record()
     purged: dict[str, int] = {key: stage} | facts.get("purged", {})
     home.write_record(**facts | {"purged": purged})
@@ -167,7 +167,7 @@ def _note_purged(home: RunFolder, key: str, stage: int) -> int:
 
 
 def _retrain(root: RunFolder, progress: bool) -> None:
-    """From the last model that owes them nothing. The old ones stay until all the new are made."""
+    """Retrains from the last model free of purged patients. Old ones stay until all are remade."""
     versions, made, stale = root.versions(), list[RunFolder](), list[RunFolder]()
     keys, before = sorted(root.record()["purged"]), root
     with tempfile.TemporaryDirectory(dir=root.path, prefix=".") as scratch:

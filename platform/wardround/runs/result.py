@@ -1,4 +1,4 @@
-"""What `wardround.run` returns."""
+"""The result that `wardround.run` returns."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,28 +23,28 @@ class Result:
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
-        """metrics.csv. `eval_stage` and `site` are text, since either may be `all`."""
+        """The table in metrics.csv. `eval_stage` and `site` are text, since either may be `all`."""
         return read_table(self.folder / File.METRICS)
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
-        """predictions.csv, with ids and labels as text."""
+        """The table in predictions.csv, with ids and labels as text."""
         labels = ("observed", "predicted") * self.study.data.outcome.labelled
         return read_table(self.folder / File.PREDICTIONS, (*TEXT, *labels))
 
     @cached_property
     def cycles(self) -> pd.DataFrame:
-        """cycles.csv; empty unless one shared model grew, or was judged on validation."""
+        """The table in cycles.csv; empty unless a shared model grew or was judged on validation."""
         return self._optional(File.CYCLES)
 
     @cached_property
     def rankings(self) -> pd.DataFrame:
-        """rankings.csv; empty without comparisons."""
+        """The table in rankings.csv, which ranks the items; empty without comparisons."""
         return self._optional(File.RANKINGS)
 
     @cached_property
     def agreement(self) -> pd.DataFrame:
-        """agreement.csv; empty without graders."""
+        """The table in agreement.csv, of how well graders agree; empty without graders."""
         return self._optional(File.AGREEMENT)
 
     def _optional(self, file: File) -> pd.DataFrame:
@@ -53,12 +53,12 @@ class Result:
 
     @property
     def summary(self) -> pd.DataFrame:
-        """The final model on all test examples, beside the forecast that needs no model."""
+        """The final model's metrics on all test examples, beside the reference forecast's."""
         return summarise(self.metrics, self.study)
 
     @property
     def warnings(self) -> list[str]:
-        """The targets on which validation patients say that the model should not be used."""
+        """A warning for each target whose validation error is over 5% above the reference's."""
         rows = summarise(self.metrics, self.study, "validation")
         metrics = self.study.data.outcome.metrics
         errors = rows[(rows["metric"] == metrics.headline) & (metrics.headline in metrics.errors)]
@@ -70,6 +70,7 @@ class Result:
 
     @property
     def report(self) -> Path:
+        """The path of the HTML report."""
         return self.folder / File.REPORT
 
     def __repr__(self) -> str:

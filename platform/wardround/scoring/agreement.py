@@ -1,11 +1,11 @@
-"""How well graders agree, however few of the items each has seen."""
+"""Measures how well graders agree, however few of the items each has seen."""
 
 import numpy as np
 import pandas as pd
 
 
 def agreement(labels: pd.DataFrame, ordered: bool, centre: float | None = None) -> pd.DataFrame:
-    """From `unit, grader, value`, a row for `all` graders and one for each.
+    """Measures agreement from `unit, grader, value`, in a row for `all` graders and one for each.
 
     `agreement` is the share of two graders' labels of one unit that are equal. `alpha` is
     Krippendorff's, with squared differences if the values are `ordered`. `bias` is a grader's

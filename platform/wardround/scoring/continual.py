@@ -11,7 +11,7 @@ from wardround.scoring.tallies import Scores
 def continual(
     scores: Mapping[int, Scores], stage: int, reference: str, signs: Mapping[str, int]
 ) -> dict[str, Scores]:
-    """Measures of the model after `stage`, each a `value` and its `n` over `[site, split, target]`.
+    """Computes forgetting and transfer after `stage`, as `value` and `n` `[site, split, target]`.
 
     `signs` names the metrics, with -1 where lower is better.
     With R[i, j] the metric of the model after stage i on stage j, and means over j:

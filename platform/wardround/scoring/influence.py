@@ -51,7 +51,7 @@ def auc(chance: Floats, hit: Floats) -> Estimate:
 
 
 def logistic_slope(chance: Floats, hit: Floats) -> Estimate:
-    """Of the outcome on the forecast's logit, by Newton's method; NaN where none exists."""
+    """The logistic slope of `hit` on the forecast's logit, by Newton's method; NaN if none."""
     x = np.column_stack([np.ones(len(hit)), logit(chance.clip(1e-6, 1 - 1e-6))])
     beta = np.zeros(2)
     for _ in range(25 if np.ptp(x[:, 1]) > 1e-9 else 0):

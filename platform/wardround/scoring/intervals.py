@@ -15,13 +15,13 @@ ENOUGH = 30
 
 
 def error_histogram(errors: Floats) -> Integers:
-    """`[targets, bins]` from scaled errors `[examples, targets]`, of which NaN is not measured."""
+    """Counts scaled errors `[examples, targets]` into `[targets, bins]`. NaN is not measured."""
     bins = [np.searchsorted(EDGES[:-1], abs(own[~np.isnan(own)])) for own in errors.T]
     return np.stack([np.bincount(own, minlength=len(EDGES)) for own in bins])
 
 
 def as_if_normal(errors: Floats) -> Floats:
-    """As many errors, of which only the root mean square is real: a normal's quantiles."""
+    """Replaces the errors by as many normal quantiles, scaled by their root mean square."""
     blurred = np.full(errors.shape, np.nan)
     for own, out in zip(errors.T, blurred.T, strict=True):
         if n := len(known := own[~np.isnan(own)]):
@@ -40,7 +40,7 @@ def calibrate(histogram: Callable[[str], Integers]) -> Floats:
 
 
 def half_widths(histogram: Integers) -> Floats:
-    """Per target, the 0.9 (n + 1)-th smallest of its n errors, or else the largest.
+    """Each target's half-width: the 0.9 (n + 1)-th smallest of its n errors, or else the largest.
 
     A fractional rank is interpolated: rounding it up would cover too much in a small cohort.
     """

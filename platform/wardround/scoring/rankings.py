@@ -10,7 +10,7 @@ PRIOR = 0.1
 
 
 def elo(first: Integers, second: Integers, win: Floats, items: int) -> Floats:
-    """The ratings after the comparisons, in their order."""
+    """The items' Elo ratings after the comparisons, taken in order."""
     ratings = [ELO_START] * items
     for a, b, won in zip(first.tolist(), second.tolist(), win.tolist(), strict=True):
         step = ELO_STEP * (won - 1 / (1 + 10 ** ((ratings[b] - ratings[a]) / ELO_SCALE)))
@@ -19,7 +19,7 @@ def elo(first: Integers, second: Integers, win: Floats, items: int) -> Floats:
 
 
 def bradley_terry(first: Integers, second: Integers, win: Floats, items: int) -> Floats:
-    """The strengths of greatest posterior, in logits."""
+    """The items' maximum a posteriori Bradley-Terry strengths, in logits."""
     from scipy.optimize import minimize
     from scipy.special import expit
 

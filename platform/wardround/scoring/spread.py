@@ -1,4 +1,4 @@
-"""How large an error to expect of each forecast, from sums that add over sites and stages.
+"""Models the size of each forecast's error, from sums that add over sites and stages.
 
 Many measurements are noisier when they are high, after a jump, or further ahead. The absolute
 error of a score is regressed on those three inputs, with a slope for each side of their centre.
@@ -29,7 +29,7 @@ def error_sums(drivers: Drivers, batch: Batch, forecast: Tensor) -> Tensor:
 
 
 def without_regressors(sums: Tensor) -> Tensor:
-    """The same sums for a constant and the error alone."""
+    """Zeroes the regressors' sums, keeping those of the constant and the error."""
     kept = torch.zeros(sums.shape[-1], dtype=torch.bool, device=sums.device)
     kept[[0, -1]] = True
     return sums.where(kept & kept[:, None], 0)
@@ -37,7 +37,7 @@ def without_regressors(sums: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Spread:
-    """The regression, given the sums."""
+    """The regression of a forecast's absolute error on its drivers, solved from the sums."""
 
     drivers: Drivers
     sums: Tensor
@@ -48,7 +48,7 @@ class Spread:
         return (self.sums[:, -1, -1] / self.sums[:, 0, 0].clamp(min=1)).sqrt()
 
     def relative(self, inputs: Tensor) -> Tensor:
-        """`[examples, targets]`: each forecast's expected error as a multiple of the mean one."""
+        """Each forecast's expected error as a multiple of the mean one, `[examples, targets]`."""
         gram, moment = self.sums[:, :-1, :-1], self.sums[:, :-1, -1]
         ridge = torch.full_like(moment, RIDGE)
         ridge[:, 0] = 1e-9

@@ -52,7 +52,7 @@ def kappa(confusion: Floats, known: np.ndarray, quadratic: bool) -> Floats:
 
 
 def aucs(ranks: Integers, shape: tuple[int, ...], labels: int) -> Floats:
-    """With a last axis of labels: each grade's threshold, or each class against the rest."""
+    """The AUCs, with a last axis of labels: each grade's threshold, or a class against the rest."""
     for axis in 0, 2:
         joint = ranks.copy()
         joint[:, axis] = shape[axis] - 1

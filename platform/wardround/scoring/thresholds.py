@@ -12,7 +12,7 @@ FEWEST = 10
 
 
 def fit_thresholds(gram: Floats, counts: Floats | None) -> Floats:
-    """`[3, labels]`, from a one and the two heads to logits; without `counts`, to a score.
+    """Fits a map `[3, labels]` from a one and both heads to logits; without `counts`, to a score.
 
     `gram` is that of (1, severity, class head, label). The label is regressed on the heads, with
     no slope below zero. Given a grade, that fit is taken to be normal about a straight line, which

@@ -124,7 +124,7 @@ class Data(Section):
 
     @property
     def has_labels(self) -> bool:
-        """From graders."""
+        """Whether the data has labels from graders."""
         return self.grades is not None or self.comparisons is not None or bool(self.graders)
 
     @field_validator("synthetic", "source")
@@ -138,7 +138,7 @@ class Data(Section):
         return self.changed(header=None, sheet=None)
 
     def provider(self) -> Any:
-        """What makes the `table()` and its `images()`, if no file holds them."""
+        """The object that makes the `table()` and its `images()`, if no file holds them."""
         if self.source:
             return self.source.create("scenarios", object)
         return self.synthetic and self.synthetic.create("cohorts", object)

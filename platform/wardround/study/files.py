@@ -28,7 +28,7 @@ StudyLike = Study | str | os.PathLike[str]
 
 
 def load_study(source: StudyLike, overrides: Mapping[str, Any] | None = None) -> Study:
-    """The study in a file, built in under a name, or given, with dotted keys overridden."""
+    """Loads a study from a file, a built-in name or a `Study`, and overrides its dotted keys."""
     if isinstance(source, Study):
         keys, origin = _given_keys(source), "The study"
     else:

@@ -73,7 +73,7 @@ class Form(Section):
 
     @property
     def named(self) -> list[str]:
-        """The columns that it names."""
+        """The columns that the form names."""
         return [*self.columns, *self.fields, *filter(None, [self.images])]
 
     @property

@@ -21,7 +21,7 @@ WHOLE = ("bounds", "grid", "curve", "wide", "fields")
 
 
 def parse_overrides(settings: Iterable[str]) -> dict[str, Any]:
-    """`KEY=VALUE` pairs with TOML values. A bare word is text, since shells eat quotes."""
+    """Parses `KEY=VALUE` pairs with TOML values. A bare word is text, since shells eat quotes."""
     overrides = {}
     for setting in settings:
         key, equals, value = setting.partition("=")
@@ -37,7 +37,7 @@ def parse_overrides(settings: Iterable[str]) -> dict[str, Any]:
 
 
 def flatten(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested tables as dotted keys."""
+    """Flattens nested tables into dotted keys."""
     flat: dict[str, Any] = {}
     for name, value in tables.items():
         nested = isinstance(value, dict) and value and name not in WHOLE
@@ -46,7 +46,7 @@ def flatten(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def apply_overrides(keys: dict[str, Any], overrides: Mapping[str, Any]) -> None:
-    """Changes `keys`, but none of the tables or lists that it held."""
+    """Applies the overrides to `keys` in place, without changing the tables or lists it held."""
     model = keys.get("model")
     current = model.get("name") if isinstance(model, dict) else model
     if overrides.get("model.name", current) != current:
@@ -60,7 +60,7 @@ def apply_overrides(keys: dict[str, Any], overrides: Mapping[str, Any]) -> None:
 
 
 def _assign(keys: dict[str, Any], dotted: str, value: Any) -> None:
-    """Within a list, a part of the name is a position from 0 or an entry's name."""
+    """Sets a dotted key. Within a list, a part of it is a position from 0 or an entry's name."""
     *parents, last = dotted.split(".")
     if parents[:1] == ["strategies"]:
         keys.setdefault("strategies", [x.name for x in Study.model_fields["strategies"].default])

@@ -1,4 +1,4 @@
-"""What a study needs on a machine that has Wardround, but not the caller's files."""
+"""Carries a study's plug-in files to a machine that has Wardround, but not the caller's files."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -46,7 +46,7 @@ class PluginFiles:
             (folder / name).write_bytes(contents)
 
     def unpack(self, folder: Path) -> None:
-        """Into an empty folder, for this process."""
+        """Writes the files into an empty folder, and makes this process use them."""
         self.write(folder)
         plugins.MOVED |= {path: folder / name for path, name in self.named.items()}
         adopt(folder, self.entries)

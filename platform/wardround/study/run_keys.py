@@ -56,7 +56,7 @@ class Training(Section):
         return self
 
     def filled(self, deep: bool = False, blocks: bool = False) -> Self:
-        """With the defaults that depend on other keys."""
+        """Returns a copy with the defaults that depend on other keys filled in."""
         steps = None if self.local_epochs else self.local_steps or "auto"
         schedule = self.schedule or ("cosine" if self.learning_rate == "auto" else "constant")
         optimizer = self.optimizer or ("adamw" if deep and not self.momentum else "sgd")

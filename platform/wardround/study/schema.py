@@ -80,7 +80,7 @@ class Study(Section):
     @model_validator(mode="before")
     @classmethod
     def _load_plugins(cls, given: Any) -> Any:
-        """It runs before the validator above. A scenario may bring defaults for other keys."""
+        """Loads plug-ins, and adds a scenario's defaults. It runs before the validator above."""
         if not isinstance(given, dict):
             return given
         for path in given["plugins"] if isinstance(given.get("plugins"), list) else ():
@@ -223,7 +223,7 @@ class Study(Section):
 
     @property
     def deep(self) -> bool:
-        """Whether plain SGD is a poor default."""
+        """Whether the study trains a deep model, for which plain SGD is a poor default."""
         first_order = not self.architecture().twice_differentiable
         return bool(self.pictures() or self.pretraining or first_order)
 
@@ -245,7 +245,7 @@ class Study(Section):
         return first | {name: x for name, x in self.forms.items() if x.pictures and not x.masked}
 
     def arrangement(self) -> Arrangement:
-        """What the method's references and baseline ask for."""
+        """The arrangement that the method's references and baseline ask for."""
         return Arrangement.of(self.method(), self.data.outcome)
 
     def architecture(self) -> Model:

@@ -1,4 +1,4 @@
-"""What all tables of a study file share."""
+"""The base classes of a study file's tables."""
 
 import dataclasses
 import os

@@ -1,4 +1,4 @@
-"""Tries a strategy on the cases that break strategies."""
+"""Tests a strategy on the cases that commonly break strategies."""
 
 import itertools
 import tempfile
@@ -25,7 +25,7 @@ BLOWN_UP = 5
 
 
 class StrategyError(AssertionError):
-    """What `check_strategy` found wrong."""
+    """The faults that `check_strategy` found in a strategy."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ CASES: dict[str, dict[str, Any]] = {
 
 
 def check_strategy(strategy: Strategy | type[Strategy] | str) -> dict[str, str]:
-    """Raises `StrategyError`, which says what is wrong in each case that fails.
+    """Tests a strategy, and raises `StrategyError` with what is wrong in each case that fails.
 
     The cases are regression, BatchNorm, growth (new inputs, labels and blocks, and compaction),
     sites without examples, resuming, and repeating. A strategy may refuse some with `InputError`.
@@ -143,7 +143,7 @@ def _faults(metrics: pd.DataFrame, model: dict[str, Any]) -> Iterator[str]:
 
 
 def _cohort() -> pd.DataFrame:
-    """Four visits. A drug and a state appear late, and ward 4's patients leave early."""
+    """Makes a four-visit cohort. A drug and a state appear late; ward 4's patients leave early."""
     random, patient = np.random.default_rng(0), np.arange(120).repeat(4)
     week, age = np.tile([0, 2, 5, 9], 120), random.integers(50, 90, 120)[patient]
     score = random.normal(25, 3, 120)[patient] - week * age / 100 + random.normal(size=len(week))

@@ -28,7 +28,7 @@ WAITED = "called a synchronizing CUDA operation"
 
 @dataclass(frozen=True)
 class Finding:
-    """Times are the seconds spent in training steps."""
+    """The result of checking one model family. Times are the seconds spent in training steps."""
 
     family: str
     difference: float = math.nan
@@ -50,14 +50,14 @@ class Finding:
 
 @dataclass(frozen=True)
 class Learned:
-    """What a run learned."""
+    """The weights and forecasts of a run."""
 
     weights: np.ndarray
     forecasts: np.ndarray
 
 
 def check_families(device: str, only: Collection[str] = ()) -> Iterator[Finding]:
-    """For `cuda`, or for `cpu` against itself. One family's failure does not stop the rest."""
+    """Checks each family on `cuda`, or `cpu` against itself. A failure does not stop the rest."""
     with tempfile.TemporaryDirectory(prefix="wardround-check-") as folder:
         for family, keys in families(Path(folder)).items():
             if family in only or not only:
@@ -80,7 +80,7 @@ def learn(keys: Keys, device: str, instruments: Instruments) -> Learned:
 
 
 def comparable(keys: Keys, device: str) -> Learned:
-    """In full float32, and without dropout and augmentation, which each device draws its way."""
+    """Runs a study in float32, without dropout and augmentation, which differ between devices."""
     plain = keys | {"training": keys["training"] | {"augment": []}}
     if "precision" in Study(**keys).model.options:
         plain["model"] = keys["model"] | {"precision": "float32"}
@@ -89,7 +89,7 @@ def comparable(keys: Keys, device: str) -> Learned:
 
 
 def difference(found: Learned, expected: Learned) -> float:
-    """Of the weights or the forecasts, whichever is worse: the error's RMS over their spread."""
+    """The larger relative error of the weights and the forecasts: its RMS over their spread."""
     pairs = (found.weights, expected.weights), (found.forecasts, expected.forecasts)
     if any(a.shape != b.shape for a, b in pairs):
         return math.inf
@@ -152,7 +152,7 @@ def _seconds(keys: Keys, device: str) -> float:
 
 
 def _place(error: Exception) -> str:
-    """The innermost line of ours."""
+    """The file and line of the error's innermost frame outside torch."""
     frames = traceback.extract_tb(error.__traceback__)
     ours = [frame for frame in frames if not Path(frame.filename).is_relative_to(torch.__path__[0])]
     return f"{Path(ours[-1].filename).name}:{ours[-1].lineno}"

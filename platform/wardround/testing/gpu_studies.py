@@ -11,7 +11,7 @@ VISITS, SIDE, VOLUME_SIDE = 4, 32, 12
 
 
 def families(folder: Path, patients: int = 48) -> dict[str, Keys]:
-    """Each one's study, by name. Their images are written into the folder."""
+    """Builds each model family's study, by name, and writes their images into the folder."""
     random = np.random.default_rng(0)
     table = _visits(patients, random)
     for name, shape in ("images", (SIDE, SIDE, 3)), ("volumes", (VOLUME_SIDE,) * 3):
@@ -59,7 +59,7 @@ def _study(data: Keys, model: Keys | str, **more: Any) -> Keys:
 
 
 def _visits(patients: int, random: np.random.Generator) -> pd.DataFrame:
-    """At two sites and uneven gaps, a score that drifts at a rate which the features show."""
+    """Makes visits at two sites and uneven gaps, with a score whose drift the features show."""
     shape = patients, VISITS
     features, weeks = random.normal(size=(patients, 3)), random.integers(1, 7, shape).cumsum(1)
     scores = features[:, :1] + features[:, 1:2] * weeks / 12 + random.normal(0, 0.2, shape)
@@ -78,7 +78,7 @@ def _visits(patients: int, random: np.random.Generator) -> pd.DataFrame:
 
 
 def _compared(table: pd.DataFrame, random: np.random.Generator) -> pd.DataFrame:
-    """Each item against two others of its site and split, in a ring. The higher score wins."""
+    """Compares each item with two others of its site and split, in a ring; the higher wins."""
     groups = (own["item"].to_numpy() for _, own in table.groupby(["site", "split"]))
     rings = [random.permutation(items) for items in groups]
     first, second = np.concatenate(rings), np.concatenate([np.roll(ring, 1) for ring in rings])

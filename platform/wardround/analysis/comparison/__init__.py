@@ -1,4 +1,4 @@
-"""Methods x seeds x grids on paired splits, and what can be concluded from them."""
+"""Compares methods over seeds and grids on paired splits, and draws conclusions."""
 
 import importlib
 import shutil
@@ -66,7 +66,7 @@ def run_comparison(study: Study, name: str, out: RunFolder | None, progress: boo
 
 
 def _require_untouched(root: RunFolder) -> None:
-    """A purge or an update takes away the held-out forecasts that the analysis pairs."""
+    """Refuses a comparison whose held-out forecasts a purge or an update has taken away."""
     if "comparison" not in root.record():
         return
     records = [folder.record() for folder in root.within()]
@@ -98,7 +98,7 @@ def _known_methods(
 
 
 def _load_libraries(scenario: "Scenario") -> None:
-    """Once, for all workers, and outside every run's clock."""
+    """Loads the libraries once, for all workers, so that no run's time includes that."""
     scenario.benchmark(next(iter(scenario.site_keys)))
     importlib.import_module("wardround.runs.simulation")
 
@@ -109,8 +109,10 @@ def _main_runs(
     root: Path,
     run_all: Callable[[Sequence[Job], str], Runs],
 ) -> Runs:
-    """One per method and seed. Each seed's own validation patients choose among its trials,
-    since another seed's are among its test patients."""
+    """Runs each method once per seed, tuned on that seed's own validation patients.
+
+    Another seed's validation patients are among its test patients.
+    """
     seeds = range(study.seed, study.seed + study.compare.seeds)
     planned = [(method, seed, method.jobs(seed)) for seed in seeds for method in methods]
     trials = [job for _, _, jobs in planned for job in jobs if job.trial]
@@ -127,7 +129,7 @@ def _main_runs(
 
 
 def _left_out(scenario: "Scenario", study: Study, methods: Sequence[Method]) -> list[Job]:
-    """With the first seed, and without tuning, whose choice the left-out site had a say in."""
+    """Plans runs that leave a site out: first seed only, and untuned, as the site sways tuning."""
     counts = scenario.counts.groupby("site", sort=False)[["train", "validation", "test"]].sum()
     return [
         method.without(str(site), study.seed, method.candidates[0])

@@ -14,7 +14,7 @@ WELCH = [*KEYS, "at", "method", "other", "difference", "t", "p"]
 
 
 def curve_tables(methods: Sequence[Method], seeds: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """From each method's and seed's final metrics. Seeds are the ANOVA's subjects."""
+    """Builds the curve, Welch and ANOVA tables from final metrics, with seeds as subjects."""
     places = [(method.name, *method.point) for method in methods if method.point]
     points = pd.DataFrame(places, columns=["name", "method", "at"])
     curved = {*(x for m in methods for x in m.study.data.outcome.metrics.curved), "pair_accuracy"}

@@ -32,7 +32,7 @@ class Sample:
     def of(
         cls, values: pd.Series, people: Sequence[np.ndarray], shares: Sequence[Floats]
     ) -> "Sample":
-        """From each split's examples."""
+        """Builds a sample from each split's metric and its examples' shares, summed by patient."""
         keys, patient = np.unique(np.concatenate(people), return_inverse=True)
         summed = np.bincount(patient, np.concatenate(shares)) / len(shares)
         return cls(values, pd.Series(summed, keys))
@@ -54,7 +54,10 @@ class Inference:
 
 
 def infer(sample: Sample, overlap: float | None) -> Inference:
-    """`overlap` is test patients over training patients, or None if all splits are the same."""
+    """Returns a sample's mean, confidence interval and p-value.
+
+    `overlap` is test patients over training patients, or None if all splits are the same.
+    """
     values, options = sample.values.to_numpy(), list[tuple[float, float]]()
     splits, mean = len(values), float(values.mean()) if len(values) else np.nan
     between = float(values.var(ddof=1)) if splits > 1 else 0.0

@@ -23,7 +23,7 @@ MOST_FEATURES = 2000
 
 @dataclass(frozen=True)
 class Finished:
-    """A run, as the comparison sees it."""
+    """The results of one run that the comparison needs."""
 
     error: float
     """On validation patients; what tuning minimises. Infinite for a trial that diverged."""
@@ -52,7 +52,7 @@ def _named(job: Job, error: InputError) -> InputError:
 
 
 def execute_away(job: Job, scenario: Scenario) -> tuple[Finished, dict[str, bytes]]:
-    """On a machine without the table or the comparison's folder. Returns the run's files too."""
+    """Does a run on a machine without the table or the folder, and returns its files too."""
     job.study.architecture()
     with tempfile.TemporaryDirectory(prefix="wardround") as root:
         finished = execute(job, Path(root), scenario)

@@ -44,7 +44,7 @@ class Method:
 
     @property
     def digest(self) -> str:
-        """Changes with the method's meaning. Tuning another method may change the split's share."""
+        """A hash of the method's settings, less the validation share, which tuning may change."""
         keys = runs.settled(self.study)
         keys["split"].pop("validation")
         return f"{seeds.key(json.dumps([keys, self.candidates], sort_keys=True, default=str)):016x}"
@@ -75,7 +75,7 @@ class Method:
 
 
 def plan_methods(study: Study) -> list[Method]:
-    """Every method and every point of every grid is validated before anything runs."""
+    """Lists the methods to compare, validating each and every grid point before anything runs."""
     compare = study.compare
     names = ["+".join(part.strip() for part in name.split("+")) for name in compare.methods]
     if not names or not all(names) or len(set(map(str.casefold, names))) < len(names):
@@ -117,7 +117,7 @@ def _points(curve: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def slug(name: str) -> str:
-    """A folder's name: the text itself where that is safe everywhere."""
+    """Turns a name into a folder name, leaving it as it is where that is safe everywhere."""
     if re.fullmatch(r"[\w+][\w+-]{0,60}", name, re.ASCII):
         return name
     return f"{re.sub(r'[^A-Za-z0-9+]+', '-', name)[:40].strip('-')}-{seeds.key(name):016x}"[:-8]

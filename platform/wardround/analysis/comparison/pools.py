@@ -29,7 +29,7 @@ Pool = Callable[[Sequence[Job]], Iterator[tuple[int, Finished]]]
 def start_pool(
     studies: Sequence[Study], engine: Engine, root: Path, jobs: int, inputs: int
 ) -> Iterator[Pool]:
-    """`inputs` is the bytes of one run's. No worker outlives the block."""
+    """Starts workers that end with the block. `inputs` is the size of a run's inputs in bytes."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
     jobs = min(jobs, workers_within(engine, inputs) or jobs)
     if not (engine.workers or (engine.name == "ray" and engine.address)):
@@ -72,7 +72,7 @@ def _forked_pool(root: Path, workers: int) -> Iterator[Pool]:
 
 
 def _become_worker(parent: int) -> None:
-    """OpenMP's threads do not survive a fork, so a worker has one; and it dies with its parent."""
+    """Makes a worker die with its parent, and use one thread, as OpenMP's do not survive a fork."""
 
     def watch() -> None:
         while os.getppid() == parent:

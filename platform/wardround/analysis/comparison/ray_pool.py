@@ -18,7 +18,7 @@ from wardround.study.run_keys import Engine
 
 
 class RayPool:
-    """A cluster's workers get each run's examples, and send its files back."""
+    """A pool of Ray actors. On a cluster they get each run's examples and send its files back."""
 
     def __init__(
         self, runtime: Runtime, studies: Sequence[Study], engine: Engine, root: Path, most: int

@@ -34,16 +34,17 @@ class Comparison:
 
     @property
     def summary(self) -> pd.DataFrame:
-        """`method, target, metric, mean, ci_low, ci_high, seeds`"""
+        """Each method's results: `method, target, metric, mean, ci_low, ci_high, seeds`."""
         return self.tables["summary"]
 
     @property
     def differences(self) -> pd.DataFrame:
-        """The paired test of each two methods."""
+        """The paired test of each pair of methods."""
         return self.tables["differences"]
 
     @property
     def report(self) -> Path:
+        """The path of the HTML report."""
         return self.folder / File.REPORT
 
     def __repr__(self) -> str:
@@ -74,7 +75,7 @@ def write_comparison(
 
 
 def _latex(table: pd.DataFrame) -> str:
-    """A `tabular` for the booktabs package."""
+    """Formats a table as a LaTeX `tabular` for the booktabs package."""
     escapes = str.maketrans(_ESCAPES)
     cells = table.map(lambda x: figure(x) if isinstance(x, float) else str(x).translate(escapes))
     align = "".join("r" if dtype.kind in "iuf" else "l" for dtype in table.dtypes)

@@ -73,7 +73,7 @@ def analyse(scenario: Scenario, methods: Sequence[Method], runs: Runs, left_out:
 
 
 def _samples(runs: Runs, by: list[str], only: Sequence[str] = ()) -> dict[tuple[Any, ...], Sample]:
-    """For each group of the predictions, and each metric that has shares."""
+    """Builds a sample for each group of the predictions and each metric that has shares."""
     found: dict[tuple[Any, ...], list[tuple[int, float, np.ndarray, np.ndarray]]] = {}
     for job, run in runs:
         for group, rows in run.predictions.groupby(by, observed=True, sort=False):
@@ -104,7 +104,7 @@ def _intervals(
 
 
 def _tested(runs: Runs) -> dict[Any, int]:
-    """Per target, a hash of which outcomes the runs were scored on."""
+    """Hashes, per target, the examples that the runs were scored on."""
     rows = pd.concat(run.predictions[["target", "person", "start", "end"]] for _, run in runs)
     hashes = pd.util.hash_pandas_object(rows, index=False)
     return hashes.groupby(rows["target"].to_numpy()).sum().to_dict()
@@ -113,7 +113,7 @@ def _tested(runs: Runs) -> dict[Any, int]:
 def _differences(
     samples: Mapping[Any, Sample], overlap: float | None, examples: Mapping[str, Mapping[Any, int]]
 ) -> pd.DataFrame:
-    """Each pair with the same test examples. Holm's family is a metric's pairs and targets."""
+    """Tests methods with the same test examples. Holm's family is a metric's pairs and targets."""
     rows = []
     tested = [(k, x) for k, x in samples.items() if re.sub("_(ge|at)_.*", "", k[2]) in TESTED]
     for (ours, a), (theirs, b) in itertools.combinations(tested, 2):

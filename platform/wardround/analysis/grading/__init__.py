@@ -1,1 +1,1 @@
-"""Around graders: rankings, agreement, informative pairs, and the page that they grade on."""
+"""The page on which graders label items, and the choice of items and pairs for it."""

@@ -20,7 +20,7 @@ def main_directions(features: Tensor) -> Tensor:
 def most_informative(
     features: Tensor, severity: Tensor, known: Integers, candidates: Integers, count: int
 ) -> Integers:
-    """Greedy D-optimal design for the last layer, under Bradley-Terry.
+    """Chooses pairs by greedy D-optimal design for the last layer, under Bradley-Terry.
 
     A pair is worth p (1 - p) x' S x, where x is the difference of its features and S the
     posterior covariance after the `known` pairs and those chosen so far. So it is close in

@@ -72,7 +72,7 @@ def write_grading_page(
 
 
 def _as_trained(study: Study, run: RunFolder) -> Study:
-    """The study's items and labels as they are now, for the run's model and split."""
+    """Returns the run's own study, with the table and labels that `study` has now."""
     trained = runs.recorded_study(one_run(run))
     now = {key: getattr(study.data, key) for key in ("table", "comparisons", "grades")}
     return trained.with_data(**now)
@@ -89,7 +89,7 @@ def _choices(items: Items) -> list[dict[str, str]]:
 
 
 def _cards(items: Items, rows: np.ndarray) -> list[dict[str, Any]]:
-    """What is shown of each item. Never its name or a label, which would sway a grader."""
+    """Returns each item's images and values, but no name or label, which would sway graders."""
     columns, cards, size = items.columns, [], 0
     for row in rows.tolist():
         example = items.examples[row : row + 1]

@@ -1,4 +1,4 @@
-"""What a grader is asked: which items, or which pairs, and in what order."""
+"""Chooses the items or pairs that a grader is shown, and their order."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ CANDIDATES = 50_000
 
 
 def choose_site(items: Items, site: str | None) -> pd.DataFrame:
-    """Images stay at their site, so a page has those of one."""
+    """Selects one site's items for a page, since images stay at their site."""
     index, names = items.index, [*map(str, items.index["site"].unique())]
     if site is None and items.study.data.site and names[1:]:
         raise InputError(
@@ -31,7 +31,7 @@ def choose_site(items: Items, site: str | None) -> pd.DataFrame:
 
 
 def random_pairs(items: Items, index: pd.DataFrame, count: int, seed: int) -> Integers:
-    """Within a site and a split, and not yet compared. Each item has the same chance."""
+    """Draws uncompared pairs within a site and a split. Each item has the same chance."""
     random, found = seeds.generator(seed, "pairs to grade"), [np.zeros((0, 2), np.int64)]
     known, places = items.compared @ [len(items.index), 1], [np.zeros(0)]
     for _, own in index.groupby(["site", "split"]):
@@ -44,7 +44,7 @@ def random_pairs(items: Items, index: pd.DataFrame, count: int, seed: int) -> In
 def informative_pairs(
     items: Items, index: pd.DataFrame, count: int, seed: int, model: TrainedModel
 ) -> Integers:
-    """By the model of a finished run, the most informative first."""
+    """Chooses the pairs from which a finished run's model would learn most, the best first."""
     from wardround.analysis.grading.informative import main_directions, most_informative
     from wardround.forecasting.predictor import Predictor
 

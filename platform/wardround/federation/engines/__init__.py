@@ -1,4 +1,4 @@
-"""An engine is a Flower `Grid` that hosts simulated sites."""
+"""The engines: Flower `Grid`s that host simulated sites."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from wardround.payloads import SiteState
 
 @contextmanager
 def start_engine(hosted: HostedSites, states: Mapping[int, SiteState]) -> Iterator[SiteGrid]:
-    """The study's engine, with the sites in these states. It leaves no process behind."""
+    """Starts the study's engine with the sites in these states. It leaves no process behind."""
     if hosted.study.engine.name == "local":
         yield LocalGrid(hosted, states)
     else:

@@ -17,7 +17,7 @@ from wardround.study.site_keys import Faults
 
 
 class FaultyGrid(SiteGrid):
-    """Wraps another grid. It remembers nothing, so a resumed run meets the same faults."""
+    """Injects faults into another grid. It has no state, so a resumed run meets the same ones."""
 
     def __init__(
         self, inner: SiteGrid, sites: Mapping[int, SiteData], faults: Faults, seed: int

@@ -15,13 +15,13 @@ NO_EXPIRY = 365 * 86_400.0
 def address(
     content: RecordDict, kind: str, source: int, destination: int, group: str, number: str = ""
 ) -> Message:
-    """A message made outside Flower's runtime, where `Message(...)` cannot look up its run."""
+    """Builds a message outside Flower's runtime, where `Message(...)` cannot look up its run."""
     metadata = Metadata(0, number, source, destination, "", group, time.time(), NO_EXPIRY, kind)
     return Message(content=content, metadata=metadata)  # type: ignore[call-overload,no-any-return]
 
 
 class SiteGrid(Grid):
-    """Flower's stock strategies run on it too. `send_and_receive` yields replies lazily."""
+    """A grid of sites that yields replies lazily. Flower's stock strategies run on it too."""
 
     def __init__(self, nodes: Iterable[int]) -> None:
         self._nodes, self._run = list(nodes), Run.create_empty(0)
@@ -31,7 +31,7 @@ class SiteGrid(Grid):
         """What has left the simulated sites. Whoever stores it empties it."""
 
     def site_states(self) -> dict[int, SiteState]:
-        """What the sites keep to themselves. Only a simulation can gather it."""
+        """Returns the sites' private states, which only a simulation can gather."""
         return {}
 
     @property

@@ -1,4 +1,4 @@
-"""How many workers there are, what each gets, and which sites it hosts."""
+"""Decides the number of workers, their resources, and the sites that each hosts."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ BASE_MEMORY, COPIES = 2**29, 5
 
 
 def workers_within(engine: Engine, each: float, shared: float = 0) -> int | None:
-    """How many fit in `engine.memory_gb`, given the bytes of each one's inputs, and of all's."""
+    """How many workers fit in `engine.memory_gb`, given their own and shared input bytes."""
     if engine.memory_gb is None:
         return None
     room = (engine.memory_gb * 2**30 - COPIES * shared) // (BASE_MEMORY + COPIES * each)
@@ -57,7 +57,7 @@ def pool_shape(
 
 
 def place_sites(hosted: HostedSites, workers: int) -> dict[int, int]:
-    """Each site's worker: the costliest sites first, each to the worker with the least so far."""
+    """Assigns sites to workers: the costliest first, each to the least loaded worker."""
     training, cost = hosted.study.training, {}
     for node, site in hosted.sites.items():
         sizes = [*map(len, site.streams["train"])]

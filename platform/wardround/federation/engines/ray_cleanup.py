@@ -13,7 +13,7 @@ import psutil
 
 
 def belongs(process: psutil.Process, home: str) -> bool:
-    """Ray's daemons name the folder. Its workers rename themselves, but write their logs there."""
+    """Whether a process is this Ray's: daemons name its folder, and workers write logs there."""
     words = process.cmdline()
     if words and words[0].startswith("ray::"):
         return any(file.path.startswith(f"{home}/") for file in process.open_files())

@@ -32,7 +32,7 @@ class SiteGroup:
         return actor.load.remote(self._hosted, self.states, self._briefing)
 
     def ask(self, seat: Seat, messages: Sequence[Message], log: list[Entry]) -> Iterator[Payload]:
-        """Begins the work now. Each distinct payload is sent once, however many sites it is for."""
+        """Sends messages to the actor now, each distinct payload once, and returns the replies."""
         places: dict[int, int] = {}
         payloads: list[tuple[str, Payload]] = []
         envelopes = []

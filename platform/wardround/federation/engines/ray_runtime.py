@@ -51,7 +51,7 @@ class Runtime:
         self._actors: list[Any] = []
 
     def nodes(self) -> list[Mapping[str, float]]:
-        """The resources of each living one."""
+        """The resources of each living node."""
         return [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
 
     def start_actor(self, cls: type, cpus: float, gpus: float) -> Any:
@@ -60,7 +60,7 @@ class Runtime:
         return self._actors[-1]
 
     def placed(self, actor: Any) -> Any:
-        """The actor, once it runs and can find the plug-ins that its caller can."""
+        """Waits until the actor runs and can find its caller's plug-ins, and returns it."""
         try:
             self.get(actor.__ray_call__.remote(_extend_path, sys.path), PATIENCE)
         except self._ray.exceptions.GetTimeoutError:
@@ -71,7 +71,7 @@ class Runtime:
         return actor
 
     def first_of(self, references: list[Any]) -> Any:
-        """The call that finishes first."""
+        """Waits for the first of these calls to finish, and returns it."""
         return self._ray.wait(references)[0][0] if references[1:] else references[0]
 
     def get(self, reference: Any, seconds: float | None = None) -> Any:
@@ -90,7 +90,7 @@ class Runtime:
             ) from None
 
     def dismiss(self, *actors: Any) -> None:
-        """They get a moment to remove what they have unpacked."""
+        """Kills the actors, after a moment in which they can remove what they have unpacked."""
         self._ray.wait([x.close.remote() for x in actors], num_returns=len(actors), timeout=2)
         for actor in actors:
             self._ray.kill(actor)
@@ -103,7 +103,7 @@ def _extend_path(_actor: object, folders: list[str]) -> None:
 
 @contextmanager
 def ray_runtime(address: str | None = None) -> Iterator[Runtime]:
-    """The Ray that the caller has started; else the cluster at `address`; else a private one."""
+    """Yields the caller's running Ray, or else the cluster at `address`, or else a private Ray."""
     import ray
 
     private = not (address or ray.is_initialized())
@@ -120,7 +120,7 @@ def ray_runtime(address: str | None = None) -> Iterator[Runtime]:
 
 @contextmanager
 def _attached(ray: Any, address: str) -> Iterator[None]:
-    """The cluster's own settings and token are the user's, from the environment."""
+    """Attaches to a cluster, with the settings and token in the user's environment."""
     host, _, port = address.rpartition(":")
     try:
         if address != "auto":  # Ray itself would try for many minutes.
@@ -165,7 +165,7 @@ def _loopback() -> AbstractContextManager[Any]:
 
 @contextmanager
 def _private_home() -> Iterator[str]:
-    """A folder for Ray. When the block or this process ends, it goes, with all that ran from it."""
+    """Makes a folder for Ray, removed with Ray's processes when the block or this process ends."""
     home = os.path.realpath(tempfile.mkdtemp(prefix="wardround", dir=_short_folder()))
     script = Path(__file__).with_name("ray_cleanup.py")
     janitor = subprocess.Popen([sys.executable, "-P", script, home], stdin=subprocess.PIPE)
@@ -185,7 +185,7 @@ def _short_folder() -> str:
 
 @contextmanager
 def _settings(variables: Mapping[str, str]) -> Iterator[None]:
-    """Ray reads these as it loads, so it is told again, and again when they are undone."""
+    """Sets environment variables for the block, and has Ray reread them at its start and end."""
     try:
         with mock.patch.dict(os.environ, variables), _loopback():
             os.environ.pop("RAY_AUTH_TOKEN", None)

@@ -15,7 +15,7 @@ Call = Callable[[Any], Any]
 
 
 class Seat:
-    """A place for one actor. `prepare` is called for each that takes it."""
+    """A slot that holds one actor at a time. `prepare` is called for each new actor."""
 
     def __init__(
         self,

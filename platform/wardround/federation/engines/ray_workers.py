@@ -53,7 +53,7 @@ class SiteWorker(Worker):
         self._host = Host(hosted, kept)
 
     def deliver(self, payloads: list[tuple[str, Payload]], envelopes: list[Any]) -> Delivery:
-        """Starts on messages that share `payloads`."""
+        """Starts answering messages that share `payloads`, and returns the first replies."""
         made = [records.put(RecordDict(), name, payload) for name, payload in payloads]
         contents = {
             held: RecordDict({k: v for place in held for k, v in made[place].items()})

@@ -1,1 +1,1 @@
-"""What may leave a site, and the log of what did."""
+"""The privacy rule for what may leave a site, and the log of what did."""

@@ -16,7 +16,7 @@ from wardround.study import Study
 
 @dataclass(frozen=True)
 class Draft(Generic[R]):
-    """A handler's reply, and what it rests on. Only the chain calls the functions."""
+    """A handler's reply, with the patients behind it. Only the chain calls its functions."""
 
     reply: R
     groups: Callable[[], Iterable[np.ndarray]] = tuple
@@ -38,13 +38,13 @@ class Drafted(Message):
 
 
 def chain(study: Study, names: Callable[[int], str], sent: list[sent_log.Entry]) -> list[Mod]:
-    """The study's links. Flower takes the outermost first, so a reply passes them in reverse."""
+    """Returns the study's privacy mods, outermost first, so a reply passes them in reverse."""
     links = [threshold(study.fewest), log(names, sent)] if study.privacy else []
     return links[::-1]
 
 
 def threshold(fewest: int) -> Mod:
-    """Withholds or coarsens a reply that describes fewer than so many patients."""
+    """A mod that withholds or coarsens a reply that describes fewer than `fewest` patients."""
 
     def link(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         draft = cast(Drafted, call_next(message, context)).draft
@@ -60,7 +60,7 @@ def threshold(fewest: int) -> Mod:
 
 
 def log(names: Callable[[int], str], sent: list[sent_log.Entry]) -> Mod:
-    """Adds what leaves to `sent`. `names` gives a node's site."""
+    """A mod that logs each reply to `sent`. `names` gives a node's site."""
 
     def link(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         reply = call_next(message, context)

@@ -14,7 +14,7 @@ UNCUT = "every {}"
 
 
 def screened(site: SiteData, columns: Columns, fewest: int) -> SiteData:
-    """Without the stages, targets, measurements and levels that too few patients have."""
+    """Drops the stages, targets, measurements and levels that too few patients have."""
     streams = {
         name: [_blanked(x, columns, fewest, name not in SCORED) for x in stages]
         for name, stages in site.streams.items()
@@ -32,7 +32,7 @@ def patients(people: NDArray[np.uint64]) -> int:
 
 
 def screened_visits(site: SiteData, stage: int, columns: Columns, fewest: int) -> SiteData:
-    """Likewise, for the histories that a longitudinal model reads as it trains in this stage."""
+    """Blanks the rare values in the visits that a longitudinal model trains on in this stage."""
     if not (site.visits and fewest):
         return site
     every = site.visits.examples
@@ -74,7 +74,7 @@ class Exposure:
     widest: int
 
     def objection(self) -> str | None:
-        """Why they must stay, if they must."""
+        """The reason why the tensors may not leave the site, or None if they may."""
         for name, tensor in self.tensors.items():
             if tensor.dim() > 1 and min(tensor.shape[-2:]) > max(self.widest, 1):
                 return f"'{name}', a matrix that may give rows away"

@@ -15,7 +15,7 @@ Entry = tuple[str, int, int, str, str, str, int]
 
 
 def entries(site: str, request: Request[Any], answer: Payload) -> Iterator[Entry]:
-    """One for each tensor of the answer, and for each of its other facts."""
+    """Yields a log entry for each tensor of the answer, and for each of its other facts."""
     when = inert(site), request.stage, request.round, request.label
     for name, fact in answer.facts.items():
         yield *when, name, "", len(json.dumps(fact))

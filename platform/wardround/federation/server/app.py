@@ -23,7 +23,7 @@ from wardround.study import Study
 
 @dataclass(frozen=True)
 class Plan:
-    """What the server knows before it asks anything."""
+    """The study, columns, sites and stages that the server knows before it asks anything."""
 
     study: Study
     columns: Columns
@@ -32,7 +32,7 @@ class Plan:
 
 
 def server_app(plan: Plan, state: State, watch: Callable[[State], None]) -> ServerApp:
-    """Carries `state` to the study's end. `watch` sees it after each round and each stage."""
+    """Builds a ServerApp that runs on from `state`, calling `watch` after each round and stage."""
     app = ServerApp()
 
     @app.main()

@@ -13,7 +13,7 @@ FEWEST_CURRICULA = 3
 
 
 def plan_cycles(study: Study, federation: Federation) -> list[dict[str, Any]]:
-    """Each has the sites' `counts` of examples, and the `facts` that tell them which."""
+    """Plans a stage's cycles: the sites' `counts` of examples, and `facts` that select them."""
     state, options = federation.state, study.curriculum
     number = min(sum(state.counts) // options.size, options.most) if options else 0
     whole = [{"counts": state.counts, "facts": {}}] * study.training.cycles

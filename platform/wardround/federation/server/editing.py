@@ -1,4 +1,4 @@
-"""Changes to the model's shape and masks, with everything that must follow them."""
+"""Changes the model's shape and masks, and updates everything that depends on them."""
 
 import copy
 from collections.abc import Mapping
@@ -113,7 +113,7 @@ class ModelEditor:
 
 
 def _start_new_units(layout: Layout, old: Layout, weights: Tensor, fresh: Tensor) -> None:
-    """New units get random weights. Old ones read them with zeros, and so do not notice them."""
+    """Gives new units random weights. Old units read them with zeros, and so are unaffected."""
     random = layout.split(fresh)
     for name, part in layout.split(weights).items():
         if name not in old.shapes:
@@ -124,6 +124,6 @@ def _start_new_units(layout: Layout, old: Layout, weights: Tensor, fresh: Tensor
 
 
 def _refill(store: dict[str, Tensor], contents: Mapping[str, Tensor]) -> None:
-    """In place, since a hook may be holding the store."""
+    """Replaces a store's contents in place, since a hook may be holding the store."""
     store.clear()
     store.update(contents)

@@ -32,7 +32,7 @@ class NoQuorumError(StoppedError):
 
 
 class Federation:
-    """Sites are numbered from 0, in the order of their node ids."""
+    """The server's connection to the sites, which it numbers from 0 in the order of node ids."""
 
     def __init__(self, grid: Grid, state: State, names: Sequence[str], quorum: Quorum) -> None:
         self.grid, self.state, self.nodes = grid, state, sorted(grid.get_node_ids())
@@ -45,7 +45,7 @@ class Federation:
     def ask(
         self, request: Request[R], sites: Sequence[int] | None = None
     ) -> Iterator[tuple[int, R]]:
-        """The sites that answer, and their replies. By default all are asked.
+        """Sends a request to these sites, by default all, and yields each site with its reply.
 
         A site that withholds its reply does not count towards the quorum, nor against it.
         """
@@ -95,7 +95,7 @@ class Federation:
     def _replies(
         self, request: Request[Any], sites: Sequence[int]
     ) -> Iterator[tuple[int, Message]]:
-        """One for each site, in order. Any other that comes is set aside."""
+        """Sends a request, and yields one reply per site, in order. Any other is set aside."""
         messages = self._messages(request, [self.nodes[site] for site in sites])
         replies = iter(self.grid.send_and_receive(messages, timeout=self._quorum.seconds))
         due = {message.metadata.message_id: True for message in messages}

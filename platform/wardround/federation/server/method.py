@@ -48,7 +48,7 @@ class Method:
         return sites
 
     def aggregate(self, merge: Merge) -> Tensor:
-        """The round's next weights."""
+        """Computes the next weights from the round's merged replies and the strategies' hooks."""
         (weights, reach), round_ = merge.result(), self.state.round + 1
         if merge.all:
             stack = torch.stack(merge.all)
@@ -69,7 +69,7 @@ class Method:
         return any([call(s, "stop", view) for s, view in self._views("stop", self.state.round)])  # noqa: C419
 
     def extend(self) -> Phase | None:
-        """Further rounds for the first strategy that is not done with the cycle."""
+        """Returns the further rounds of the first strategy that is not done with the cycle."""
         last = self.state.phase
         for part, strategy in list(enumerate(self.strategies))[max(last.part, 0) :]:
             attempt = 1 + last.attempt * (part == last.part)
@@ -99,7 +99,7 @@ class Method:
         return weights if held is None else self.state.weights.where(held, weights)
 
     def _views(self, hook: str, round_: int) -> Iterator[tuple[Strategy, Server]]:
-        """Each made only as its turn comes, since the hook before may have changed the model."""
+        """Yields each strategy with this hook and a fresh view, as hooks may change the model."""
         for part, strategy in enumerate(self.strategies):
             if overrides(strategy, hook):
                 yield strategy, self._view(part, round_, hook=hook)

@@ -1,4 +1,4 @@
-"""One round: the request, the merging of the replies, and what is noted of it."""
+"""Runs one round: sends the request, merges the replies, and records the losses."""
 
 import math
 from collections.abc import Iterable
@@ -26,7 +26,7 @@ class Rounds:
         self._watched = self.study.watched
 
     def pretrain(self) -> None:
-        """FedAvg on the self-supervised loss. Strategies act on the supervised phase alone."""
+        """Runs a round of FedAvg on the self-supervised loss. Strategies have no part in it."""
         state, options = self.state, self.study.pretraining
         assert options
         sites, merge = [site for site, count in enumerate(state.pairs) if count], Merge(False)
@@ -64,7 +64,7 @@ class Rounds:
             phase.rounds = phase.done
 
     def summary(self) -> dict[str, Any]:
-        """Of the cycle that is ending."""
+        """Summarises the cycle that is ending."""
         state, history = self.state, self.state.history()
         accuracies = [x["accuracy"] for x in history if x.get("accuracy") is not None]
         return {

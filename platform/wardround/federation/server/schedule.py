@@ -48,12 +48,12 @@ def instructions(training: Training, state: State, counts: Sequence[int], done: 
 
 
 def further(training: Training, state: State) -> Steps:
-    """Instructions at the full learning rate, for steps that a strategy takes of its own."""
+    """The steps, at the full learning rate, that a strategy may take of its own."""
     return instructions(training, replace(state, phase=Phase(part=0)), state.rows, 0)
 
 
 def rate_share(training: Training, done: int) -> float:
-    """One-cycle is PyTorch's curve, read at the middle of each round."""
+    """The schedule's share of the learning rate. One-cycle is PyTorch's, read at mid-round."""
 
     def between(start: float, end: float, share: float) -> float:
         return end + (start - end) * (1 + math.cos(math.pi * share)) / 2

@@ -1,4 +1,4 @@
-"""Everything that the server needs to carry on from any round."""
+"""The server's state, from which it can resume at any round."""
 
 import itertools
 from dataclasses import dataclass, field, fields
@@ -114,7 +114,7 @@ class State:
         return [site for site, count in enumerate(self.counts) if count]
 
     def history(self) -> list[dict[str, Any]]:
-        """The rounds of the cycle in hand or, between cycles, of the last."""
+        """The records of the current cycle's rounds or, between cycles, of the last cycle's."""
         cycle = len(self.cycles) + bool(self.agenda)
         recent = itertools.takewhile(lambda x: x.get("cycle") == cycle, reversed(self.curve))
         return list(recent)[::-1]

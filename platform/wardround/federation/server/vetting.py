@@ -11,7 +11,7 @@ WRONG_SHAPE, NOT_FINITE, DIVERGED = "had the wrong shape", "was not finite", "ha
 
 
 class Vetting(Generic[R]):
-    """Reads one request's replies. A tensor must be shaped as the request's, or as the first."""
+    """Checks one request's replies. A tensor needs the request's shape, or the first reply's."""
 
     def __init__(self, request: Request[R]) -> None:
         self._request, self._type = request, request.reply_type()

@@ -52,13 +52,13 @@ class Hooks:
         ]
 
     def each(self, hook: str, *arguments: Any) -> dict[int, Any]:
-        """The results of the strategies that have this hook, by their place."""
+        """Calls a hook of each strategy that has it, and returns the results by their place."""
         return {
             part: call(s, hook, self.views[part], *arguments) for part, s in self.space.having(hook)
         }
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor | float]:
-        """One pass serves all, and so BatchNorm sees old and new examples together."""
+        """Returns the outputs and extra loss, from one pass so BatchNorm sees old and new rows."""
         guests = {part: x for part, x in self.each("join").items() if x is not None}
         whole = reduce(Batch.followed_by, guests.values(), batch)
         outputs, others = self.space.network(whole), list[Tensor]()
@@ -94,7 +94,7 @@ class Hooks:
 
 
 def personalised(space: Workspace, context: records.Context, request: Q) -> Q:
-    """The request, with the weights and buffers that the site's strategies put in their place."""
+    """Returns the request with the site's own weights and buffers, as its strategies set them."""
     shared, network = space.load(request), space.network
     weights, buffers = shared.clone(), network.buffers()
     hooks = Hooks(space, context, space.moments(request.round, shared), "own", scored=request.final)

@@ -38,7 +38,7 @@ def client_app(reply: records.ClientAppCallable, mods: Sequence[records.Mod] = (
 
 
 class Host:
-    """Runs `app` for each message. Told of several at once, it computes their replies together."""
+    """Hosts sites, and runs `app` for each message, computing one request's replies together."""
 
     def __init__(self, hosted: HostedSites, states: Mapping[int, SiteState]) -> None:
         self.hosted, self.device = hosted.screened(), choose_device(hosted.study.engine.device)
@@ -56,7 +56,7 @@ class Host:
         self.states()
 
     def deliver(self, messages: Sequence[Message]) -> Iterator[Message]:
-        """The replies, in order, each computed no sooner than its stack."""
+        """Yields the replies in order, computing each stack of sites only when it is reached."""
         # The server puts the very same record into every message of one request.
         for _, alike in itertools.groupby(messages, key=lambda x: id(x.content[BODY])):
             group = list(alike)
@@ -68,7 +68,7 @@ class Host:
                 self._announced = None
 
     def states(self, changed: bool = False) -> dict[int, SiteState]:
-        """What the sites keep, less the briefing; or only what `changed` since the last call."""
+        """Returns the sites' states less the briefing, or only what `changed` since last asked."""
         found: dict[int, SiteState] = {}
         for node, context in self.contexts.items():
             for name in records.names(context.state):

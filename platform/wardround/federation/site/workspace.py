@@ -1,4 +1,4 @@
-"""What the sites in one process keep resident during a stage: the network and encoded examples."""
+"""The network and encoded examples that the sites in one process keep in memory for a stage."""
 
 import itertools
 import sys
@@ -44,7 +44,7 @@ class HostedSites:
     """The fewest examples in a batch that is described on its own."""
 
     def screened(self) -> "HostedSites":
-        """As the study's privacy rule leaves it."""
+        """Returns the sites without the data that the study's privacy rule removes."""
         if not (fewest := self.study.fewest):
             return self
         sites = {n: screening.screened(x, self.columns, fewest) for n, x in self.sites.items()}
@@ -68,13 +68,13 @@ class Pack:
     rows: dict[int, range]
 
     def part(self, nodes: Sequence[int]) -> "Pack":
-        """Of these sites alone."""
+        """Selects the examples of these sites."""
         if sum(len(self.rows[node]) for node in nodes) == len(self.data):
             return replace(self, rows={node: self.rows[node] for node in nodes})
         return self.take({n: np.arange(self.rows[n].start, self.rows[n].stop) for n in nodes})
 
     def take(self, chosen: Mapping[int, np.ndarray]) -> "Pack":
-        """These rows of these sites."""
+        """Selects the chosen rows of each site."""
         places = np.concatenate([*chosen.values()])
         rows = torch.from_numpy(places).to(self.independence.device)
         ranges = _end_to_end({node: len(own) for node, own in chosen.items()})
@@ -87,7 +87,7 @@ def _end_to_end(sizes: Mapping[int, int]) -> dict[int, range]:
 
 
 class Workspace:
-    """A cache: all of it is rebuilt from the hosted sites and the server's briefing."""
+    """A stage's network and encoded examples, cached from the hosted sites and the briefing."""
 
     def __init__(self, hosted: HostedSites, briefing: Briefing, device: torch.device) -> None:
         study = hosted.study
@@ -118,7 +118,7 @@ class Workspace:
         return {name: tensor.to(self.network.device) for name, tensor in tensors.items()}
 
     def load(self, request: ModelRequest[Any]) -> Tensor:
-        """The request's weights. Its buffers go into the network."""
+        """Loads the request's buffers into the network, and returns its weights on the device."""
         self.network.set_buffers(request.buffers)
         return request.weights.to(self.network.device)
 
@@ -126,13 +126,13 @@ class Workspace:
         return [self.hosted.sites[node].streams[split][stage - 1] for node in nodes]
 
     def held_out(self, split: str, stage: int, nodes: Sequence[int]) -> list[Examples]:
-        """Like `examples`, with those that get a forecast but are not scored."""
+        """Each site's examples of a split and stage, including those forecast but not scored."""
         whole = screening.UNCUT.format(split)
         cut = whole in self.hosted.sites[nodes[0]].streams
         return self.examples(whole if cut else split, stage, nodes)
 
     def pack(self, split: str) -> Pack:
-        """Of the current stage."""
+        """The sites' encoded examples of a split in the current stage."""
         if split not in self._packs:
             nodes = list(self.hosted.sites)
             parts = self.examples(split, self.stage, nodes)
@@ -148,7 +148,7 @@ class Workspace:
         return self._packs[split]
 
     def _standardise(self, inputs: Tensor, sites: Iterable[range]) -> None:
-        """Each site's features, by its own rows. One that is constant there becomes zero."""
+        """Standardises each site's features by its own rows. A constant one becomes zero."""
         features = [i for i, role in enumerate(self.network.shape.roles) if role in FEATURES]
         for rows in (slice(own.start, own.stop) for own in sites if own):
             own = inputs[rows, features].double()
@@ -164,7 +164,7 @@ class Workspace:
         return seeds.generator(study.seed, site.key, self.stage, *moment)
 
     def moments(self, round_: int, weights: Tensor) -> list[Moment]:
-        """What each strategy knows on both sides."""
+        """Builds each strategy's `Moment`, the view that the server and the sites share."""
         study = self.hosted.study
         known = self.stage, study.stream.stages or 1, round_, self.briefing.examples, self.network
         return [Moment(*known, weights, shared, fewest=study.fewest) for shared in self._shared]
@@ -191,7 +191,7 @@ class Workspace:
         return self._having[hook]
 
     def count(self, node: int) -> float:
-        """What the site weighs in this stage."""
+        """The site's weight in this stage: its number of training examples, or of labels."""
         compared = self.hosted.columns.compared
         return self.site_labels(node).labels if compared else len(self.pack("train").rows[node])
 
@@ -203,7 +203,7 @@ class Workspace:
         return self.encoder.batch(replay.from_tensors(raw, self.hosted.codebook))
 
     def recall(self, context: records.Context) -> Store:
-        """A copy of what the site keeps, as the model is now, however many changes it missed."""
+        """Returns a copy of the site's store, laid out for the model as it is now."""
         return {name: x.clone() for name, x in self._followed(self._kept(context)).items()}
 
     def store(self, context: records.Context, tensors: Store, *prefixes: str) -> None:

@@ -41,7 +41,7 @@ class _OutputNorm(Objective):
 
 
 def _summed(network: Network, weights: Tensor, data: Batch, size: Size) -> Tensor:
-    """Over examples and roots, the `size` of each gradient; that of a product is their product."""
+    """Sums the gradients' `size` over examples and roots. `size` must distribute over products."""
     total = fresh(weights).zero_()
     rows = max(2 * FORWARD_VALUES // max(data.inputs.shape[1], 512), 1)
     for start in range(0, len(data), rows):
@@ -85,7 +85,7 @@ def layer_signals(
 def _add_by_block(
     network: Network, weights: Tensor, batch: Batch, total: Tensor, size: Size
 ) -> None:
-    """For a module in which each row of each layer belongs to one example."""
+    """Adds the gradients' sizes to `total`, where each row of each layer is of one example."""
     network.bind(weights)
     parts = network.layout.split(total)
     layers = {m: n for n, m in network.module.named_modules() if f"{n}.weight" in parts}
@@ -129,7 +129,7 @@ def _add_by_layer(
 
 
 def example_gradients(network: Network, weights: Tensor, data: Batch) -> Iterator[Tensor]:
-    """Blocks of `[roots, examples, weights]`, for any module.
+    """Yields per-example gradients in blocks of `[roots, examples, weights]`, for any module.
 
     One that stacks takes each example as a site of its own; any other takes them one by one.
     """

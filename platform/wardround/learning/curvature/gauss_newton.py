@@ -14,7 +14,7 @@ VALUES = 2**22
 
 
 def jacobians(network: Network, weights: Tensor, data: Batch) -> Iterator[Tensor]:
-    """Blocks J of `[roots, examples, weights]`; over all their rows, sum(j j') is the curvature."""
+    """Yields Jacobians `[roots, examples, weights]`, whose rows j give the curvature sum(j j')."""
     rows = max(VALUES // max(len(weights) * network.objective.outputs, 1), 16)
     for start in range(0, len(data), rows):
         batch = data[start : start + rows]
@@ -33,7 +33,7 @@ def jacobians(network: Network, weights: Tensor, data: Batch) -> Iterator[Tensor
 
 
 def full_curvature(network: Network, weights: Tensor, data: Batch) -> Tensor:
-    """`[weights, weights]`, summed over the examples, in float64."""
+    """The Gauss-Newton matrix `[weights, weights]`, summed over the examples, in float64."""
     total = weights.new_zeros(len(weights), len(weights), dtype=torch.float64)
     for jacobian in jacobians(network, weights, data):
         rows = jacobian.flatten(0, 1).double()
@@ -44,7 +44,7 @@ def full_curvature(network: Network, weights: Tensor, data: Batch) -> Tensor:
 def kronecker_factors(
     network: Network, weights: Tensor, data: Batch, widest: int
 ) -> dict[str, tuple[Tensor, Tensor]]:
-    """For each dense layer up to `widest`: sums over examples of a a' and of g g'.
+    """The Kronecker factors of each dense layer up to `widest`: sums of a a' and of g g'.
 
     a is a one followed by the layer's inputs, and g the gradient at its outputs. Their Kronecker
     product over the number of examples approximates the layer's curvature (Martens and Grosse).
@@ -63,7 +63,7 @@ def kronecker_factors(
 
 
 def gradient(network: Network, weights: Tensor, data: Batch) -> Tensor:
-    """Of the loss summed over the examples, in float64."""
+    """The gradient of the loss summed over the examples, in float64."""
     total, leaves = torch.zeros_like(weights, dtype=torch.float64), network.bind(weights)
     network.module.eval()
     for batch in network.pieces(data):

@@ -1,1 +1,1 @@
-"""What a module reads: batches, visit histories and images."""
+"""A module's inputs: batches, visit histories and images."""

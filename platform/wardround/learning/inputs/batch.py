@@ -64,7 +64,7 @@ class Batch:
         return Batch(*taken)
 
     def followed_by(self, other: "Batch") -> "Batch":
-        """Both as one batch, less any part that only one has."""
+        """Concatenates two batches, dropping any part that only one has."""
 
         def join(ours: Any, theirs: Any) -> Any:
             if isinstance(ours, Tensor):

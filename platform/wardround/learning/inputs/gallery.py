@@ -23,7 +23,7 @@ UPLOAD_BYTES = 2**26
 
 @dataclass
 class Gallery:
-    """Bytes `[count, *sides, channels]`, in memory or in a file that is read as needed."""
+    """Images as bytes `[count, *sides, channels]`, in memory or in a file read as needed."""
 
     source: Path | np.ndarray
     augment: Sequence[str] = ()
@@ -40,7 +40,7 @@ class Gallery:
         return np.load(self.source, mmap_mode="r") if isinstance(self.source, Path) else self.source
 
     def on(self, device: torch.device, share: float = 1.0) -> "Gallery":
-        """The one for this device, of which the process has a `share`. It is made only once."""
+        """Returns the cached gallery for this device, of which the process has a `share`."""
         if device == self.device:
             return self
         if device not in self._placed:
@@ -50,7 +50,7 @@ class Gallery:
         return self._placed[device]
 
     def load(self, numbers: Tensor, training: bool = False) -> Tensor:
-        """`[images, channels, *sides]`, scaled, for numbers on the host; channels lie last."""
+        """Loads scaled `[images, channels, *sides]` for numbers on the host; channels lie last."""
         if self.resident is None:
             raw = sent(torch.from_numpy(self.pixels[numbers.cpu().numpy()]), self.device)
         else:
@@ -69,7 +69,7 @@ class Gallery:
 
 
 def _uploaded(pixels: np.ndarray, device: torch.device) -> Tensor | None:
-    """A part at a time, as a file may be larger than the host's memory. None without room."""
+    """Copies pixels to the device in parts, as they may not fit on the host. None without room."""
     try:
         whole = torch.empty(pixels.shape, dtype=torch.uint8, device=device)
     except torch.OutOfMemoryError:  # Another process has taken it since it was measured.
@@ -81,7 +81,7 @@ def _uploaded(pixels: np.ndarray, device: torch.device) -> Tensor | None:
 
 
 def augmented(images: Tensor, changes: Sequence[str]) -> Tensor:
-    """Each of `[count, *sides, channels]` changed in its own way, in one pass over the batch.
+    """Augments each image of `[count, *sides, channels]` at random, in one pass over the batch.
 
     `shift` moves it by up to an eighth of each side and repeats the edge; `flip` mirrors half of
     them along the last side; `brightness` scales by up to a fifth.

@@ -1,4 +1,4 @@
-"""What a longitudinal model reads besides its batch: each patient's visits, and their images."""
+"""The patients' visits and their images, which a longitudinal model reads besides its batch."""
 
 from dataclasses import dataclass
 

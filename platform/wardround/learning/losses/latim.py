@@ -13,7 +13,7 @@ FIXED_MONTHS = 3
 
 
 def spans(mode: str, ahead: Tensor, change: Tensor, month: float, draws: Tensor) -> Tensor:
-    """`[pairs, 2]`: how far after and before the later visit the two views lie.
+    """Returns how far after and before the later visit the two views lie, as `[pairs, 2]`.
 
     Their sum is the paper's delta. Aligned, it is 12 / 365 years times the absolute change of the
     grade per year; where that is zero or unknown, three months. `draws` are uniform, `[pairs, 2]`.
@@ -31,7 +31,7 @@ def spans(mode: str, ahead: Tensor, change: Tensor, month: float, draws: Tensor)
 
 @dataclass(frozen=True)
 class Contrast:
-    """The SimCLR form: NT-Xent between two moments of one trajectory.
+    """The SimCLR loss: NT-Xent between two moments of one trajectory.
 
     `truth` holds their spans, which like all times are on the host.
     """
@@ -54,7 +54,7 @@ class Contrast:
 
 @dataclass(frozen=True)
 class Bootstrap:
-    """The BYOL form. `truth` holds the moving average's states at the earlier and later visit."""
+    """The BYOL loss. `truth` holds the moving average's states at the earlier and later visit."""
 
     backward: bool
     centre: bool

@@ -1,4 +1,4 @@
-"""The contract of a loss. Each outcome has its own."""
+"""The base class of losses. Each outcome has its own subclass."""
 
 from __future__ import annotations
 
@@ -31,14 +31,14 @@ class Objective(ABC):
 
     @abstractmethod
     def roots(self, outputs: Tensor, batch: Batch) -> Iterator[Tensor]:
-        """The curvature: vectors r, like the outputs, with sum(r r') each example's Fisher."""
+        """Yields vectors r, shaped like the outputs, whose sum(r r') is each example's Fisher."""
 
     def surprised(self, share: float) -> Objective:
         """A copy whose `roots` move this share of the probability to the true label."""
         return self
 
     def departure(self, outputs: Tensor, earlier: Tensor, batch: Batch, heat: float) -> Tensor:
-        """Each example's distance from an earlier model's outputs, which may be fewer."""
+        """The distillation loss of each example, from an earlier model's outputs (maybe fewer)."""
         return (outputs[:, : earlier.shape[1]] - earlier).square().sum(1) / 2
 
     def hits(self, outputs: Tensor, batch: Batch) -> Tensor:
@@ -50,7 +50,7 @@ class Objective(ABC):
         return self.link(outputs.double())
 
     def link(self, values: Tensor) -> Tensor:
-        """The inverse link, from one target's linear predictors to its forecasts."""
+        """Applies the inverse link, from one target's linear predictors to its forecasts."""
         return values
 
     def expected(self, outputs: Tensor, batch: Batch) -> Tensor:

@@ -50,7 +50,7 @@ class Pairs:
 
 
 class Graded(Objective):
-    """The first output is the severity, and the rest belong to the `task`.
+    """The joint loss of labels and comparisons. Output 0 is the severity; the `task` has the rest.
 
     Severity has no origin or unit, so forecasts go through `thresholds`, fitted on labels.
     """
@@ -71,13 +71,13 @@ class Graded(Objective):
         return self.alpha * self.task.loss(outputs[..., 1:], batch)
 
     def pair_loss(self, outputs: Tensor, pairs: Pairs) -> Tensor:
-        """Summed over the pairs. However many an item is in, it was encoded once."""
+        """The comparison loss, summed over the pairs. Each item was encoded only once."""
         difference = self._differences(outputs, pairs)
         losses = win_loss(torch.stack([difference, -difference], -1), self.pair_link)
         return (1 - self.alpha) * (losses * pairs.wins).sum((-2, -1))
 
     def held_out_loss(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """For one site's examples, with the comparisons that their labels imply."""
+        """The loss of one site's examples, including the comparisons that their labels imply."""
         severity, truth, known = self.severity(outputs), batch.truth[:, 0], batch.measured[:, 0]
         order = (truth[:, None] - truth[:PEERS]).sign() * known[:, None] * known[:PEERS]
         differences = order * (severity[:, None] - severity[:PEERS])
@@ -92,7 +92,7 @@ class Graded(Objective):
         return total.index_add_(0, pairs.places.flatten(), each.repeat_interleave(2))
 
     def heads(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """`[examples, 3]`: a one, the severity, and the task's expected grade or score."""
+        """Stacks a one, the severity and the task's expected grade or score, as `[examples, 3]`."""
         own = self.task.expected(outputs[:, 1:], batch)
         return torch.cat([torch.ones_like(own), self.severity(outputs.double())[:, None], own], 1)
 
@@ -103,7 +103,7 @@ class Graded(Objective):
         return self.severity(outputs)[:, None]
 
     def roots(self, outputs: Tensor, batch: Batch) -> Iterator[Tensor]:
-        """Each item's comparisons count as if its partners' severities were known."""
+        """Yields the Fisher's roots, as if the severities of each item's partners were known."""
         labels, precision = batch.worth.unbind(-1) if batch.worth is not None else (1, 0)
         scale = (self.alpha * labels * torch.ones_like(outputs[..., 0])).sqrt()
         for root in self.task.roots(outputs[..., 1:], batch):

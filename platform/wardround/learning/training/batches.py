@@ -1,4 +1,4 @@
-"""Which examples each site takes in each step of a round."""
+"""Draws the examples that each site takes in each step of a round."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -16,7 +16,7 @@ ExtraLoss = Callable[[Batch], tuple[Tensor, Tensor | float]]
 
 
 class Gradients:
-    """For `weights[sites, size]`, which belong to a timetable's leading sites."""
+    """Computes gradients at `weights[sites, size]`, which belong to a timetable's leading sites."""
 
     def __init__(self, network: Network, weights: Tensor, extra: ExtraLoss | None = None) -> None:
         self.network, self._extra = network, extra

@@ -1,4 +1,4 @@
-"""How a check of a device looks into the training that runs in its own thread."""
+"""Instruments by which a device check observes the training that runs in its own thread."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -27,5 +27,5 @@ _NONE = Instruments()
 
 
 def instruments() -> Instruments:
-    """The one that is applied. In an ordinary run it changes nothing."""
+    """The instruments in use. In an ordinary run they change nothing."""
     return _APPLIED.get(_NONE)

@@ -32,7 +32,7 @@ Correction = Callable[[Tensor, Tensor], None]
 
 @dataclass(frozen=True)
 class Trained:
-    """A round's outcome, with one row per site."""
+    """The result of a round's local training, with one row per site."""
 
     weights: Tensor
     """The weights; with `Shrink` terms, the dual points."""

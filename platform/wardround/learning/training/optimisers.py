@@ -19,7 +19,7 @@ EPSILON = 1e-8
 
 @dataclass(frozen=True)
 class Settings:
-    """One round's optimiser."""
+    """The optimiser's settings for one round."""
 
     name: str
     rate: float
@@ -36,7 +36,7 @@ class Settings:
 
 
 class Optimiser:
-    """Steps `[sites, size]`. Later steps may cover fewer sites: always the leading ones."""
+    """An optimiser of `[sites, size]`. Later steps may cover only the leading sites."""
 
     def __init__(self, settings: Settings, regulariser: Regulariser) -> None:
         self.settings, self.steps = settings, 0
@@ -82,7 +82,7 @@ class Optimiser:
         return reach
 
     def _fused_adam(self, weights: Tensor, gradient: Tensor) -> float:
-        """Torch's one pass over the weights, for when no proximal step needs the reach."""
+        """Takes torch's fused Adam step, for when no proximal step needs the reach."""
         s, (first, second) = self.settings, self._state(2, gradient)
         state = [first], [second], list[Tensor](), [weights.new_full((), self.steps - 1)]
         adam(

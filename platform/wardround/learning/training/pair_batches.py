@@ -20,7 +20,7 @@ from wardround.learning.training.batches import Rows, Timetable
 
 @dataclass(frozen=True)
 class SiteLabels:
-    """A site's labels in one stage. Items count from its first."""
+    """A site's labels and comparisons in one stage. Items are numbered from the site's first."""
 
     votes: NDArray[np.float64]
     """Per item, its class labels."""
@@ -44,7 +44,7 @@ def draw_pair_batches(
     epochs: int | None,
     steps: int | None,
 ) -> list[Step]:
-    """An epoch takes each pair once, and its mean step's loss is the mean over all labels."""
+    """Draws batches with each pair once an epoch. Their mean loss is the mean over all labels."""
     passes = range(epochs or steps or 1)
     drawn = (step for _ in passes for step in _epoch(given, max(size, 2), random))
     return list(islice(drawn, None if epochs else steps))
@@ -76,7 +76,7 @@ def _epoch(given: SiteLabels, size: int, random: np.random.Generator) -> Iterato
 def pair_timetable(
     drawn: Sequence[Sequence[Step]], firsts: Sequence[int], device: torch.device
 ) -> Timetable:
-    """For sites ordered from most steps to fewest, whose items begin at these rows."""
+    """Builds the timetable of sites ordered from most steps to fewest, with items from `firsts`."""
     size, most = (max(len(step[part]) for own in drawn for step in own) for part in (0, 2))
     lead = len(drawn[0]), len(drawn)
     rows, shares = np.zeros((*lead, size), np.int64), np.zeros((*lead, size), np.float32)

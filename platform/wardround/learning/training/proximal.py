@@ -23,7 +23,7 @@ EVEN = 0.01
 
 
 class Regulariser:
-    """All of a round's terms, merged."""
+    """A round's `Pull` and `Shrink` terms, merged for one proximal step."""
 
     def __init__(self, terms: Iterable[Pull | Shrink], layout: Layout) -> None:
         terms = list(terms)
@@ -72,13 +72,13 @@ class Regulariser:
                 torch.div(u, a, out=own)
 
     def _room(self, like: Tensor) -> Sequence[Tensor]:
-        """Four tensors to work in. New ones for each block would double the time."""
+        """Returns four reused scratch tensors. New ones for each block would double the time."""
         if len(self._scratch) < 4 * like.numel():
             self._scratch = like.new_empty(4 * like.numel())
         return self._scratch[: 4 * like.numel()].view(4, *like.shape).unbind()
 
     def _straight(self, reach: float) -> tuple[Tensor, Tensor]:
-        """Pulls alone make the step a straight line, which serves all steps of one reach."""
+        """The slope and offset of the step, which is linear with pulls alone. Cached by reach."""
         if not self._line or self._line[0] != reach:
             assert isinstance(self._force, Tensor)
             slope = fresh(self._force).fill_(1 / reach).add_(self._stiffness).reciprocal_()

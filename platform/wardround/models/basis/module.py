@@ -41,15 +41,18 @@ class Term:
 
 
 def curves(shape: Shape) -> list[Term]:
-    """A few smooth steps along each number."""
+    """Builds the terms for a few smooth steps along each number."""
     numbers = [i for i, role in enumerate(shape.roles) if role not in Shape.FLAGS][:MOST_CURVED]
     return [Term("curve", (Factor(i, 1.5, knot, 1),)) for i in numbers for knot in KNOTS]
 
 
 def interactions(shape: Shape) -> list[Term]:
-    """What the time ahead, the visit's number and the last value do to each input's effect;
-    products of the first inputs; and sharp steps in the time ahead, since a visit off the
-    schedule often has a cause."""
+    """Builds the interaction terms.
+
+    They are each input's products with the time ahead, the visit's number and the last value;
+    products of the first inputs; and sharp steps in the time ahead, since a visit off the schedule
+    often has a cause.
+    """
     low, high = STEP_RANGE
     knots = torch.linspace(low, high, STEPS).tolist()
     terms, keys, lasts, paired, ahead = [], list[int](), list[int](), list[int](), None

@@ -15,7 +15,7 @@ LONG_GAP = 10.0
 
 
 def _tamed(time: Tensor) -> Tensor:
-    """Beyond ten typical gaps, time runs logarithmically: no field was fit that far out."""
+    """Compresses time logarithmically beyond ten typical gaps: no field was fit that far out."""
     near = time.clamp(-LONG_GAP, LONG_GAP)
     return near + time.sign() * (time - near).abs().log1p()
 
@@ -43,7 +43,7 @@ class Cell(nn.Module):
 
 
 class NeuralODE(nn.Module):
-    """Each visit becomes a latent state, which a field carries to the next visit and beyond."""
+    """A neural ODE, whose field carries each visit's latent state to the next visit and beyond."""
 
     def __init__(self, options: Node, shape: Shape) -> None:
         super().__init__()

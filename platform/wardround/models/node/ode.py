@@ -31,7 +31,7 @@ class Field(nn.Module):
         return affine(self._inner(state, time).tanh(), self.outer_weight, self.outer_bias)
 
     def evolve(self, state: Tensor, start: Tensor, length: Tensor) -> Tensor:
-        """Each row's state, `length` after its `start`. A negative length runs backwards.
+        """Solves for each row's state `length` after its `start`; backwards if that is negative.
 
         With the times on the host, `rk4` never waits for a GPU. An adaptive solver must: it reads
         each step's error to choose the next.
@@ -95,7 +95,7 @@ def _area(u: Tensor, matrix: Tensor, drift: Tensor, plan: Tensor) -> Tensor:
 
 
 def adaptive(field: Callable[..., Tensor], state: Tensor, node: Node, weights: Any) -> Tensor:
-    """torchdiffeq's solution at time 1. Its worst row sets the step, not the batch's average."""
+    """Solves to time 1 with torchdiffeq. The worst row sets the step, not the batch's average."""
     import torchdiffeq
 
     def worst_row(error: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ SHRINKS = {"pool": 2, "down": 2, "stem": 4}
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
-    """With the rate in 256ths. One draw serves eight values, which a CPU does five times faster."""
+    """Applies dropout with the rate in 256ths. A draw serves 8 values: 5 times faster on a CPU."""
     if not instruments().dropout:
         return x
     if not x.is_cpu:
@@ -47,7 +47,7 @@ class Plain(nn.Module):
 
 
 class Spatial(nn.Module):
-    """A block of Table 1 or 2, for maps `side` long on each of `axes` axes."""
+    """A ConvNet or DenseNet block (Table 1 or 2), for maps `side` long on each of `axes` axes."""
 
     def __init__(self, kind: str, inputs: int, outputs: int, axes: int, side: int) -> None:
         super().__init__()

@@ -36,7 +36,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Blueprint:
-    """Blocks in the order in which they run. Input i is the unit -1 - i."""
+    """A model's blocks, in the order in which they run, and units. Input i is the unit -1 - i."""
 
     blocks: dict[str, Block] = field(default_factory=dict)
     units: dict[str, list[int]] = field(default_factory=dict)
@@ -63,7 +63,7 @@ class Blueprint:
     def grown(
         self, layers: Sequence[Layer], share: float, earlier: str, regenerate: bool
     ) -> "Blueprint":
-        """With `share` of each layer's first width added, or all of it in a new branch.
+        """Grows each layer by `share` of its first width, or by all of it in a new branch.
 
         A branch that `layers` no longer has is cut out; nothing is then frozen, so that the rest
         can make up for it. Fused, the new units join their layer's one block.
@@ -101,7 +101,7 @@ class Blueprint:
         return Blueprint(blocks, units, cycle, frozen, branches, issued, inputs).without(())
 
     def without(self, gone: Collection[int]) -> "Blueprint":
-        """Less these units, and the blocks that are left with none or with nothing to read."""
+        """Removes these units, and the blocks that are left with none or with nothing to read."""
         blocks, units = dict[str, Block](), dict[str, list[int]]()
         for name, block in self.blocks.items():
             reads = [below for below in block.reads if below in units]

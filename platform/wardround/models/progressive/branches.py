@@ -12,7 +12,7 @@ Branch = tuple[list[Layer], list[str]]
 
 
 def plan_layers(options: Progressive, shape: Shape) -> list[Layer]:
-    """For the forms that are available now."""
+    """Plans the model's layers for the forms that are available now."""
     layers, ends, skipping = list[Layer](), list[str](), list[str]()
     for form, inputs in shape.forms.items():
         if inputs is None:
@@ -39,7 +39,7 @@ def _dense(branch: str, widths: Sequence[int], below: list[str]) -> Branch:
 
 
 def _convnet(form: str, options: Progressive) -> Branch:
-    """Table 1: convolutions, of which every second pools, and then a flat layer."""
+    """Plans Table 1's ConvNet: convolutions, of which every second pools, then a flat layer."""
     layers, below = [], list[str]()
     for number, width in enumerate(options.channels, 1):
         kind = "conv" if number % 2 else "pool"
@@ -49,7 +49,7 @@ def _convnet(form: str, options: Progressive) -> Branch:
 
 
 def _densenet(form: str, options: Progressive) -> Branch:
-    """Table 2: a stem, dense blocks with transitions between them, and a last normalisation."""
+    """Plans Table 2's DenseNet: a stem, dense blocks and transitions, and a last normalisation."""
     rate, width = options.growth_rate, 2 * options.growth_rate
     layers, below, made = [Layer(f"{form}-stem", form, "stem", width)], "", list[str]()
     for number, count in enumerate(options.depths, 1):

@@ -15,7 +15,7 @@ from wardround.models.progressive.branches import plan_layers
 
 
 class BlockNetwork(nn.Module):
-    """Each block reads the blocks that its blueprint names. A missing image gives zeros."""
+    """A network of blocks, connected as its blueprint says. A missing image gives zeros."""
 
     def __init__(self, options: Progressive, shape: Shape) -> None:
         super().__init__()
@@ -70,7 +70,7 @@ class BlockNetwork(nn.Module):
         return values[name]
 
     def _see(self, batch: Batch, form: int, blocks: dict[str, Block]) -> dict[str, Tensor]:
-        """What a branch makes of its images, for the blocks that the rest of the model reads."""
+        """Runs a branch on its images, and returns the outputs that the rest of the model reads."""
         assert batch.pictures is not None
         numbers, device = batch.pictures[:, form], batch.inputs.device
         rows = (numbers >= 0).nonzero()[:, 0]

@@ -10,7 +10,7 @@ from wardround.models.image_encoders import ImageEncoder
 
 
 class SiameseNetwork(nn.Module):
-    """Two items of a pair go through the same weights, so each is simply a row of the batch."""
+    """Encodes items and applies the heads. A pair's two items are simply two rows of the batch."""
 
     def __init__(self, options: Siamese, shape: Shape) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""`wardround new`: a plug-in's package, ready to install."""
+"""`wardround new`: writes a plug-in's package, ready to install."""
 
 import keyword
 import re

@@ -1,4 +1,4 @@
-"""The owner of a run's folder: its record, its lock, its files and its versions."""
+"""A run's folder, with its record, its lock, its files and its versions."""
 
 import errno
 import itertools
@@ -100,7 +100,7 @@ class RunFolder:
             yield
 
     def record(self) -> dict[str, Any]:
-        """What run.json says of the run."""
+        """Reads run.json, the record of the run."""
         try:
             record: dict[str, Any] = json.loads((self / File.RECORD).read_text(encoding="utf-8"))
             version = record["format"]
@@ -140,7 +140,7 @@ class RunFolder:
         return RunFolder(self.path / VERSIONS / str(stages))
 
     def versions(self) -> list["RunFolder"]:
-        """Oldest first; the last may be unfinished."""
+        """The folders of the model's versions, oldest first. The last may be unfinished."""
         numbers = (int(x.name) for x in (self.path / VERSIONS).glob("*") if x.name.isdigit())
         return [version for version in map(self.version, sorted(numbers)) if version.begun]
 

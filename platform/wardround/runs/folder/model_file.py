@@ -1,4 +1,4 @@
-"""model.safetensors and ledger.safetensors: all that it takes to use a model, and to go on."""
+"""Saves and loads model.safetensors and ledger.safetensors, to use a model or to update it."""
 
 import dataclasses
 from typing import Any
@@ -24,7 +24,7 @@ FLOATS = ("centre", "scale", "target_centre", "target_scale")
 
 
 def save_model(folder: RunFolder, scenario: Description, state: State) -> None:
-    """The weights by name; the note has all else that it takes to use them."""
+    """Saves the weights by name, with a note of all else that it takes to use them."""
     assert state.layout
     study, encoding = scenario.study, state.encoding
     seen = {label for own in encoding.labels for label in own}
@@ -82,7 +82,7 @@ def load_model(folder: RunFolder, study: Study) -> tuple[TrainedModel, EarlierRu
 
 
 def _listed(value: Any) -> Any:
-    """JSON has no NaN."""
+    """Converts an array to a list, with None for NaN, which JSON lacks."""
     if not isinstance(value, np.ndarray):
         return value
     return np.where(np.isnan(value), np.array(None), value).tolist()

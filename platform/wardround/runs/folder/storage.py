@@ -55,7 +55,7 @@ def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
 def save_checkpoint(
     folder: RunFolder, state: State, sites: Mapping[int, SiteState], spare: bool = False
 ) -> None:
-    """With `spare`, the last one is kept, in case this one is found torn."""
+    """Saves a checkpoint. With `spare` the last one is kept, in case this one is found torn."""
     whole = Payload({"sites": []}).including("server", state.payload())
     for node, own in sites.items():
         for name, payload in sorted(own.items()):
@@ -77,7 +77,7 @@ def load_checkpoint(folder: RunFolder) -> Checkpoint:
 
 
 def recover_checkpoint(folder: RunFolder, notes: list[str]) -> Checkpoint | None:
-    """The last that is whole; None if the run is to start from its beginning."""
+    """Loads the last intact checkpoint; None if the run is to start from its beginning."""
     path, spare = folder / File.CHECKPOINT, folder / File.SPARE
     if spare.exists() and not path.exists():
         spare.replace(path)

@@ -17,7 +17,7 @@ FEWEST = 10
 
 
 def rank_inputs(scenario: Scenario, state: State) -> pd.DataFrame:
-    """`input, effect`, largest first, without the inputs that have none.
+    """Ranks the inputs as `input, effect`, largest first, without those that have no effect.
 
     The effect is the root mean square slope of the outputs over a sample of training examples,
     times the input's standard deviation there. For a linear baseline it is the coefficients' norm.

@@ -43,7 +43,7 @@ class Forecasts:
         sites: Mapping[int, SiteState],
         stage: int | None = None,
     ) -> "Forecasts":
-        """Of the sites that take part in a stage, by default the last."""
+        """Gathers the forecasts of the sites that take part in a stage, by default the last."""
         faults, keys = scenario.study.faults or Faults(), list(scenario.site_keys.values())
         kept = {
             node: own[FORECASTS]
@@ -82,7 +82,7 @@ class Forecasts:
             yield rows[rows["eval_stage"] == "all"]
 
     def table(self, split: str = "test") -> pd.DataFrame:
-        """The columns of predictions.csv, then `reference, has_last, row, person, start, end`."""
+        """Builds predictions.csv's columns, then `reference, has_last, row, person, start, end`."""
         chosen = self.cells // self.scenario.stages % len(SCORED) == SCORED.index(split)
         examples, values = self.examples[chosen], self.values[chosen]
         index = self.scenario.index.iloc[examples.rows].reset_index(names="row")

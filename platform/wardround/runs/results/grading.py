@@ -1,4 +1,4 @@
-"""rankings.csv, agreement.csv, and the metric of held-out comparisons."""
+"""Builds rankings.csv, agreement.csv, and the metric of held-out comparisons."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ from wardround.scoring.rankings import bradley_terry, elo
 
 
 def grading_tables(scenario: Scenario, state: State) -> dict[File, pd.DataFrame]:
-    """Rankings and agreement. They describe all labels, also those that training left out."""
+    """Builds the rankings and agreement of all labels, also those that training left out."""
     given, tables, agreed = scenario.labels, dict[File, pd.DataFrame](), {}
     if given is None:
         return tables

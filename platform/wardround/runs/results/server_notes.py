@@ -11,7 +11,7 @@ from wardround.runs.folder import File
 
 
 def cycles_table(state: State) -> pd.DataFrame:
-    """`cycle, stage, rounds, best_accuracy, size, unpruned`"""
+    """The table of cycles: `cycle, stage, rounds, best_accuracy, size, unpruned`."""
     table = pd.DataFrame(state.cycles).drop(columns="cut_short", errors="ignore")
     table = table.astype({"best_accuracy": float}).set_axis(table.index + 1)
     return table.reset_index(names="cycle")
@@ -37,7 +37,7 @@ def timing_notes(state: State) -> list[str]:
 
 
 def state_tables(state: State) -> dict[File, pd.DataFrame]:
-    """logged.csv and incidents.csv, if they have any rows."""
+    """The tables for logged.csv and incidents.csv, if they have any rows."""
     logged = pd.DataFrame(state.logged, columns=["stage", "round", "name", "value"])
     names = ["stage", "round", "message", "site", "problem"]
     incidents = pd.DataFrame(state.incidents, columns=names)
@@ -45,7 +45,7 @@ def state_tables(state: State) -> dict[File, pd.DataFrame]:
 
 
 def run_notes(scenario: Description, state: State) -> list[str]:
-    """For the terminal and the report alike."""
+    """The run's notes on timing, incidents and the privacy rule, for the terminal and report."""
     return [*timing_notes(state), *_incident_notes(state), *_rule_notes(scenario, state)]
 
 

@@ -1,4 +1,4 @@
-"""metrics.csv and predictions.csv, and reading them back."""
+"""Builds the table of metrics, and writes and reads a run's CSV files."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,7 +22,7 @@ EXACT = ("from_time", "time", "observed")
 def metrics_table(
     scores: Mapping[int, Scores], sites: Sequence[str], columns: Columns
 ) -> pd.DataFrame:
-    """One row per defined value."""
+    """Builds the table for metrics.csv, with one row per defined value."""
     parts, metrics = [], dict[str, int]()
     stages = next(iter(scores.values()))["n"].shape[2] - 1
 
@@ -59,7 +59,7 @@ def metrics_table(
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
-    """A CSV file in which no cell is a formula."""
+    """Writes a CSV file in which no cell is a spreadsheet formula."""
     table = table.copy(deep=False)
     for name in table.columns:
         if table[name].dtype.kind == "O":
@@ -77,7 +77,7 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 
 def read_table(path: Path, text: Sequence[str] = TEXT) -> pd.DataFrame:
-    """Ids stay text, as they were before they were written."""
+    """Reads a run's CSV file, with the `text` columns, such as ids, as they were before writing."""
     table = pd.read_csv(path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=[""])
     for name in table.columns.intersection(list(text)):
         if any(cell.startswith("'") for cell in table[name].dropna().unique()):
@@ -92,7 +92,7 @@ def final_rows(metrics: pd.DataFrame, split: str) -> pd.DataFrame:
 
 
 def summarise(metrics: pd.DataFrame, study: Study, split: str = "test") -> pd.DataFrame:
-    """`target, metric, model, last_value, n`; a same-visit task has `constant` for `last_value`."""
+    """Lists final metrics as `target, metric, model, last_value, n` (`constant` if same-visit)."""
     reference = "last_value" if study.task.forecasts else "constant"
     final = final_rows(metrics, split)
     found = {(row.target, row.metric): row for row in final.itertuples()}

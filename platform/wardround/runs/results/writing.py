@@ -31,7 +31,7 @@ class Results:
     def of(
         cls, data: Description, state: State, notes: Sequence[str], *more: pd.DataFrame
     ) -> "Results":
-        """From what the server knows. `more` has further rows of metrics."""
+        """Builds the results from the server's state. `more` has further rows of metrics."""
         metrics = metrics_table(state.scores, list(data.site_keys), data.columns)
         metrics = pd.concat([metrics, *more, *best_rows(data, state), *pair_rows(data, state)])
         tables = {File.METRICS: metrics.reset_index(drop=True)} | state_tables(state)
@@ -43,7 +43,7 @@ class Results:
     def simulated(
         cls, forecasts: Forecasts, state: State, notes: Sequence[str], earlier: list[pd.DataFrame]
     ) -> "Results":
-        """With the tables that need the sites' examples, and the metrics of `earlier` versions."""
+        """Builds the results with the tables that need examples, and with `earlier` metrics."""
         scenario: Scenario = forecasts.scenario
         more = () if scenario.study.privacy else forecasts.by_horizon()
         found = cls.of(scenario, state, notes, *more)

@@ -37,7 +37,7 @@ class Run:
         return State.blank(self.scenario.columns, len(self.scenario.study.method()))
 
     def sites(self) -> dict[int, SiteData]:
-        """By node id."""
+        """The sites' data by node id, as the method arranges it."""
         study, sites = self.scenario.study, self.scenario.sites
         if faults := study.faults:
             for name in (*faults.joins, *faults.leaves):
@@ -48,7 +48,7 @@ class Run:
         return dict(enumerate(arranged(sites, study.arrangement()), 1))
 
     def parties(self, sites: Mapping[int, SiteData], stages: int) -> tuple[HostedSites, Plan]:
-        """What these sites and their server each know, for a run up to the given stage."""
+        """Builds the hosted sites and the server's plan, for a run up to the given stage."""
         data = self.scenario
         plan = Plan(data.study, data.columns, [site.name for site in sites.values()], stages)
         return HostedSites(data.study, data.columns, data.codebook, sites, data.galleries), plan
@@ -59,7 +59,7 @@ class Run:
         return outcome_of(data.columns, self.state.encoding, data.codebook, last)
 
     def score_exactly(self, stage: int) -> None:
-        """From the forecasts that the sites keep."""
+        """Scores a stage with exact AUCs, from the forecasts that the sites keep."""
         forecasts = Forecasts.gather(self.scenario, self.state.encoding, self.kept, stage)
         self.state.scores[stage] = forecasts.scores()
 
@@ -72,7 +72,7 @@ class Run:
 
 
 def _while_present(site: SiteData, faults: Faults) -> SiteData:
-    """No method, a pooled one included, trains on a site's rows from when it was away."""
+    """Drops a site's training rows from when it was away, so that not even pooling uses them."""
     streams = {
         name: [x[: None if faults.present(site.key, n) else 0] for n, x in enumerate(stages, 1)]
         for name, stages in site.streams.items()
@@ -82,7 +82,7 @@ def _while_present(site: SiteData, faults: Faults) -> SiteData:
 
 
 def arranged(sites: Sequence[SiteData], arrangement: Arrangement) -> list[SiteData]:
-    """Only training examples move, so every method is scored on the same sites and stages."""
+    """Moves only training examples, so that every method is scored on the same sites and stages."""
     for name in (name for name in ("train", PAIRS) if name in sites[0].streams):
         streams = _moved([list(site.streams[name]) for site in sites], arrangement)
         sites = [

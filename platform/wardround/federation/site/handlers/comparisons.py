@@ -19,7 +19,7 @@ from wardround.learning.losses.pairwise import Pairs
 
 
 def with_label_worth(space: Workspace, node: int, weights: Tensor, data: Batch) -> Batch:
-    """The site's training examples, with what their labels are worth to a Fisher."""
+    """Adds to a site's training examples the weights that their labels have in a Fisher."""
     if not (objective := space.network.objective.graded):
         return data
     given = space.site_labels(node)

@@ -1,4 +1,4 @@
-"""A site's share of a stage's curricula, and how hard each is."""
+"""Splits a site's examples into a stage's curricula, and measures how hard each is."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -20,7 +20,7 @@ THUMBNAIL, SAMPLE = 4, 512
 def deal(
     truth: np.ndarray, number: int, labels: bool, random: np.random.Generator
 ) -> list[np.ndarray]:
-    """The rows of each curriculum, dealt in turn in the order of the target.
+    """Deals the rows into curricula, in turn and in the order of the target.
 
     Each gets every label: one with too few rows to go round lends them to several.
     """

@@ -22,7 +22,7 @@ from wardround.scoring.tallies import Groups
 def validation_sums(
     space: Workspace, contexts: Contexts, weights: Tensor
 ) -> dict[int, list[float]]:
-    """Per site, over the stage's validation examples: loss, examples, right labels, labels."""
+    """Sums each site's validation loss, examples, right labels and all labels in this stage."""
     pack, sums = space.pack("validation").part([c.node_id for c in contexts]), np.zeros((1, 4))
     if len(data := pack.data):
         objective, outputs = space.network.objective, space.network.outputs(weights, data)
@@ -45,7 +45,7 @@ def validate(space: Workspace, contexts: Contexts, request: msg.Validate) -> Dra
 
 @handles(msg.SumErrors)
 def errors(space: Workspace, contexts: Contexts, request: msg.SumErrors) -> Drafts[msg.Errors]:
-    """The coarse reply lacks the regressors, which may be zero for all but a few patients."""
+    """Sums training errors. The coarse reply lacks regressors, which few patients may have."""
     pack, network = space.pack("train").part([c.node_id for c in contexts]), space.network
     outputs = network.outputs(space.load(request), pack.data)
     forecast = network.objective.forecast(outputs, pack.data)
@@ -78,7 +78,7 @@ def calibrate(
 
 @handles(msg.Score)
 def score(space: Workspace, contexts: Contexts, request: msg.Score) -> Drafts[msg.Tallies]:
-    """Forecasts each stage on its own, so that not even rounding depends on another's rows."""
+    """Forecasts and tallies each stage apart, so not even rounding depends on another's rows."""
     nodes, outcome = [context.node_id for context in contexts], space.outcome
     stages = len(space.hosted.sites[nodes[0]].streams["test"])
     outcomes, forecasts, cells = [], [], []

@@ -42,7 +42,7 @@ def pretrain(space: Workspace, contexts: Contexts, request: Pretrain) -> Drafts[
 
 @handles(Inspect)
 def inspect(space: Workspace, contexts: Contexts, request: Inspect) -> Drafts[States]:
-    """The coarse reply is empty: a hidden unit may be active for one patient alone."""
+    """Sums the states. The coarse reply is empty, as a unit may be active for one patient alone."""
     weights, pack = space.load(request), space.pack(PAIRS)
     for context in contexts:
         own = pack.part([context.node_id]).data[:SAMPLE]

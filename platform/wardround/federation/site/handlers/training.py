@@ -78,7 +78,7 @@ def train(space: Workspace, contexts: Contexts, request: msg.Train) -> Drafts[ms
 
 
 def drafted(update: msg.Update, seen: Seen, exposure: Any = None) -> Draft[msg.Update]:
-    """The coarse reply lacks the first loss, since one batch may have too few patients."""
+    """Drafts an update. The coarse one lacks the first loss, as a batch may have few patients."""
     coarse = partial(replace, update, first_loss=update.loss)
     return Draft(update, seen, exposure=exposure, coarse=lambda _: coarse())
 
@@ -93,7 +93,7 @@ def train_sites(
     begin: Callable[[records.Context], Hooks] | None = None,
     cycle: int = 0,
 ) -> Iterator[tuple[msg.Update, Seen]]:
-    """Each site's update after the request's steps, and the patients in its batches."""
+    """Trains each site for the request's steps, and yields its update and the patients it saw."""
     regulariser, steps = regulariser or Regulariser([], network.layout), request.steps
     keeps, held = space.hosted.study.training.keep_optimizer and cycle, network.held(space.pruned)
     corrects = begin and (space.having("penalty") or space.having("correct"))
@@ -212,7 +212,7 @@ def _correct(hooks: Sequence[Hooks], weights: Tensor, gradients: Tensor) -> None
 
 
 def _primal(update: msg.Update, regulariser: Regulariser) -> Tensor:
-    """The site's weights, where what it sends is a dual point."""
+    """Returns the site's weights, recovering them if its update is a dual point."""
     if update.reach is None:
         return update.weights
     weights = torch.empty_like(update.weights)
