@@ -43,7 +43,7 @@ class Boosting(Baseline):
         )
 
     def _enough(self, rows: Rows, seed: int) -> int:
-        """The mean over folds of the best number of trees."""
+        """Chooses the number of trees: the mean over folds of the best number."""
         best = []
         for fit, held in patient_folds(rows, seed, 3):
             model, x, y = self._trees(rows, MOST_TREES, stopping=True), rows.inputs, rows.truth

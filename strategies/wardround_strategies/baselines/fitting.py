@@ -1,4 +1,4 @@
-"""What the baselines share: folds of patients, scikit-learn's forms, and a model per stage."""
+"""Helpers for the baselines: folds of patients, scikit-learn estimators, and a model per stage."""
 
 import warnings
 from collections.abc import Callable
@@ -14,7 +14,7 @@ Folds = list[tuple[np.ndarray, np.ndarray]]
 
 
 def patient_folds(rows: Rows, seed: int, count: int) -> Folds:
-    """(fit, held) positions among the training examples; a fold's fit has every label."""
+    """Splits examples by patient into folds of (fit, held) positions. Each fit has every label."""
     patients, patient = np.unique(rows.patient, return_inverse=True)
     fold = (seeds.generator(seed, "folds").permutation(len(patients)) % count)[patient]
     folds = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
@@ -53,7 +53,7 @@ def nearest_task(stages: np.ndarray, trained: np.ndarray) -> np.ndarray:
 
 
 def stage_by_stage(fit: Callable[[Rows], Fitted], rows: Rows) -> Fitted:
-    """A model of its own for each stage: single-task learning."""
+    """Fits a separate model for each stage: single-task learning."""
     stages = np.unique(rows.stage)
     models = [fit(rows[rows.stage == stage]) for stage in stages]
 

@@ -1,4 +1,4 @@
-"""The forecast that every model must beat."""
+"""The last-value baseline, the forecast that every model must beat."""
 
 from dataclasses import dataclass
 from typing import ClassVar

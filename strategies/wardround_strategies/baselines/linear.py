@@ -61,7 +61,7 @@ class Lasso(Ridge):
 
 
 def _best_ridge(rows: Rows, folds: fitting.Folds) -> float:
-    """One eigendecomposition a fold serves every penalty, where a grid search would refit."""
+    """Cross-validates the ridge penalty, with one eigendecomposition a fold for all penalties."""
     alphas, errors = np.logspace(-5, 3, 33), np.zeros(33)
     for fit, held in folds:
         x, y, centre = rows.inputs[fit], rows.truth[fit], rows.inputs[fit].mean(0)
@@ -76,6 +76,6 @@ def _best_ridge(rows: Rows, folds: fitting.Folds) -> float:
 
 
 def _log_likelihood(model: Any, inputs: np.ndarray, truth: np.ndarray) -> float:
-    """Unlike scikit-learn's scorer, it allows a fold that lacks a label."""
+    """The mean log-likelihood. Unlike scikit-learn's, it allows a fold that lacks a label."""
     chance = model.predict_proba(inputs)[truth[:, None] == model.classes_]
     return float(np.log(chance.clip(min=1e-12)).mean())

@@ -53,7 +53,7 @@ class MixedEffects(Baseline):
 
 
 def _visits(rows: Rows, unit: float) -> tuple[np.ndarray, ...]:
-    """Each series' visits in order: its examples, after the one that the first is forecast from.
+    """Orders each series' visits: the one that its first example starts from, then its examples.
 
     Returns fixed and random regressors, scores, series, and each example's position.
     """
@@ -78,7 +78,10 @@ def _visits(rows: Rows, unit: float) -> tuple[np.ndarray, ...]:
 def _own_part(
     z: np.ndarray, residual: np.ndarray, series: np.ndarray, covariance: np.ndarray
 ) -> np.ndarray:
-    """z' (G Z'Z + I)^-1 G Z'r, with Z and r from earlier visits, and G over the noise."""
+    """Predicts each patient's random effect from their earlier visits.
+
+    It is z' (G Z'Z + I)^-1 G Z'r, with Z and r from earlier visits, and G over the noise.
+    """
     seen, starts = z * ~np.isnan(residual)[:, None], np.searchsorted(series, series)
 
     def earlier(terms: np.ndarray) -> np.ndarray:

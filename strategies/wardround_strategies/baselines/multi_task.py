@@ -94,7 +94,7 @@ class Problem:
         start: np.ndarray | None,
         tolerance: float = 1e-3,
     ) -> np.ndarray:
-        """FISTA with restarts. The step of the three norms is each one's step in turn."""
+        """Minimises by FISTA with restarts, taking the three norms' proximal steps in turn."""
         group, l1, fused = (float(self.step * alpha * ratio) for ratio in (1, *ratios))
         weights = ahead = np.zeros_like(self.x_means) if start is None else start
         dual, age = np.zeros_like(weights[1:]), 0
@@ -123,7 +123,7 @@ def _forecast(weights: np.ndarray, bias: np.ndarray, stages: np.ndarray, rows: R
 
 
 def _fuse(point: np.ndarray, size: float, dual: np.ndarray) -> np.ndarray:
-    """The step of total variation along the tasks, by coordinate ascent on a dual that is kept."""
+    """Takes total variation's proximal step over tasks, by coordinate ascent on a kept dual."""
     fused = point + np.diff(dual, axis=0, prepend=np.float32(0), append=np.float32(0))
     for link in [*range(len(dual))] * 3:
         change = (dual[link] + (fused[link + 1] - fused[link]) / 2).clip(-size, size) - dual[link]

@@ -1,4 +1,4 @@
-"""What a federated, continual method is measured against. Each composes with any strategy."""
+"""The reference methods to measure a strategy against. Each composes with any strategy."""
 
 from dataclasses import dataclass
 from typing import ClassVar

@@ -99,7 +99,7 @@ class Prune(Strategy):
         return False
 
     def _score(self, server: Server) -> float | None:
-        """Lower is better; None if there is too little to judge by."""
+        """The validation score, where lower is better; None with too little to judge by."""
         found = server.model.validate()
         if found.examples < self.fewest or self.score == "loss":
             return found.loss if found.examples >= self.fewest else None

@@ -1,4 +1,4 @@
-"""What `prune` cuts: the smallest weights, the weakest units, or enough to meet a budget."""
+"""Chooses what `prune` cuts: the smallest weights, the weakest units, or enough for a budget."""
 
 import bisect
 import math
@@ -18,7 +18,7 @@ AUTO_BUDGET = 2
 
 
 def groups(network: Network, scope: str) -> list[list[str]]:
-    """What is pruned together: a block model's blocks, or another model's matrices."""
+    """The groups that are pruned together: a block model's blocks, or another model's matrices."""
     grouped: dict[str, list[str]] = {}
     if blocks := network.traits.blocks:
         homes = {name: own.get(scope, "") for name, own in blocks.homes.items()}
@@ -31,7 +31,7 @@ def groups(network: Network, scope: str) -> list[list[str]]:
 
 
 def smallest_weights(model: Editor, group: Collection[str], share: float, scope: str) -> Tensor:
-    """A flat mask of that share of the group's connections. Biases and norms stay."""
+    """A flat mask of the smallest `share` of the group's connections. Biases and norms stay."""
     network = model.network
     open_ = torch.zeros_like(model.pruned)
     for name, part in network.layout.split(open_).items():
@@ -44,7 +44,7 @@ def smallest_weights(model: Editor, group: Collection[str], share: float, scope:
 
 
 def weakest_units(model: Editor, group: Collection[str], share: float, scope: str) -> Tensor:
-    """A flat mask of that share of the group's units: in each layer, or globally across them."""
+    """A flat mask of the weakest `share` of the group's units, in each layer or across them."""
     ranking = Ranking(model)
     layers = [
         places[torch.tensor([ranking.units.groups[i] in group for i in places.tolist()]).bool()]
@@ -93,7 +93,7 @@ def towards_budget(model: Editor, budget: int | str, share: float) -> bool:
 
 
 class Ranking:
-    """A unit's strength is the norm of what enters it times the norm of what leaves it."""
+    """Ranks units by strength: the norm of what enters one times the norm of what leaves it."""
 
     def __init__(self, model: Editor) -> None:
         blocks, squares = model.network.traits.blocks, model.weights.square()

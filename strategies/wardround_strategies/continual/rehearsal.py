@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Rehearsal(Strategy):
-    """A site keeps a uniform sample of all its training examples so far."""
+    """The base of strategies whose sites keep a uniform sample of their training examples."""
 
     search: ClassVar = {"strength": (1.0, 0.3, 3.0)}
     jobs: ClassVar = ("decide which old examples are used",)
@@ -34,7 +34,7 @@ class Rehearsal(Strategy):
     batch_size: Annotated[int, Ge(1), "Of those, how many a step takes."] = 32
 
     def notes(self, site: Site) -> Store:
-        """Anything else to keep of each new example."""
+        """Returns any further tensors to keep for each new example."""
         return {}
 
     def prepare(self, server: Server) -> None:
@@ -46,7 +46,7 @@ class Rehearsal(Strategy):
             site.scratch["memory"] = site.encode(kept)
 
     def recall(self, site: Site) -> Tensor:
-        """A batch's places in the memory."""
+        """Draws the places in the memory of one batch."""
         return site.draw(len(site.scratch["memory"]), self.batch_size)
 
     def summarise(self, site: Site) -> Store:

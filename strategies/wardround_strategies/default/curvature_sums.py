@@ -11,7 +11,7 @@ from wardround.strategy import Server, Site, Store, along
 
 
 def curvature_sums(site: Site, widest: int) -> Store:
-    """The whole curvature; or factors for the layers that allow it, and the rest's diagonal."""
+    """Sums the whole curvature; or factors for layers that allow it, and the rest's diagonal."""
     network, weights, data = site.network, site.weights, site.data
     if len(weights) <= widest:
         return {"whole": gauss_newton.full_curvature(network, weights, data)}

@@ -70,7 +70,7 @@ def blocks_of(network: Network) -> list[Block]:
 
 
 def _block(network: Network, target: int, terms: dict[int, tuple[str, tuple[int, ...]]]) -> Block:
-    """Weights are tagged by family and input, so an input that matters in one way may in others."""
+    """Builds a block, tagged by family and input: an input that matters one way may in others."""
     roles, places, base = network.shape.roles, dict[object, int](), []
     rows, columns = [], []
     for row, (family, inputs) in enumerate(terms.values()):
@@ -119,7 +119,7 @@ def likelihood_sums(network: Network, weights: Tensor, data: Batch) -> Store:
 def posterior(
     network: Network, weights: Tensor, earlier: Store, stage: Store, caution: float
 ) -> Posterior:
-    """From the sums of earlier stages, which may know fewer weights, and of this one."""
+    """Solves for the posterior from the sums of this stage and earlier ones (of fewer weights)."""
     sums = {name: x + earlier.get(name, 0) for name, x in stage.items() if name != "curvature"}
     sums |= {"curvature": stage["curvature"].clone(), "known": weights.isfinite()}
     mode, stiffness = torch.zeros_like(weights), torch.zeros_like(weights)
@@ -147,7 +147,7 @@ def _fit(
     noise: tuple[Tensor, Tensor] | None,
     caution: float,
 ) -> tuple[Tensor, Tensor]:
-    """Prior variances that raise the evidence, by MacKay's updates taken jointly, and the mode.
+    """Fits prior variances to the evidence by joint MacKay updates, and returns them and the mode.
 
     The evidence's slope in a weight's log variance is (size - determined) / 2, where `determined`
     is the share of the weight that the data fixes, and `size` its square in prior units.

@@ -43,7 +43,7 @@ def create(name: str, options: Mapping[str, Any], first: Sequence[np.ndarray]) -
 def aggregate(
     name: str, options: Mapping[str, Any], server: Server, weights: Tensor, examples: list[int]
 ) -> Tensor:
-    """A new instance each round, with the last one's state: the stores are all that lasts."""
+    """Merges by a new instance of the Flower strategy, restored from the last round's state."""
 
     def named(flat: Tensor) -> Arrays:
         return {key: x.numpy().copy() for key, x in server.layout.split(flat).items()}
@@ -100,7 +100,7 @@ def _results(
 
 @contextmanager
 def _as_in_a_run() -> Iterator[None]:
-    """Outside Flower's runtime, `Message(...)` needs its private identity set. Logs are hushed."""
+    """Sets the identity that `Message(...)` needs outside Flower's runtime, and hushes its logs."""
     logger, names = logging.getLogger("flwr"), ("_task_id", "_run_id", "_node_id")
     level = logger.level
     identity: dict[str, Any] = {name: getattr(TaskIdentity, name) or 0 for name in names}
@@ -126,7 +126,7 @@ def _storable(value: Any) -> bool:
 
 
 def _stored(value: Any, store: Store) -> Any:
-    """JSON, in which each container names its kind and each array its key in the store."""
+    """Converts a value to JSON, in which containers name their kind and arrays their store key."""
     if isinstance(value, ArrayRecord):
         return ["record", _stored({key: x.numpy() for key, x in value.items()}, store)]
     if isinstance(value, common.Parameters):

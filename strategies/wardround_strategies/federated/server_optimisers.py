@@ -33,7 +33,10 @@ class FedAvgM(Strategy):
 
 @dataclass(frozen=True)
 class Adaptive(Strategy, ABC):
-    """With d = merged - weights: m = beta1 m + (1 - beta1) d, and a step of m / (sqrt(v) + tau)."""
+    """The base of adaptive optimisers at the server.
+
+    With d = merged - weights: m = beta1 m + (1 - beta1) d, and a step of m / (sqrt(v) + tau).
+    """
 
     search: ClassVar = {"rate": (0.005, 0.02, 0.1)}
     jobs: ClassVar = ("take the server's step",)
@@ -48,7 +51,7 @@ class Adaptive(Strategy, ABC):
         """The next second moment."""
 
     def factor(self, step: int) -> float:
-        """Of the rate, in this step from 1."""
+        """The factor on the rate in this step, counted from 1."""
         return 1.0
 
     def update(self, server: Server, merged: Tensor, reports: Store) -> Tensor:
