@@ -53,7 +53,7 @@ FILES = r"(?i)\.(png|jpe?g|nii|nii\.gz)$"
 
 
 def draft(path: Path, shown: str) -> str:
-    """`shown` is how the study names the table."""
+    """Drafts the text of a study for a table, which the study names as `shown`."""
     keys: dict[str, Any] = {"table": shown}
     table = _read(path, keys)
     types = {str(name): dtype.kind for name, dtype in table.frame.dtypes.items()}
@@ -102,7 +102,7 @@ def _read(path: Path, keys: dict[str, Any]) -> Table:
 
 
 def _wide(headers: list[str]) -> dict[str, int]:
-    """Marks such as `BL.` or `_m12` that several columns share with their other visits."""
+    """Finds the marks of visits, such as `BL.` or `_m12`, in the headers of a wide table."""
     mark = r"(?:bl|base(?:line)?|(?:v|m|w|t|y|fu|visit|week|month|year|day|wave)_?\d+)"
     found = [m.groups() for x in headers if (m := re.fullmatch(rf"({mark}[._ ])(.+)", x, re.I))]
     ends = (re.fullmatch(rf"(.+?)([._ ]{mark})", x, re.I) for x in headers)
@@ -160,7 +160,7 @@ def _unusable(table: Table, name: str, numeric: bool, count: int, file: bool) ->
 
 
 def _is_second_id(table: Table, name: str, count: int, keys: dict[str, Any]) -> bool:
-    """By its name, or since it numbers the rows or the patients one by one."""
+    """Whether a column is another id: by its name, or as it numbers rows or patients one by one."""
     if count <= FEW:
         return False
     if re.search(ROLES["patient"], name, re.I) or re.search(r"[a-z]I[Dd]$", name):
@@ -178,7 +178,7 @@ def _is_second_id(table: Table, name: str, count: int, keys: dict[str, Any]) -> 
 
 
 def _target(table: Table, names: list[str], numeric: set[Any], keys: dict[str, Any]) -> str:
-    """By its name, or else the last that changes between visits and is seldom missing."""
+    """Guesses the target: best the last that varies by visit, is mostly filled and is so named."""
     if not names:
         raise InputError(f"{table.name} has no column that could be predicted.")
     frame = table.frame[names[-200:] if len(names) > 400 else names]
@@ -203,7 +203,7 @@ def _suspects(table: Table, keys: dict[str, Any]) -> dict[str, str]:
 
 
 def _codes(numbers: pd.DataFrame) -> list[int]:
-    """Usual codes for a gap that lie far from a column's other values."""
+    """Finds the usual codes for a missing value that lie far from a column's other values."""
     found = set()
     for code in CODES:
         for name in numbers.columns[(numbers == code).any()]:

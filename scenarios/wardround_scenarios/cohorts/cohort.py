@@ -76,7 +76,7 @@ class Cohort:
 def read_cohort(
     table: Table, study: Study, ungraded: bool = False, past: EarlierRun | None = None
 ) -> Cohort:
-    """With `ungraded`, the targets and the label files may be yet to come."""
+    """Reads a table as a cohort. With `ungraded`, targets and label files may be yet to come."""
     data = study.data
     notes = ["The cohort is synthetic."] * bool(data.synthetic) + list(table.notes)
     images = {
@@ -193,7 +193,7 @@ def _splits(table: Table) -> Integers | int:
 def _identify(
     table: Table, rows: pd.DataFrame, sites: Words | None, features: Features, targets: Targets
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The rows in order, each with its `person`, and the people."""
+    """Identifies each row's `person`, and returns the sorted rows and the people."""
     data = table.data
     ids = _names(table, data.patient or data.item, "data.patient or data.item", exact=True)
     site_keys, site = sites.keys if sites else [""], rows["site"].to_numpy()
@@ -225,7 +225,7 @@ def _identify(
 
 
 def _plain_order(rows: pd.DataFrame) -> Integers | None:
-    """By patient and time, if that leaves no ties. It is several times faster than all the keys."""
+    """Orders rows by patient and time, several times faster than by all keys; None if any tie."""
     key, time = rows["key"].to_numpy(), rows["time"].to_numpy()
     order = np.argsort(time)
     order = order[np.argsort(key[order], kind="stable")]
@@ -235,7 +235,7 @@ def _plain_order(rows: pd.DataFrame) -> Integers | None:
 
 
 def _merge_repeats(cohort: Cohort) -> Cohort:
-    """Rows of one series at one time are one visit: the mean of numbers, the last of words."""
+    """Merges a series' rows of one time into one visit: the mean of numbers, the last of words."""
     new = ~cohort.visits.duplicated(["person", "series", "time"]).to_numpy()
     if new.all():
         return cohort

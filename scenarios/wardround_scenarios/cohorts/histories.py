@@ -45,7 +45,7 @@ class Pairs:
         return Pairs(self.origin[which], self.outcome[which], horizon)
 
     def ahead(self, cohort: Cohort) -> Floats:
-        """At a fixed horizon, a model is not told how far off the visit really was."""
+        """Each example's time ahead: the fixed horizon if there is one, and else the real gap."""
         real = cohort.time[self.outcome] - cohort.time[self.origin]
         return real if self.horizon is None else self.horizon
 
@@ -57,7 +57,7 @@ def series_starts(cohort: Cohort) -> Integers:
 
 
 def time_points(cohort: Cohort, task: Task) -> Integers:
-    """Per visit, from 0: its place in its series, or that of the nearest time in the schedule."""
+    """Each visit's time point from 0: its place in its series, or the nearest in the schedule."""
     time, starts = cohort.time, series_starts(cohort)
     if not task.schedule:
         return np.asarray(np.arange(len(time)) - starts)
@@ -67,7 +67,7 @@ def time_points(cohort: Cohort, task: Task) -> Integers:
 
 
 def pair_visits(cohort: Cohort, task: Task) -> Pairs:
-    """Each visit with a measured target is one example, if there is a visit to forecast it from.
+    """Pairs each visit that has a measured target with the visit to forecast it from, if any.
 
     That is the latest earlier one with a measured target or, failing that, the one before. With a
     schedule, or further ahead, it is the visit exactly `ahead` time points earlier.
@@ -91,13 +91,13 @@ def pair_visits(cohort: Cohort, task: Task) -> Pairs:
 
 
 def consecutive_visits(cohort: Cohort) -> Pairs:
-    """Each visit and the next, whether or not they have targets."""
+    """Pairs each visit with the next, whether or not they have targets."""
     later = np.flatnonzero(np.arange(len(cohort.visits)) > series_starts(cohort))
     return Pairs(later - 1, later)
 
 
 def _at_horizons(cohort: Cohort, task: Task, measured: Integers) -> Pairs:
-    """From every visit, to the later measured one nearest each horizon, if it is in the window."""
+    """Pairs each visit with the later measured one nearest each horizon, if within the window."""
     visits = pd.DataFrame({"time": cohort.visits["time"], "series": series_starts(cohort)})
     outcomes = visits.iloc[measured].reset_index(names="outcome").sort_values("time")
     horizons = pd.Series(task.horizons, name="ahead")

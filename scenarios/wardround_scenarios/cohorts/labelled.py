@@ -22,7 +22,7 @@ from wardround_scenarios.graders.label_files import (
 
 @dataclass(frozen=True)
 class Labelled:
-    """Per example, in order of site, split and stage."""
+    """The examples that graders' labels give, in order of site, split and stage."""
 
     visits: Integers
     stages: Integers
@@ -46,7 +46,7 @@ def label_examples(
     where: tuple[Integers, ...],
     old: np.ndarray | None,
 ) -> Labelled:
-    """`where` is each visit's site, split and stage, from 0."""
+    """Makes examples from graders' labels. `where` is each visit's site, split and stage from 0."""
     (site, split, stage), truth = where, cohort.targets.values[:, 0]
     given, count, last = _given(cohort, study), len(truth), (study.stream.stages or 1) - 1
     first, second = (given.comparisons[end].to_numpy() for end in ("first", "second"))
@@ -101,7 +101,7 @@ def label_examples(
 
 
 def _strengths(pairs: pd.DataFrame, stages: Integers, items: int) -> Floats:
-    """What stands in for labels: each item's strength in the stage of its last comparison."""
+    """Each item's Bradley-Terry strength at its last comparison's stage, to stand in for labels."""
     strengths, ends = np.full(items, np.nan), pairs[["first", "second"]].to_numpy()
     for stage in np.unique(stages):
         known, new = pairs[stages <= stage], ends[stages == stage]
@@ -111,7 +111,7 @@ def _strengths(pairs: pd.DataFrame, stages: Integers, items: int) -> Floats:
 
 
 def _given(cohort: Cohort, study: Study) -> GraderLabels:
-    """Without class labels from graders, the table's targets are those of one."""
+    """The graders' labels. Without class labels, the table's targets count as one grader's."""
     given = cohort.given or GraderLabels(frame(GRADES), frame(COMPARISONS))
     if study.data.grades is not None or study.data.graders:
         return given
@@ -138,7 +138,7 @@ def _require_labels(used: GraderLabels, validation: Floats, study: Study) -> Non
 def _by_site(
     rows: Integers, win: pd.Series, held: np.ndarray, site: Integers, sites: int
 ) -> list[Comparisons]:
-    """A held-out tie has no right order, and is not scored."""
+    """Sums each pair's wins, by site. A held-out tie has no right order, and is dropped."""
     kept = ~(held & (win == 0.5).to_numpy())
     pairs, pair = np.unique(rows[kept] @ [len(site), 1], return_inverse=True)
     wins = np.column_stack([np.bincount(pair, x[kept], len(pairs)) for x in (win, 1 - win)])

@@ -36,7 +36,7 @@ def inspect(study: Study) -> Findings:
 
 
 def suspects(cohort: Cohort, study: Study) -> dict[str, str]:
-    """Each such feature, and why."""
+    """Finds the features that seem to leak the target, and gives the reason for each."""
     trained = partitions.draw_splits(cohort, study)[cohort.person] == 0
     rows = np.flatnonzero(trained)[:MOST_ROWS]
     values, series = _columns(cohort).iloc[rows], series_starts(cohort)[rows]

@@ -18,7 +18,7 @@ SCORE_BANDS = 4
 
 
 def validation_share(cohort: Cohort, study: Study) -> float:
-    """Scores need validation patients for their intervals; a split column's own always serve."""
+    """The share to draw for validation, which intervals need; 0 if a split column has its own."""
     if (cohort.people["split"] == 1).any():
         return 0.0
     if study.split.validation is not None:
@@ -41,7 +41,7 @@ def draw_splits(cohort: Cohort, study: Study) -> Integers:
 def place(
     cohort: Cohort, study: Study, earliest: Integers
 ) -> tuple[Cohort, Integers, dict[str, str]]:
-    """Each person's site, and the sites' names and keys, given the earliest training visits."""
+    """Assigns people to sites, given the earliest training visits. Returns the sites' keys too."""
     if cohort.sites:
         keys = dict(zip(cohort.sites.spellings, cohort.sites.keys, strict=True))
         return cohort, cohort.people["site"].to_numpy(), keys
@@ -54,7 +54,7 @@ def place(
 
 
 def draw_sites(cohort: Cohort, sites: Sites, seed: int, baseline: Integers) -> Integers:
-    """Per person, a site from 0. `baseline` lists the visits that a skew may be measured on."""
+    """Draws each person's site, from 0. `baseline` lists the visits that a skew may rest on."""
     draw = seeds.uniform(cohort.people["key"].to_numpy(), seed, "site")
     if sites.partition != "label-skewed":
         power = sites.skew if sites.partition == "size-skewed" else 0.0
@@ -74,7 +74,7 @@ def draw_sites(cohort: Cohort, sites: Sites, seed: int, baseline: Integers) -> I
 
 
 def shift_features(cohort: Cohort, site: Integers, study: Study, baseline: Integers) -> Cohort:
-    """Each site measures each numeric feature with its own offset and gain."""
+    """Gives each numeric feature a different offset and gain at each site."""
     assert study.sites
     numbers, skew = cohort.features.numbers.copy(), study.sites.skew
     known = np.ma.masked_invalid(numbers[baseline].astype(np.float64))

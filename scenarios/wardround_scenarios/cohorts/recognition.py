@@ -25,7 +25,7 @@ def example_keys(cohort: Cohort, pairs: Pairs) -> np.ndarray:
 
 
 def recognised(cohort: Cohort, study: Study, ledger: pd.DataFrame, name: str) -> Cohort:
-    """With the ledger's keys for the rows that it has, even where they were saved otherwise."""
+    """Gives the ledger's keys to the rows that it has, even where they were saved differently."""
     data, before = study.data, ledger.drop_duplicates("example")
     cohort = _respelled(cohort, before)
     if study.task.forecasts:
@@ -51,7 +51,7 @@ def recognised(cohort: Cohort, study: Study, ledger: pd.DataFrame, name: str) ->
 def read_as_it_was(
     table: Table, study: Study, past: EarlierRun | None, only: pd.DataFrame
 ) -> Cohort:
-    """Less the rows that the table has gained since the model with the ledger `only` was made."""
+    """Reads a cohort without the rows added since the model with the ledger `only` was made."""
 
     def read(table: Table) -> Cohort:
         return recognised(read_cohort(table, study, past=past), study, only, table.name)
@@ -75,14 +75,14 @@ def read_as_it_was(
 
 
 def in_ledger(cohort: Cohort, pairs: Pairs, only: pd.DataFrame) -> tuple[Pairs, pd.DataFrame]:
-    """The pairs that it has, and its first row for each."""
+    """Returns the pairs that are in the ledger `only`, and its first row for each."""
     first = only.sort_values("stage", kind="stable").drop_duplicates("example")
     found = pd.Index(first["example"]).get_indexer(pd.Index(example_keys(cohort, pairs)))
     return pairs[np.flatnonzero(found >= 0)], first.iloc[found[found >= 0]]
 
 
 def _respelled(cohort: Cohort, before: pd.DataFrame) -> Cohort:
-    """7 is the run's 007, unless the table or the run has both."""
+    """Gives ids the run's leading zeros: 7 is the run's 007, unless the table or run has both."""
     people = cohort.people
     once = before.drop_duplicates(["person", "zeros"]).drop_duplicates("person", keep=False)
     found = pd.Index(once["person"]).get_indexer(pd.Index(people["key"]))
@@ -94,7 +94,7 @@ def _respelled(cohort: Cohort, before: pd.DataFrame) -> Cohort:
 
 
 def _corrected(cohort: Cohort, rows: pd.DataFrame, before: pd.DataFrame) -> Cohort:
-    """A visit that has as many rows as it had has no new one, whatever their values are now."""
+    """Gives changed rows their old keys, where a visit has as many rows as it had before."""
     now, then = (rows["visit"].map(x["visit"].value_counts()) for x in (rows, before))
     ours = rows.loc[(now == then) & ~rows["key"].isin(before["example"]), ["visit"]]
     if ours.empty:
@@ -109,7 +109,7 @@ def _corrected(cohort: Cohort, rows: pd.DataFrame, before: pd.DataFrame) -> Coho
 
 
 def _renamed(cohort: Cohort, before: pd.DataFrame) -> Cohort:
-    """Rows that are alike are numbered afresh in each table, and must not swap their splits."""
+    """Restores the person keys of alike rows, which each table numbers afresh, so splits stay."""
     examples, keys = cohort.visits["key"].to_numpy(), cohort.people["key"].to_numpy()
     found = pd.Index(before["example"]).get_indexer(pd.Index(examples))
     keys = np.where(np.isin(keys, before["person"]), examples, keys)

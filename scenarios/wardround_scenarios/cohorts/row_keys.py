@@ -36,7 +36,7 @@ def row_visits(
     features: Features,
     ungraded: bool,
 ) -> Keys:
-    """Where each row is an example: a hash of what names it or, without an id, of its features."""
+    """Hashes each row's visit by its ids or else its features, where each row is an example."""
     data = table.data
     if not (data.patient or data.item):
         site = seeds.keys(sites.keys if sites else [""])[rows["site"]]
@@ -52,7 +52,7 @@ def row_visits(
 def row_keys(
     visit: Keys, zeros: Keys, rows: pd.DataFrame, features: Features, targets: Targets
 ) -> Keys:
-    """Rows of one visit are told apart by their values and, failing that, are numbered."""
+    """Hashes each row. A visit's rows are told apart by their values or else by numbering."""
     keys = seeds.mix(visit, digest(features.numbers, features.categories, features.levels))
     keys = seeds.mix(seeds.mix(keys, rows["shot"].to_numpy(np.uint64)), outcome_digest(targets))
     keys ^= zeros
@@ -62,7 +62,7 @@ def row_keys(
 
 
 def name_by_content(rows: pd.DataFrame) -> pd.DataFrame:
-    """Rows without an id are known by their inputs, since their position must not matter."""
+    """Names rows without an id by their inputs, since their position must not matter."""
     when = rows["time"].to_numpy(np.float32).view(np.uint32)
     content = seeds.mix(rows["inputs"].to_numpy(), np.asarray(when, np.uint64))
     content = seeds.mix(content, (rows["split"] + 1).to_numpy(np.uint64))

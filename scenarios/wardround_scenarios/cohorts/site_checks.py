@@ -16,7 +16,7 @@ from wardround_scenarios.tables.reading import Table
 
 
 def without_file_name(table: Table, past: EarlierRun) -> Table:
-    """One file of patients to predict for is at no site, unless it has a known site's name."""
+    """Drops the site taken from a lone file's name, for predictions, unless the run knows it."""
     sites = [word_key(site) for site in table.file_sites]
     if len(sites) != 1 or sites[0] in past.sites.values() or not table.data.table.exists():
         return table
@@ -24,7 +24,7 @@ def without_file_name(table: Table, past: EarlierRun) -> Table:
 
 
 def require_distinct_ids(table: Table, study: Study, past: EarlierRun) -> None:
-    """Of a table without the run's site column."""
+    """Refuses a table without the site column if the run has one of its ids at several sites."""
     if not (column := study.data.patient or study.data.item):
         return
     ids = cells.ids(table, column, "data.patient")
@@ -38,7 +38,7 @@ def require_distinct_ids(table: Table, study: Study, past: EarlierRun) -> None:
 
 
 def require_distinct_visits(table: Table, study: Study, cohort: Cohort) -> None:
-    """Likewise. Rows of one id and time would be merged, and may be two sites' patients."""
+    """Refuses two rows of one id and time with no site column: they may be two sites' patients."""
     rows = np.bincount(cohort.of_row[cohort.of_row >= 0])
     if rows.max() > 1:
         patient = cohort.people["id"].iloc[cohort.visits["person"].iloc[rows.argmax()]]
@@ -52,7 +52,7 @@ def _needs_site(table: Table, study: Study, why: str) -> InputError:
 
 
 def require_same_names(table: Table, cohort: Cohort, past: EarlierRun) -> None:
-    """A renamed file would make a new site, and new patients, of an old one."""
+    """Refuses a file that looks like an old site renamed, which would make its patients new."""
     for name in table.file_sites:
         if (key := word_key(name)) in past.sites.values():
             continue

@@ -1,4 +1,4 @@
-"""Which labels each site trains on: all that it has, a subset, or simulated ones."""
+"""Chooses the labels that each site trains on: all that it has, a subset, or simulated ones."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +17,7 @@ from wardround_scenarios.graders.simulated import Panel
 def choose_labels(
     given: GraderLabels, truth: Floats, study: Study, site_of: Integers, sites: Sequence[str]
 ) -> GraderLabels:
-    """`site_of` is each training item's site, and -1 for any other item."""
+    """Chooses the training labels. `site_of` is each training item's site, and -1 for others."""
     options, simulated = study.labels or Labels(), study.graders
     grades, comparisons = list[pd.DataFrame](), list[pd.DataFrame]()
     known = np.unique(truth[(site_of >= 0) & ~np.isnan(truth)])
@@ -47,7 +47,7 @@ def choose_labels(
 def _subset(
     items: Integers, grades: pd.DataFrame, options: Labels, random: np.random.Generator
 ) -> Integers:
-    """In the paper's way. A smaller subset lies within a larger, and is balanced too."""
+    """Draws a subset of items as the paper does. A smaller lies in a larger, and is balanced."""
     items = random.permutation(items)[: max(round(options.share * len(items)), 1)]
     own = grades[grades["item"].isin(items)].drop_duplicates(["item", "grader"])
     if options.balanced and len(own):
@@ -65,7 +65,7 @@ def _subset(
 def _at_most(
     labels: pd.DataFrame, unit: list[str], count: int | None, random: np.random.Generator
 ) -> pd.DataFrame:
-    """Whole items or pairs, each with all its graders' labels, until there are `count`."""
+    """Draws whole items or pairs, each with all its graders' labels, up to `count` labels."""
     if count is None or len(labels) <= count:
         return labels
     numbers = labels.groupby(unit).ngroup().to_numpy()

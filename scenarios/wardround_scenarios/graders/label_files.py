@@ -24,7 +24,7 @@ SIDES |= dict.fromkeys(("tie", "equal", "same", "draw"), 0.5)
 
 
 def frame(columns: dict[str, Any], parts: Sequence[pd.DataFrame] = ()) -> pd.DataFrame:
-    """The parts as one table, in an order that owes nothing to theirs."""
+    """Joins the parts into one table, in an order that does not depend on theirs."""
     whole = pd.concat([pd.DataFrame(columns=list(columns)).astype(columns), *parts])
     if "task" in whole:  # A page that is saved twice gives its earlier answers twice.
         whole = whole.sort_values("saved")
@@ -68,7 +68,7 @@ def read_grader_labels(
     optional: bool,
     gone: Collection[str] = (),
 ) -> tuple[GraderLabels, Targets]:
-    """The labels, and the targets with the graders' consensus where the table has no value.
+    """Reads graders' labels, and fills the targets that the table lacks with their consensus.
 
     With `optional`, a file may be yet to come. The labels of items that are `gone` go too.
     """
@@ -107,7 +107,7 @@ class _Items:
         self._bare: dict[Any, int] = bare[~bare.index.duplicated(keep=False)].to_dict()
 
     def row(self, word: str) -> int:
-        """-1 if there is none."""
+        """The row of the item with this name; -1 if there is none."""
         return self.rows.get(word, self.rows.get(live(word), self._bare.get(word.lstrip("0"), -1)))
 
     def find(self, file: Table, name: str) -> Integers:

@@ -28,7 +28,7 @@ class Panel:
         return self._rows(grades, "value", item=items)
 
     def compare(self, pairs: Integers) -> pd.DataFrame:
-        """A bias moves both items alike, and so has no say."""
+        """Simulates comparisons of the pairs. A bias moves both items alike, and so cancels."""
         random = seeds.generator(self.seed, self.site, "comparisons", int(pairs.sum()))
         first, second = pairs.T
         difference = self._perceived(first, random) - self._perceived(second, random)

@@ -48,7 +48,7 @@ class Images:
 
 
 def read_images(table: Table, name: str, form: Form, optional: bool = False) -> Images:
-    """Call it before any row is dropped: an array's images may be in the table's order."""
+    """Reads a form's images. Call it before dropping rows: an array may be in the table's order."""
     if optional and form.image_size and _has_none(table, form):
         shape, rows = _shape(form.image_size, form), np.full(len(table.frame), -1)
         blank = np.zeros((1, *shape[1:], shape[0]), np.uint8)
@@ -173,7 +173,7 @@ def _load(path: Any) -> np.ndarray:
 
 
 def _digest(file: Path) -> str:
-    """Of the decoded pixels, so that a cohort may be copied or moved. It is kept beside them."""
+    """Hashes the decoded pixels, so that a cohort may be moved. The hash is kept beside them."""
     note = file.with_suffix(".sha256")
     if not note.exists() or note.stat().st_size < 64:
         with file.open("rb") as pixels:
@@ -196,7 +196,7 @@ def _decode(path: Path, size: int) -> np.ndarray:
 
 
 def _bytes(values: np.ndarray, name: str) -> np.ndarray:
-    """Bytes stay as they are. Anything else is stretched over its own range, image by image."""
+    """Converts an image to bytes, stretched over its own range unless it is bytes already."""
     if values.dtype == np.uint8:
         return np.asarray(values)
     if not np.isfinite(values).all():
@@ -206,7 +206,7 @@ def _bytes(values: np.ndarray, name: str) -> np.ndarray:
 
 
 def _fitted(image: Image.Image, size: int) -> np.ndarray:
-    """Whole and undistorted, on black."""
+    """Fits an image, whole and undistorted, into a black square."""
     return np.asarray(ImageOps.pad(image.convert("RGB"), (size, size), Image.Resampling.BILINEAR))
 
 

@@ -14,7 +14,7 @@ def is_nifti(path: Path) -> bool:
 
 
 def extent(path: Path) -> float:
-    """The longest side in millimetres, from the header alone."""
+    """A scan's longest side in millimetres, from its header alone."""
     image = _opened(path)
     return float(max(np.multiply(image.shape[:3], image.header.get_zooms()[:3])))
 
@@ -25,7 +25,7 @@ def default_field(extents: list[float]) -> int:
 
 
 def resampled(path: Path, field: int) -> np.ndarray:
-    """A cube `field` millimetres a side about the scan's centre, in RAS voxels of 1 mm.
+    """Resamples a scan to a cube `field` millimetres a side about its centre, in 1 mm RAS voxels.
 
     The scan's own range becomes 0 to 255, and what lies outside it 0.
     """
@@ -46,7 +46,7 @@ def resampled(path: Path, field: int) -> np.ndarray:
 
 
 def fitted(volume: np.ndarray, size: int) -> np.ndarray:
-    """Whole and undistorted, in the middle of a black cube, with an axis for the one channel."""
+    """Fits a volume, whole and undistorted, in the middle of a black cube, with a channel axis."""
     import torch
     from torch.nn.functional import interpolate
 

@@ -44,7 +44,7 @@ class AvalancheBenchmark:
         return table.join(pd.DataFrame(x.reshape(len(x), -1)).rename(columns="x{:06}".format))
 
     def images(self) -> np.ndarray:
-        """As bytes over the range of the first experience's training images."""
+        """The images as bytes, scaled to the range of the first experience's training images."""
         table, x = self._read()
         first = x[((table["split"] == "train") & (table["experience"] == 1)).to_numpy()]
         low, high = float(first.min()), float(first.max())

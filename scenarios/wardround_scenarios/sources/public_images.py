@@ -60,7 +60,7 @@ class CIFAR10:
         return pd.DataFrame(columns | {"batch": rows % self.batches + 1})
 
     def images(self) -> np.ndarray:
-        """One for each row of the table."""
+        """The image of each row of the table."""
         with _reading(self.path, self.WANTED):
             return np.stack([*map(self._listing[2], self._chosen)])
 
@@ -138,7 +138,7 @@ class MedMNIST:
         return pd.DataFrame({"item": rows, "image": rows, "label": labels, "split": split})
 
     def images(self) -> np.ndarray:
-        """One for each row of the table."""
+        """The image of each row of the table."""
         return np.concatenate(self._parts("images"))
 
     def _parts(self, name: str) -> list[np.ndarray]:

@@ -52,7 +52,7 @@ class SyntheticFundus:
         return table.assign(grade=grade, image=table.index)
 
     def images(self) -> np.ndarray:
-        """One for each row of the table."""
+        """Draws an image for each row of the table."""
         table, random = self.table(), seeds.generator("synthetic fundus images", self.seed)
         eye = (2 * table["id"] + (table["eye"] == "right")).to_numpy()
         radius, angle = random.random((2, 2 * self.patients, LESIONS_PER_GRADE * (GRADES + 1)))

@@ -22,7 +22,7 @@ from wardround_scenarios.tables.records import read_table
 
 
 def settle_task(study: Study) -> Study:
-    """With the task and the sites filled in. Real pairs are kept whole, at one simulated site."""
+    """Fills in a study's task and sites. Real pairs are kept whole, at one simulated site."""
     data, window = study.data, study.task.window
     by_site = isinstance(data.table, Path) and not data.table.exists() and "*" in data.table.name
     if by_site and not (data.site or study.sites):
@@ -81,7 +81,7 @@ def arranged(
 def arranged_after(
     study: Study, past: EarlierRun, only: pd.DataFrame | None = None
 ) -> tuple[Cohort, Study, Pairs, Placing]:
-    """As one more stage of a finished run."""
+    """Arranges a table's examples as one more stage of a finished run."""
     cohort, read, name = new_table.read_after_run(study, past, only=only)
     cohort, site, sites = partitions.place(cohort, study, np.arange(len(cohort.visits)))
     split = partitions.draw_splits(cohort, read)
@@ -107,7 +107,7 @@ def example_pairs(cohort: Cohort, study: Study) -> Pairs:
 
 
 def _with_sizes(study: Study, cohort: Cohort) -> Study:
-    """With the images' sizes filled in, so that a later table's get the same."""
+    """Fills in the study's image sizes, so that a later table's images get the same."""
     data, forms = study.data, dict(study.forms)
     for name, images in cohort.images.items():
         if name == "image":

@@ -30,7 +30,7 @@ class Stage(CLExperience):  # type: ignore[misc]
 
     @cached_property
     def dataset(self) -> Any:
-        """Items are (inputs, target, 0), as Avalanche's strategies take them."""
+        """The dataset of (inputs, target, 0) items, as Avalanche's strategies take them."""
         x, y = self._encode(self.examples)
         tasks = DataAttribute([0] * len(y), "targets_task_labels", use_in_getitem=True)
         targets = DataAttribute(y.flatten().tolist(), "targets")

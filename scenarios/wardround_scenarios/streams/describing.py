@@ -1,4 +1,4 @@
-"""What a scenario says about its examples: whose they are, how many, and their fingerprint."""
+"""Describes a scenario's examples: whose they are, how many, and their fingerprint."""
 
 import hashlib
 from typing import Any

@@ -24,7 +24,7 @@ from wardround_scenarios.tables.records import read_table
 def read_after_run(
     study: Study, past: EarlierRun, ungraded: bool = False, only: pd.DataFrame | None = None
 ) -> tuple[Cohort, Study, str]:
-    """With the run's columns, whatever else the table has."""
+    """Reads a table that came after a run, with the run's columns whatever else it has."""
     table, study = read_table(study, past)
     table = site_checks.without_file_name(table, past) if ungraded else table
     optional = {"split": study.data.split} | ({"site": study.data.site} if ungraded else {})
@@ -49,7 +49,7 @@ def read_after_run(
 def as_before(
     cohort: Cohort, past: EarlierRun, split: Integers, site: Integers, sites: dict[str, str]
 ) -> tuple[Integers, Integers, dict[str, str]]:
-    """Each person's split and site, which a returning one keeps; and the old sites with the new."""
+    """Keeps each returning person's split and site, and merges the old sites with the new."""
     names = {key: name for name, key in (sites | dict(past.sites)).items()}
     merged = {names[key]: key for key in sorted(names, key=natural)}
     places = {key: place for place, key in enumerate(merged.values())}
@@ -66,7 +66,7 @@ def as_before(
 def new_and_held_out(
     cohort: Cohort, pairs: Pairs, split: Integers, past: EarlierRun, name: str
 ) -> tuple[Pairs, Integers, list[str]]:
-    """The new examples, in a stage of their own, and old held-out ones, in theirs; from 0."""
+    """Selects new examples, in a new stage, and old held-out ones, in theirs. Stages are from 0."""
     before, last = past.ledger.drop_duplicates("example"), len(past.stage_names)
     found = pd.Index(before["example"]).get_indexer(pd.Index(example_keys(cohort, pairs)))
     if not len(found):
@@ -95,7 +95,7 @@ def require_same(columns: Columns, past: EarlierRun, name: str) -> None:
 
 
 def cases(study: Study, past: EarlierRun, ahead: Sequence[float]) -> Cases:
-    """Each row or, for a forecast, each history's last visit at each time ahead."""
+    """Reads the cases to predict: each row, or each history's last visit at each time ahead."""
     cohort, study, name = read_after_run(study, past, ungraded=True)
     rows = np.arange(len(cohort.visits))
     pairs = Pairs(rows, rows)

@@ -17,7 +17,7 @@ from wardround.outcomes import outcome_of
 
 @dataclass(frozen=True)
 class PlainTensors:
-    """Inputs are scaled as in a run, with room from the start for those that join later.
+    """Encodes examples as two tensors, scaled as in a run, with room for inputs that join later.
 
     The target is the first: a label's code, or a column of standardised scores. With images, the
     inputs are the first form's instead.

@@ -22,7 +22,7 @@ from wardround_scenarios.tables.records import read_table
 
 
 def build(study: Study, manifest: Manifest, name: str) -> Scenario:
-    """Its examples are those that a simulation on all sites' rows would give this site."""
+    """Builds a real site's scenario, with the examples that a simulation would give that site."""
     past, key, count = manifest.as_past(), manifest.sites[name], len(manifest.stages)
     words = [*study.data.categorical, *manifest.columns.categories]
     table, read = read_table(study.with_data(subgroups=[], categorical=words), past)
@@ -44,7 +44,7 @@ def build(study: Study, manifest: Manifest, name: str) -> Scenario:
 
 
 def _without_rare_labels(cohort: Cohort, manifest: Manifest, fewest: int) -> Cohort:
-    """Their names would leave with the scores. Those in the manifest are no secret."""
+    """Blanks rare labels that the manifest lacks, since their names would leave with the scores."""
     targets, person = cohort.targets, cohort.visits["person"]
     labels = [
         label

@@ -115,7 +115,7 @@ def _sorted(
 
 
 def _cut(examples: Examples, sizes: Integers) -> list[list[list[Examples]]]:
-    """Views by split, site and stage."""
+    """Splits the examples into views by split, site and stage."""
     ends = sizes.cumsum().reshape(sizes.shape).swapaxes(0, 1)
     bounds = np.stack([ends - sizes.swapaxes(0, 1), ends], -1).tolist()
     return [[[examples[a:b] for a, b in site] for site in split] for split in bounds]

@@ -51,8 +51,11 @@ class Placing:
 def assign_stages(
     cohort: Cohort, study: Study, trained: Integers, ends: Sequence[Any] = ()
 ) -> Staging:
-    """`trained` lists the visits whose targets are training examples. A real site has `ends`
-    instead, the batches that end the stages."""
+    """Assigns each visit to a stage.
+
+    `trained` lists the visits whose targets are training examples. A real site has `ends` instead,
+    the batches that end the stages.
+    """
     stream, visits = study.stream, cohort.visits
     given = cohort.given
     latest = max(x["stage"].to_numpy().max(initial=1) for x in vars(given).values()) if given else 1
@@ -106,7 +109,7 @@ def _as_times(edges: list[Any], dated: bool) -> Floats:
 
 
 def _choose_edges(times: Floats, stages: int, dated: bool) -> list[Any]:
-    """Round times that part the training examples about evenly.
+    """Chooses round times that divide the training examples about evenly into stages.
 
     Only ranks and times from before the last edge have a say, so the last stage's do not.
     """

@@ -11,10 +11,11 @@ IDS = ["participant_id", "session_id"]
 
 
 def read_bids(folder: Path) -> pd.DataFrame:
-    """The columns of participants.tsv and the sessions files; a column of paths for each kind of
-    scan, such as `T2w`; and its metadata, inherited or its own, as in `T2w.EchoTime`.
+    """Reads a BIDS data set as a table, with a row for each session.
 
-    Of several runs of one kind, the first by name is taken.
+    It has the columns of participants.tsv and the sessions files; a column of paths for each kind
+    of scan, such as `T2w`; and its metadata, inherited or its own, as in `T2w.EchoTime`. Of several
+    runs of one kind, the first by name is taken.
     """
     if not (folder / "dataset_description.json").exists():
         raise InputError(f"{folder} is a folder, but not BIDS: it has no dataset_description.json.")

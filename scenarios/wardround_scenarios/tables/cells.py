@@ -47,7 +47,7 @@ class Words:
 
 
 def words(table: Table, column: str, *, name: bool = False, exact: bool = False) -> Words:
-    """In a column of names only an empty cell is missing: there are sites called NA."""
+    """Reads a column as words. Among names only an empty cell is missing: some sites are `NA`."""
     codes, cells = _distinct(table.frame[column])
     if name and exact and (joined := "".join(cells)).isascii() and not {".", ","} & {*joined}:
         ordered = sorted({*cells})  # Such ids are their own keys, and there may be millions.
@@ -92,7 +92,7 @@ def holds_dates(column: Words) -> bool:
 def numbers(
     table: Table, columns: Sequence[str], fix: str, dtype: DTypeLike = np.float64
 ) -> NDArray[np.floating]:
-    """`[rows, columns]`, with NaN for missing. `fix` is the advice for a cell that is no number."""
+    """Reads `[rows, columns]` of numbers, NaN if missing. `fix` is the advice for a bad cell."""
     values = np.empty((len(table.frame), len(columns)), dtype)
     declared = pd.to_numeric(pd.Series(list(table.marks)), errors="coerce").dropna()
     for span in column_blocks(values.shape):
@@ -119,7 +119,7 @@ def column_blocks(shape: Sequence[int]) -> list[slice]:
 
 
 def times(table: Table, column: str) -> tuple[Floats, bool]:
-    """The times, and whether they are dates: then in days since 1970."""
+    """Reads a column of times, and says whether they are dates: then in days since 1970."""
     cells = table.frame[column]
     if is_timedelta64_dtype(cells):
         return np.asarray(pd.to_timedelta(cells) / DAY, np.float64), False
@@ -138,7 +138,7 @@ def times(table: Table, column: str) -> tuple[Floats, bool]:
 
 
 def like_serial_dates(times: Floats) -> bool:
-    """They may as well be ages in days."""
+    """Whether the times could be a spreadsheet's serial dates. They may as well be ages in days."""
     return bool(len(times) and SERIAL_DAYS[0] < times.min() and times.max() < SERIAL_DAYS[1])
 
 
@@ -149,7 +149,7 @@ def days(dates: pd.Series) -> Floats:
 
 
 def moments(times: Floats) -> np.ndarray:
-    """The reverse of `days`, to the second."""
+    """Converts days since 1970 back to dates, to the second."""
     return (EPOCH + pd.to_timedelta(np.round(times * 86_400), "s")).to_numpy()
 
 
@@ -162,7 +162,7 @@ def _distinct(column: pd.Series) -> tuple[Integers, list[str]]:
 
 
 def parsed(table: Table, column: str) -> tuple[Floats, NDArray[np.bool_]]:
-    """A column's numbers, and which of its filled cells are none."""
+    """Parses a column's numbers, and marks the filled cells that are not numbers."""
     codes, cells = _distinct(table.frame[column])
     swap = str.maketrans(",.\u2212", ".,-") if table.decimal == "," else {0x2212: "-"}
     if table.frame[column].dtype.kind != "O":
@@ -217,7 +217,7 @@ def _dates(table: Table, column: str) -> Floats:
 
 
 def _formats(text: pd.Series) -> list[str]:
-    """ISO 8601, and what the first cells look like with the day or the month in front."""
+    """The date formats to try: ISO 8601, and the first cells' with the day or the month first."""
     formats = {"ISO8601": None}
     for cell in text.head(20):
         if short := re.fullmatch(r"\d\d?([./-])(\d\d?|[A-Za-z]{3})\1\d\d", cell):

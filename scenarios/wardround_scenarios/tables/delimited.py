@@ -24,7 +24,7 @@ HEADER_LINES = 50
 def read_delimited(
     path: Path, data: Data, wanted: list[str], textual: set[str]
 ) -> tuple[pd.DataFrame, str]:
-    """The cells, by row number, and the decimal mark. The `textual` columns stay text."""
+    """Reads a text table's cells, by row number, and decimal mark. `textual` columns stay text."""
     text = read_text(path)
     line, start, delimiter, header = find_header(text, wanted, path)
     if data.header:
@@ -66,7 +66,7 @@ def declared_header(data: Data, own: list[str], path: Path) -> list[str]:
 
 
 def find_header(text: str, names: Sequence[str], path: Path) -> tuple[int, int, str, list[str]]:
-    """Of the first line with most of the study's columns: its number, end, delimiter and cells."""
+    """Finds the first line with most of `names`. Returns its number, end, delimiter and cells."""
     lines = re.finditer(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n", text)
     top = list(itertools.islice(lines, 2 * HEADER_LINES))
     wanted, best = {*map(fold, names)}, ((-1, -1), 0, ",")
@@ -96,7 +96,7 @@ def _filled(line: str, delimiter: str) -> int:
 
 
 def _decimal_mark(text: str, delimiter: str, path: Path) -> str:
-    """A comma if cells such as 3,25 say so. Cells such as 1,250 could mean either."""
+    """Detects the decimal mark from cells such as 3,25. Cells such as 1,250 could mean either."""
     if delimiter == "," or "," not in text:
         return "."
     edge = f"{re.escape(delimiter)}\r\n"

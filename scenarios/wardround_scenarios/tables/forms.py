@@ -20,7 +20,7 @@ KEYS = ("site", "patient", "series", "time", "item")
 
 
 def joined(table: Table | None, forms: Mapping[str, Table], study: Study) -> tuple[Table, Study]:
-    """Each form's columns at the visits that it names. Without a table, at all that any names."""
+    """Joins each form's columns to the table's visits or, without a table, to all forms' visits."""
     table, filled, notes = table or _visits(forms, study), dict(study.forms), []
     keyed = {fold(getattr(study.data, key) or "") for key in KEYS}
     roles = {fold(x or "") for x in (*study.data.targets, study.data.split, study.stream.batch)}
@@ -58,7 +58,7 @@ def joined(table: Table | None, forms: Mapping[str, Table], study: Study) -> tup
 
 
 def validated(table: Table, study: Study) -> Table:
-    """With values that break a schema refused or blanked, and a mask of the rows to drop."""
+    """Refuses or blanks the values that break a schema, and marks the rows to drop."""
     frame, notes, dropped = table.frame.copy(deep=False), [], np.zeros(len(table.frame), bool)
     for name, form in ((n, form) for n, form in study.forms.items() if not form.masked):
         for field, schema in form.fields.items():
@@ -87,7 +87,7 @@ def validated(table: Table, study: Study) -> Table:
 
 
 def require_joinable(new: Table, whole: Table) -> None:
-    """Of rows for a store. `whole` has the form's rows so far, and then the `new` ones."""
+    """Refuses `new` rows that a store could not join. `whole` is the form's rows, then the new."""
     keys, start = [key for key in KEYS if _has(whole, key)], len(whole.frame) - len(new.frame)
     old = replace(whole, frame=whole.frame[:start])
     for key in keys:
@@ -139,7 +139,7 @@ def _told_apart(tables: Iterable[Table]) -> set[str]:
 
 
 def _keys(table: Table, keys: list[str], apart: Container[str] = ()) -> pd.MultiIndex:
-    """Leading zeros, which spreadsheets drop, count only in the ids that are `apart`."""
+    """Builds each row's key for a join. Leading zeros count only in the ids that are `apart`."""
     columns: list[Any] = []
     for key in keys:
         if key == "time":
@@ -167,7 +167,7 @@ def with_decimal(frame: pd.DataFrame, old: str, new: str) -> pd.DataFrame:
 
 
 def _visits(forms: Mapping[str, Table], study: Study) -> Table:
-    """Those of the forms that say most about which visit a row is."""
+    """Builds a table of visits from the forms that have the most keys to identify a visit."""
     if not forms:
         raise InputError(
             "data.store has none of the study's [forms]. Name them, or add their rows."

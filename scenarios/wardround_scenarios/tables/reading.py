@@ -1,4 +1,4 @@
-"""One file or DataFrame as a table of cells, whatever its format."""
+"""Reads one file or DataFrame as a table of cells, whatever its format."""
 
 import re
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ MOST_ROWS, MOST_COLUMNS, MOST_CELLS, WORKBOOK_BYTES = 100_000_000, 1_000_000, 4 
 
 @dataclass(frozen=True)
 class Table:
-    """Cells as they were saved. The frame's index is the row number that a user would look for."""
+    """A table's cells as saved. The frame's index is the row number that a user would look for."""
 
     frame: pd.DataFrame
     name: str
@@ -66,7 +66,7 @@ class Table:
 
     @cached_property
     def marks(self) -> frozenset[str]:
-        """What stands for a missing value, folded."""
+        """The words that stand for a missing value, folded."""
         declared = (f"{x:.15g}" if isinstance(x, float) else x for x in self.data.missing)
         return frozenset([*MISSING, *map(fold, declared)])
 
@@ -81,7 +81,10 @@ class Table:
 def read_source(
     source: Path | pd.DataFrame, data: Data, name: str, wanted: list[str], words: list[str]
 ) -> Table:
-    """Less its empty rows. The header is the row with most of `wanted`; `words` stay text."""
+    """Reads a table, and drops its empty rows.
+
+    The header is the row with most of `wanted`. The columns in `words` stay text.
+    """
     decimal: str = data.decimal or "."
     if not isinstance(source, Path):
         levels = [x for x in source.index.names if x is not None and x not in source.columns]
@@ -102,7 +105,7 @@ def read_source(
 
 
 def read_other(source: Path | pd.DataFrame, data: Data, key: str, columns: list[str]) -> Table:
-    """A further table of the study's, whose `columns` are read as text."""
+    """Reads a further table of the study's, with its `columns` as text."""
     return read_source(source, data.for_other_files(), f"The DataFrame of {key}", columns, columns)
 
 
@@ -112,7 +115,7 @@ def matching(path: Path) -> list[Path]:
 
 
 def site_name(path: Path) -> str:
-    """What a file calls its site."""
+    """The site name that a file's name gives."""
     return Path(path.name.removesuffix(".gz")).stem
 
 
@@ -174,7 +177,7 @@ def _filled_rows(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _without_units(table: Table) -> Table:
-    """A first row that has words above the columns of numbers, and no number, is no patient's."""
+    """Drops a first row of units: one with no number, and words above the columns of numbers."""
     top = table.frame.iloc[:, :GLANCED].head(HEADER_LINES)
 
     def is_number(cell: object) -> bool:
@@ -194,7 +197,7 @@ def _without_units(table: Table) -> Table:
 
 
 def _without_total(table: Table) -> Table:
-    """A last row that begins with a word such as Total, which no other row has there."""
+    """Drops a last row that begins with a word such as Total, which no other row has there."""
     frame = table.frame
     for place in np.flatnonzero(frame.iloc[:, :GLANCED].tail(1).notna())[:1]:
         column = frame.iloc[:, place]

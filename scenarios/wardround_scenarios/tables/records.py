@@ -20,7 +20,7 @@ Source = Path | pd.DataFrame
 
 
 def read_table(study: Study, past: EarlierRun | None = None) -> tuple[Table, Study]:
-    """And the study with its forms' columns and bounds filled in. `past` makes it a later one."""
+    """Reads a study's table (after `past`, a later one), and fills in forms' columns and bounds."""
     data, table = study.data, None
     if provider := data.provider():
         name = f"The data set {data.source.name}" if data.source else "The synthetic cohort"
@@ -78,7 +78,7 @@ def _absent_forms(table: Table, study: Study, past: EarlierRun) -> Iterator[str]
 def read_sources(
     sources: Sequence[Source], data: Data, name: str, more: Sequence[str], by_site: bool = False
 ) -> Table:
-    """As one table. `by_site`, files that lack the site's column give it their names."""
+    """Reads sources as one table. With `by_site`, a file without the site column names its site."""
     ids = [column for column in (data.patient, data.site, data.series, data.item) if column]
     words = [*ids, *data.categorical, *([*data.targets, *data.graders] * data.outcome.labelled)]
     wanted = [*ids, *data.targets, *more]
@@ -102,7 +102,7 @@ def read_sources(
 
 
 def in_common_terms(table: Table) -> pd.DataFrame:
-    """Each file has its own decimal mark and its own spelling of dates."""
+    """Normalises a table's decimal mark and dates, which each file writes in its own way."""
     frame, time = forms.with_decimal(table.frame, table.decimal, "."), table.data.time
     if time and table.has(time):
         times, dated = cells.times(table, column := table.column(time, "data.time"))

@@ -20,7 +20,7 @@ OUTPUT = "predictions"
 
 
 def add_rows(study: Study, form: str, source: Path | pd.DataFrame) -> int:
-    """Checks them against the form's schema first. Returns how many there were."""
+    """Checks rows against a form's schema, adds them to the store, and returns their number."""
     if not study.data.store:
         raise InputError("The study has no data.store. Name a folder, or a mongodb:// address.")
     if form == OUTPUT:
@@ -43,7 +43,7 @@ def add_rows(study: Study, form: str, source: Path | pd.DataFrame) -> int:
 
 
 def remove_patient(study: Study, subject: Subject, files: Sequence[Path]) -> tuple[int, bool]:
-    """From these files and from every form, masked ones and predictions too; or from none.
+    """Removes a patient from these files and all forms (masked ones, predictions), or from none.
 
     Returns how many rows went, and whether another patient's id differs in its zeros alone.
     """
@@ -80,7 +80,7 @@ def remove_patient(study: Study, subject: Subject, files: Sequence[Path]) -> tup
 
 
 def _namesakes(table: Table, subject: Subject) -> pd.DataFrame:
-    """By position, the rows with the id at any site and with any zeros."""
+    """Finds the rows, by position, that have the patient's id at any site and with any zeros."""
     data = table.data
     ids = _words(table, (data.patient or data.item, "patient"), exact=True)
     if not ids:
@@ -101,7 +101,7 @@ def _namesakes(table: Table, subject: Subject) -> pd.DataFrame:
 def _items(
     study: Study, subject: Subject, exact: bool, found: list[tuple[Table, pd.DataFrame]]
 ) -> set[str]:
-    """The patient's, by which a form without the patient's column is joined."""
+    """Finds the patient's items, by which a form without the patient's column is joined."""
     if isinstance(path := study.data.table, Path):
         table = read_sources(matching(path) or [path], study.data, "", [], not path.exists())
         if len(rows := _namesakes(table, subject)):

@@ -1,4 +1,4 @@
-"""Where a clinic's forms are kept: a folder of tables, or a MongoDB database."""
+"""The stores that keep a clinic's forms: a folder of tables, or a MongoDB database."""
 
 import csv
 import gzip
@@ -42,15 +42,15 @@ class Store(ABC):
 
     @abstractmethod
     def add(self, form: str, rows: pd.DataFrame) -> None:
-        """Keeps what is there."""
+        """Adds rows to a form, keeping those that it has."""
 
     @abstractmethod
     def parts(self, data: Data) -> Iterator[Part]:
-        """Of every form."""
+        """Yields the files or collections of every form."""
 
 
 class Folder(Store):
-    """A form is the file FORM.csv, or one of another format, and the files in FORM/."""
+    """A store in a folder. A form is FORM.csv, or a file of another format, and those in FORM/."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -73,7 +73,7 @@ class Folder(Store):
 
 
 class Mongo(Store):
-    """A form is a collection, with a document for each row. No value is ever part of a query."""
+    """A MongoDB store: a collection per form, a document per row. No value is part of a query."""
 
     def __init__(self, database: Any) -> None:
         self.database = database
@@ -116,7 +116,7 @@ def open_store(address: str | None) -> Iterator[Store | None]:
 
 
 def file_parts(paths: Iterable[Path], data: Data) -> Iterator[Part]:
-    """Each is named by its real path. Only ids matter, so no doubt about decimals stops it."""
+    """Yields a part for each file, named by its real path. Only ids matter, so decimals do not."""
     plain = data.changed(decimal=".")
     for path in (x.resolve() for x in paths if x.is_file() and x.stat().st_size):
         table = read_other(path, plain, "data.store", _ids(data))
@@ -153,5 +153,5 @@ def _ids(data: Data) -> list[str]:
 
 
 def _typed(rows: pd.DataFrame) -> pd.DataFrame:
-    """A column of mixed cells becomes text."""
+    """Converts each column of mixed cells to text."""
     return rows.astype({name: "str" for name, kind in rows.dtypes.items() if kind.kind == "O"})

@@ -70,7 +70,7 @@ def _past_features(
 
 
 def read_features(table: Table, study: Study, past: EarlierRun | None) -> Features:
-    """After a run, they are that run's, and a whole form may be absent."""
+    """Reads the features. After a run they are that run's, and a whole form may be absent."""
     numeric, text, declared, forms = _past_features(table, past) if past else _chosen(table, study)
     if past:
         present = {form for name, form in forms.items() if table.has(name)}
@@ -111,7 +111,7 @@ def read_targets(table: Table, optional: bool) -> Targets:
 
 
 def _target_columns(table: Table, optional: bool = False) -> list[str]:
-    """With graders' labels, the target that stands for theirs needs no column."""
+    """Finds the targets' columns. A target that stands for graders' labels needs none."""
     data = table.data
     implied = data.has_labels and data.targets[0] in ("grade", "severity")
     if (implied or optional) and not table.has(data.targets[0]):

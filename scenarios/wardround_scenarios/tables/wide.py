@@ -14,7 +14,7 @@ from wardround_scenarios.tables.reading import Table
 
 
 def lengthened(table: Table, later: bool = False) -> Table:
-    """With a row for each visit at which anything was recorded.
+    """Reshapes a wide table to have a row for each visit at which anything was recorded.
 
     A `later` table may lack some of the run's visits, have further ones, or be long already.
     """
@@ -45,7 +45,7 @@ def lengthened(table: Table, later: bool = False) -> Table:
 
 
 def _by_visit(headers: Iterable[str], marks: Iterable[str]) -> dict[str, dict[str, str]]:
-    """Per mark: its headers, and what is left of each without it."""
+    """Groups the headers by their visit's mark, each with what is left of it without the mark."""
     visits, marks = dict[str, dict[str, str]](), sorted(marks, key=len, reverse=True)
     for header in headers:
         for mark in marks:
