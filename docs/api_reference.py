@@ -7,8 +7,8 @@ from pathlib import Path
 
 HEAD = """# API reference
 
-Generated from the docstrings by `make docs`. A study's keys, and the built-in models and strategies,
-are in the [study reference](study-reference.md).
+Generated from the docstrings by `make docs`. A study's keys, and the built-in models and
+strategies, are in the [study reference](study-reference.md).
 """
 PARTS = {
     "Commands: `wardround`": {

@@ -21,3 +21,17 @@ def test_a_stored_run_resumes_to_the_model_that_it_did_then(tmp_path, version):
     assert then.tensors.keys() == now.keys()
     for name, value in then.tensors.items():
         assert now[name] == pytest.approx(value.numpy(), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "address, name",
+    [
+        ("wardround_strategies.ewc:EWC", "ewc"),
+        ("wardround_strategies.fedadam:FedAdam", "fedadam"),
+        ("wardround.bridges.flower:Median", "median"),
+    ],
+)
+def test_a_built_in_strategy_is_found_at_the_address_that_a_stored_study_has(address, name):
+    data = {"table": "visits.csv", "targets": ["score"]}
+    old, new = (wardround.Study(data=data, strategies=[x]) for x in (address, name))
+    assert old.method() == new.method()

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import logit, softmax
 from sklearn import metrics as sk
-from statsmodels.stats.multitest import multipletests
 
 from helpers import ROOT
 from wardround.analysis.comparison.inference import Sample, holm, infer
@@ -104,8 +103,14 @@ def test_overlapping_splits_get_nadeau_and_bengios_correction():
 
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=12))
-def test_holm_matches_statsmodels(p):
-    assert holm(np.array(p)) == pytest.approx(multipletests(p, method="holm")[1])
+def test_holm_follows_its_definition(p):
+    scaled = [(len(p) - rank) * x for rank, x in enumerate(sorted(p))]
+    expected = [min(max(scaled[: sorted(p).index(x) + 1]), 1) for x in p]
+    assert holm(np.array(p)) == pytest.approx(expected)
+
+
+def test_holm_counts_an_undefined_p_value_as_one():
+    assert holm(np.array([np.nan, 0.01])).tolist() == [1, 0.02]
 
 
 def test_equal_methods_are_rarely_called_different_and_unequal_ones_usually():

@@ -8,6 +8,7 @@ Two variances are estimated, and the more cautious result stands:
   the spread between seeds is added to it.
 """
 
+import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -79,4 +80,8 @@ def infer(sample: Sample, overlap: float | None) -> Inference:
 
 def holm(p: Floats) -> Floats:
     """Holm's adjusted p-values. An undefined one counts as 1."""
-    return np.asarray(multipletests(np.nan_to_num(p, nan=1.0), method="holm")[1])
+    gc.freeze()  # statsmodels collects garbage here, which would scan all of torch.
+    try:
+        return np.asarray(multipletests(np.nan_to_num(p, nan=1.0), method="holm")[1])
+    finally:
+        gc.unfreeze()
