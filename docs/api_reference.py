@@ -29,7 +29,7 @@ PARTS = {
         "learning.inputs.batch": "Batch",
     },
     "Checking a strategy: `wardround.testing`": {"testing": "check_strategy"},
-    "Models: `wardround.models`": {"learning.model": "Model Shape Traits"},
+    "Models: `wardround.models`": {"learning.model": "Model Shape Traits Blocks"},
     "For contributors": {
         "outcomes.outcome": "Outcome Metrics",
         "learning.losses.objective": "Objective",

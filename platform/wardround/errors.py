@@ -39,7 +39,7 @@ def explained(what: str, fix: str, *kinds: type[Exception]) -> Iterator[None]:
         raise
     except kinds as error:
         why = str(getattr(error, "strerror", None) or error).removesuffix(".")
-        raise InputError(f"{what}: {why}. {fix}".rstrip()) from None
+        raise InputError(f"{what}: {why}. {fix}".rstrip()) from error
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:

@@ -102,10 +102,9 @@ class Arrangement:
         if baselines and (len(baselines) > 1 or len(references) < len(method)):
             raise InputError("a baseline stands alone, or with 'cumulative'.")
         if baselines and outcome.problem not in baselines[0].problems:
-            suited = (f"{name}s" for name, x in KINDS.items() if x.problem in baselines[0].problems)
-            raise InputError(
-                f"this baseline is for {', '.join(suited)}, and data.kind is '{outcome.name}'."
-            )
+            suited = (name for name, x in KINDS.items() if x.problem in baselines[0].problems)
+            kinds = ", ".join(name + ("es" if name.endswith("s") else "s") for name in suited)
+            raise InputError(f"this baseline is for {kinds}, and data.kind is '{outcome.name}'.")
         if reason := clash(method):
             raise InputError(reason)
         remembers = any(part.remembers for part in method)

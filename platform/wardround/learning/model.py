@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -91,6 +91,13 @@ class Traits:
     blocks: Blocks | None = None
 
 
+@runtime_checkable
+class Described(Protocol):
+    """A module that gives its own traits, which then hold in any model that builds it."""
+
+    def traits(self) -> Traits: ...
+
+
 @dataclass(frozen=True)
 class Model(ABC):
     """A frozen dataclass of options that builds a torch module: features, and then a head.
@@ -136,7 +143,9 @@ class Model(ABC):
         """Builds a new module. Torch's generator is seeded for the call."""
 
     def traits(self, module: Any) -> Traits:
-        """Describes a module that `build` gave. By default its last weighted layer is the head."""
+        """Describes a module: as it describes itself, or with its last weighted layer as head."""
+        if isinstance(module, Described):
+            return module.traits()
         return Traits([x for x in module.modules() if [*x.parameters(recurse=False)]][-1:])
 
     def grown(self, shape: Shape) -> Any:

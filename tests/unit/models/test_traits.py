@@ -10,7 +10,7 @@ from wardround.learning.inputs.batch import Batch
 from wardround.learning.inputs.gallery import Gallery
 from wardround.learning.inputs.timeline import Timeline
 from wardround.learning.network import Network
-from wardround.models import MLP, Basis, Linear, Node, Progressive, Shape, Siamese
+from wardround.models import MLP, Basis, Linear, Model, Node, Progressive, Shape, Siamese
 from wardround.outcomes.score import Squared
 
 ROWS, ROLES = 6, ("ahead", "last", "number", "level")
@@ -85,3 +85,18 @@ def test_a_stack_of_sites_gives_each_sites_own_outputs(name):
 @pytest.mark.parametrize("name", IMAGES)
 def test_a_model_of_images_does_not_stack(name):
     assert not built(name)[0].traits.stacks
+
+
+def test_a_subclass_keeps_the_traits_only_of_a_module_that_it_leaves_whole():
+    class Bounded(MLP):
+        def build(self, shape):
+            return torch.nn.Sequential(super().build(shape), torch.nn.Tanh())
+
+    class Borrowing(Model):
+        def build(self, shape):
+            return MLP().build(shape)
+
+    shape = Shape(ROLES, (0,))
+    bounded, borrowing = (x.traits(x.build(shape)) for x in (Bounded(), Borrowing()))
+    assert not bounded.stacks and borrowing.stacks
+    assert [x.weight.shape for x in bounded.head] == [(1, 32)]

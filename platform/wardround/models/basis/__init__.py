@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
-from wardround.learning.model import Model, Shape, Traits
+from wardround.learning.model import Model, Shape
 
 if TYPE_CHECKING:
     from wardround.models.basis.module import BasisModule
@@ -26,9 +26,6 @@ class Linear(Model):
             parameter.detach().uniform_(-bound, bound)
         return module
 
-    def traits(self, module: BasisModule) -> Traits:
-        return Basis().traits(module)
-
 
 @dataclass(frozen=True)
 class Basis(Model):
@@ -43,6 +40,3 @@ class Basis(Model):
         from wardround.models.basis.module import BasisModule
 
         return BasisModule(shape, self.curves, self.interactions)
-
-    def traits(self, module: BasisModule) -> Traits:
-        return Traits([module.output, module.curves, module.joint], stacks=True, terms=module)

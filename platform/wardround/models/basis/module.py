@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from wardround.learning.layers import Dense
-from wardround.models import Shape
+from wardround.models import Shape, Traits
 
 KNOTS = (-1.5, -0.5, 0.5, 1.5)
 STEPS, STEP_RANGE = 32, (-2.0, 3.0)
@@ -142,6 +142,9 @@ class BasisModule(nn.Module):
             if self.joint:
                 outputs = outputs + self.joint(values[..., len(self.curve_terms) :]) @ self.leads
         return outputs
+
+    def traits(self) -> Traits:
+        return Traits([self.output, self.curves, self.joint], stacks=True, terms=self)
 
     def meanings(self) -> list[tuple[int, str, tuple[int, ...]]]:
         everyone = range(self.shape.outputs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from wardround.learning.model import Model, Shape, Traits
+from wardround.learning.model import Model, Shape
 from wardround.models.options import Widths
 
 if TYPE_CHECKING:
@@ -24,6 +24,3 @@ class MLP(Model):
         from wardround.models.mlp.module import Perceptron
 
         return Perceptron(self, shape)
-
-    def traits(self, module: Perceptron) -> Traits:
-        return Traits([module.output, module.skip], stacks=True)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from wardround.learning.layers import Dense
-from wardround.models import MLP, Shape
+from wardround.models import MLP, Shape, Traits
 
 
 class Perceptron(nn.Module):
@@ -19,6 +19,9 @@ class Perceptron(nn.Module):
         self.output = Dense(widths[-1], shape.outputs, gain=0)
         self.skip = Dense(shape.inputs, shape.outputs, gain=0, bias=False) if options.skip else None
         self.activation = getattr(torch, options.activation)
+
+    def traits(self) -> Traits:
+        return Traits([self.output, self.skip], stacks=True)
 
     def forward(self, inputs: Tensor) -> Tensor:
         x = inputs

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from annotated_types import Ge, Gt
 
-from wardround.learning.model import Model, Shape, Traits
+from wardround.learning.model import Model, Shape
 from wardround.models.options import Encoder, Frozen, Precision, Pretrained
 
 if TYPE_CHECKING:
@@ -61,7 +61,3 @@ class Node(Model):
         from wardround.models.node.module import NeuralODE
 
         return NeuralODE(self, shape)
-
-    def traits(self, module: NeuralODE) -> Traits:
-        stacks = module.vision is None and self.solver == "rk4"
-        return Traits([module.output, module.skip], stacks, dynamics=module)

@@ -7,7 +7,7 @@ from wardround.learning.devices import sent
 from wardround.learning.inputs.batch import Batch
 from wardround.learning.inputs.timeline import Timeline
 from wardround.learning.layers import Dense
-from wardround.models import Node, Shape
+from wardround.models import Node, Shape, Traits
 from wardround.models.image_encoders import ImageEncoder
 from wardround.models.node.ode import Field
 
@@ -47,7 +47,7 @@ class NeuralODE(nn.Module):
 
     def __init__(self, options: Node, shape: Shape) -> None:
         super().__init__()
-        size, width = options.latent, options.width
+        size, width, self.solver = options.latent, options.width, options.solver
         self.vision = self.picture = None
         # First, so that its random start does not depend on the inputs.
         for _, side, _ in shape.pictures.values():
@@ -60,6 +60,10 @@ class NeuralODE(nn.Module):
         self.output = Dense(size, shape.outputs, gain=0)
         self.skip = Dense(shape.inputs, shape.outputs, gain=0, bias=False) if options.skip else None
         self.history = 1 if self.cell is None else options.history
+
+    def traits(self) -> Traits:
+        stacks = self.vision is None and self.solver == "rk4"
+        return Traits([self.output, self.skip], stacks, dynamics=self)
 
     def forward(self, batch: Batch) -> Tensor:
         timeline, origin, ahead = batch.place()

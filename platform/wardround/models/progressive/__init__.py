@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from annotated_types import Ge, Le, MinLen
 
-from wardround.learning.model import Blocks, Model, Shape, Traits
+from wardround.learning.model import Model, Shape
 from wardround.models.options import Precision, Widths
 from wardround.models.progressive.blueprint import Blueprint
 
@@ -62,14 +62,6 @@ class Progressive(Model):
         from wardround.models.progressive.module import BlockNetwork
 
         return BlockNetwork(self, shape)
-
-    def traits(self, module: BlockNetwork) -> Traits:
-        plan = module.plan
-        homes = {name: {"layer": x.layer, "branch": x.branch} for name, x in plan.blocks.items()}
-        widths = {name: layer.width for name, layer in module.layers.items()}
-        blocks = Blocks(module.axes, plan.units, module.frozen, homes, widths)
-        head = [*module.blocks.values()][-1:]
-        return Traits(head, not module.pictures, examples_apart=True, blocks=blocks)
 
     def grown(self, shape: Shape) -> Any:
         from wardround.models.progressive.branches import plan_layers

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from wardround.learning.devices import mixed_precision, sent
 from wardround.learning.inputs.batch import Batch
-from wardround.models import Progressive, Shape
+from wardround.learning.model import Blocks
+from wardround.models import Progressive, Shape, Traits
 from wardround.models.progressive.blocks import NORMALISE_FIRST, SHRINKS, Plain, Spatial
 from wardround.models.progressive.blueprint import Block, Blueprint
 from wardround.models.progressive.branches import plan_layers
@@ -53,6 +54,13 @@ class BlockNetwork(nn.Module):
             self.frozen |= {f"blocks.{name}.{key}"} if frozen else set()
         if isinstance(module, Spatial):
             module.norm.frozen = frozen
+
+    def traits(self) -> Traits:
+        homes = {k: {"layer": x.layer, "branch": x.branch} for k, x in self.plan.blocks.items()}
+        widths = {name: layer.width for name, layer in self.layers.items()}
+        blocks = Blocks(self.axes, self.units, self.frozen, homes, widths)
+        head = [*self.blocks.values()][-1:]
+        return Traits(head, not self.pictures, examples_apart=True, blocks=blocks)
 
     def forward(self, batch: Batch | Tensor) -> Tensor:
         inputs = batch.inputs if isinstance(batch, Batch) else batch

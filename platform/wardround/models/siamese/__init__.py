@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from annotated_types import Ge
 
-from wardround.learning.model import Model, Shape, Traits
+from wardround.learning.model import Model, Shape
 from wardround.models.options import Encoder, Frozen, Precision, Pretrained
 
 if TYPE_CHECKING:
@@ -30,6 +30,3 @@ class Siamese(Model):
         from wardround.models.siamese.module import SiameseNetwork
 
         return SiameseNetwork(self, shape)
-
-    def traits(self, module: SiameseNetwork) -> Traits:
-        return Traits([module.heads], stacks=module.vision is None)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from wardround.learning.inputs.batch import Batch
 from wardround.learning.layers import Dense
-from wardround.models import Shape, Siamese
+from wardround.models import Shape, Siamese, Traits
 from wardround.models.image_encoders import ImageEncoder
 
 
@@ -20,6 +20,9 @@ class SiameseNetwork(nn.Module):
         self.table = Dense(shape.inputs, options.width)
         width = (self.vision.width if self.vision else 0) + options.width
         self.heads = Dense(width + shape.inputs, shape.outputs, gain=0)
+
+    def traits(self) -> Traits:
+        return Traits([self.heads], stacks=self.vision is None)
 
     def forward(self, batch: Batch | Tensor) -> Tensor:
         inputs = batch.inputs if isinstance(batch, Batch) else batch
