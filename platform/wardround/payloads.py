@@ -24,6 +24,8 @@ class Payload:
 
     facts: dict[str, Any] = field(default_factory=dict)
     tensors: dict[str, Tensor] = field(default_factory=dict)
+    text: str = field(default="", compare=False, repr=False)
+    """The facts as JSON, if they were read from it. It saves encoding them again."""
 
     @classmethod
     def of(cls, arrays: Mapping[str, np.ndarray]) -> Payload:
@@ -40,7 +42,8 @@ class Payload:
 
     def size(self) -> int:
         """The bytes that it takes to send."""
-        return len(json.dumps(self.facts)) + sum(x.nbytes for x in self.tensors.values())
+        text = self.text or json.dumps(self.facts)
+        return len(text) + sum(x.nbytes for x in self.tensors.values())
 
     def including(self, name: str, inner: Payload) -> Payload:
         return Payload(self.facts | {name: inner.facts}, self.tensors | under(name, inner.tensors))
@@ -81,7 +84,7 @@ def pack(value: Any) -> Payload:
         if form == "fact":
             packed.facts[name] = own
         elif form == "store":
-            packed.tensors.update(own if name == "tensors" else under(name, own))
+            packed.tensors.update(own if name == "tensors" or not own else under(name, own))
         elif form == "tensor":
             packed.tensors[name] = own
         elif form == "array":

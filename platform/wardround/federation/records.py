@@ -70,7 +70,7 @@ def get(records: RecordDict, name: str) -> Payload:
         return Payload()
     text: Any = records[name]["json"]
     arrays: Any = records[f"{name}.tensors"]
-    return Payload(json.loads(text), {key: _tensor(array) for key, array in arrays.items()})
+    return Payload(json.loads(text), {key: _tensor(arrays[key]) for key in arrays}, text)
 
 
 def answer(message: Message, body: Payload) -> Message:

@@ -59,9 +59,10 @@ class Federation:
         for attempt in range(ATTEMPTS):
             failed: dict[int, str] = {}
             for site, message in self._replies(replace(request, attempt=attempt), waiting):
-                body = Payload() if message.has_error() else records.get(message.content, BODY)
+                broken = message.has_error()
+                body = Payload() if broken else records.get(message.content, BODY)
                 state.received += body.size()
-                reply = message.error.reason if message.has_error() else vet.read(body)
+                reply = message.error.reason if broken else vet.read(body)
                 if isinstance(reply, Withheld):
                     self._note(request, site, f"withheld {reply.withheld}")
                     asked -= 1
@@ -109,10 +110,10 @@ class Federation:
                 problem = "was repeated" if number in due else "was stale"
                 self._note(request, self._sites[meta.src_node_id], problem)
 
-        for site, message in zip(sites, messages, strict=True):
-            while due[message.metadata.message_id]:
+        for site, message, number in zip(sites, messages, list(due), strict=True):
+            while due[number]:
                 take(next(replies, None) or records.absence(message))
-            yield site, early.pop(message.metadata.message_id)
+            yield site, early.pop(number)
         for reply in replies:
             take(reply)
 
