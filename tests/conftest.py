@@ -6,10 +6,13 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
 from hypothesis import HealthCheck, settings
+from PIL import Image
 
 import wardround
 import wardround.federation.records  # Switches Flower's telemetry off before it loads.
 from helpers import COLUMNS
+from helpers.eyes import PIXELS, TABLE
+from helpers.graders import DATA, PAIRS, UNGRADED
 
 settings.register_profile(
     "quick",
@@ -33,3 +36,32 @@ def run(tmp_path):
         return wardround.run(study, tmp_path / f"run-{next(numbers)}")
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("WARDROUND_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def learn(tmp_path_factory):
+    """Runs a study of `helpers.graders`, by default from the comparisons alone."""
+
+    def learn(table=UNGRADED, data=None, **sections):
+        data = DATA | {"table": table, "comparisons": PAIRS} | (data or {})
+        study = wardround.Study(data={k: v for k, v in data.items() if v is not None}, **sections)
+        return wardround.run(study, tmp_path_factory.mktemp("run"))
+
+    return learn
+
+
+@pytest.fixture
+def files(tmp_path):
+    """The table of `helpers.eyes`, saved beside its images."""
+    (tmp_path / "scans").mkdir()
+    for number, pixels in enumerate(PIXELS):
+        Image.fromarray(pixels).save(tmp_path / f"scans/{number:03}.png")
+    TABLE.assign(image=TABLE["image"].map("scans/{:03}.png".format)).to_csv(
+        tmp_path / "eyes.csv", index=False
+    )
+    return tmp_path / "eyes.csv"

@@ -41,9 +41,8 @@ def page():
 
 
 @pytest.fixture
-def study(tmp_path, monkeypatch):
+def study(tmp_path):
     """Images whose brightness is their severity. Only held-out ones have a grade."""
-    monkeypatch.setenv("WARDROUND_CACHE", str(tmp_path / "cache"))
     table = graded_items(120).assign(
         item=lambda t: '=x,"' + t["item"], image=lambda t: t.index.map("{}.png".format)
     )

@@ -16,11 +16,6 @@ from helpers.records import (
 )
 
 
-@pytest.fixture(autouse=True)
-def _own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("WARDROUND_CACHE", str(tmp_path / "cache"))
-
-
 @pytest.fixture(scope="module")
 def mongod(tmp_path_factory):
     if not shutil.which("mongod"):

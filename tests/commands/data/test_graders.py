@@ -8,30 +8,9 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import wardround
-from helpers import SHARED, contents, final, graded_items, judgments, needs_shared, weights
+from helpers import SHARED, contents, final, needs_shared, weights
+from helpers.graders import DATA, ITEMS, PAIRS, UNGRADED
 from wardround import InputError
-
-DATA = {
-    "item": "item",
-    "site": "clinic",
-    "features": ["x*"],
-    "targets": ["grade"],
-    "kind": "grade",
-    "split": "split",
-}
-ITEMS = graded_items()
-PAIRS = judgments(ITEMS)
-UNGRADED = ITEMS.assign(grade=ITEMS["grade"].where(ITEMS["split"] != "train"))
-
-
-@pytest.fixture
-def learn(tmp_path_factory):
-    def learn(table=UNGRADED, data=None, **sections):
-        data = DATA | {"table": table, "comparisons": PAIRS} | (data or {})
-        study = wardround.Study(data={k: v for k, v in data.items() if v is not None}, **sections)
-        return wardround.run(study, tmp_path_factory.mktemp("run"))
-
-    return learn
 
 
 @pytest.mark.parametrize("loss", ["bradley-terry", "thurstone"])
@@ -223,12 +202,9 @@ class Mask(torch.nn.Module):
         return (images[:, :1] > 0.5).float()
 
 
-def test_googlenet_trains_on_images_that_a_users_model_has_preprocessed(
-    learn, tmp_path, monkeypatch
-):
+def test_googlenet_trains_on_images_that_a_users_model_has_preprocessed(learn, tmp_path):
     from torchvision.models import GoogLeNet
 
-    monkeypatch.setenv("WARDROUND_CACHE", str(tmp_path))
     pixels = np.random.default_rng(0).integers(256, size=(len(ITEMS), 16, 16, 3), dtype=np.uint8)
     np.save(tmp_path / "images.npy", pixels)
     torch.save(saved := GoogLeNet(init_weights=False).state_dict(), tmp_path / "googlenet.pth")

@@ -5,39 +5,17 @@ import pandas as pd
 import pytest
 import timm
 import torch
-from PIL import Image
 from safetensors.torch import save_file
 
 import wardround
 from helpers import SHARED, contents, final, needs_shared, weights
+from helpers.eyes import EYES, PIXELS, TABLE
 from wardround import InputError
 from wardround.learning.inputs.gallery import Gallery
 from wardround.runs.folder import RunFolder
 from wardround.runs.folder.storage import load_checkpoint
-from wardround_scenarios.sources.synthetic_fundus import SyntheticFundus
 
-COHORT = SyntheticFundus(patients=20, size=16)
-TABLE, PIXELS = COHORT.table(), COHORT.images()
-EYES = {"patient": "id", "site": "clinic", "series": "eye", "time": "day", "features": []}
-EYES |= {"targets": ["grade"], "kind": "grade"}
 SHORT = {"training": {"rounds": 1}, "stream": {"stages": 2}, "strategies": []}
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("WARDROUND_CACHE", str(tmp_path / "cache"))
-
-
-@pytest.fixture
-def files(tmp_path):
-    """The table, saved beside its images."""
-    (tmp_path / "scans").mkdir()
-    for number, pixels in enumerate(PIXELS):
-        Image.fromarray(pixels).save(tmp_path / f"scans/{number:03}.png")
-    TABLE.assign(image=TABLE["image"].map("scans/{:03}.png".format)).to_csv(
-        tmp_path / "eyes.csv", index=False
-    )
-    return tmp_path / "eyes.csv"
 
 
 def test_files_and_arrays_give_the_same_run_in_any_order(run, files, tmp_path):

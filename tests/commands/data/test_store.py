@@ -1,7 +1,6 @@
 """Forms in a folder or in files of their own, through a run's life."""
 
 import pandas as pd
-import pytest
 
 import wardround
 from helpers.records import (
@@ -10,11 +9,6 @@ from helpers.records import (
     TABLE,
     assert_refuses_rows_that_could_not_be_joined,
 )
-
-
-@pytest.fixture(autouse=True)
-def _own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("WARDROUND_CACHE", str(tmp_path / "cache"))
 
 
 def test_later_tables_do_not_read_the_runs_own_form_files(tmp_path):

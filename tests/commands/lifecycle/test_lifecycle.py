@@ -134,8 +134,7 @@ def traces(folder, patient, site):
     }
 
 
-def test_after_a_purge_no_managed_file_has_the_patient(tmp_path, monkeypatch):
-    monkeypatch.setenv("WARDROUND_CACHE", str(tmp_path / "cache"))
+def test_after_a_purge_no_managed_file_has_the_patient(tmp_path):
     (tmp_path / "store").mkdir()
     (file := tmp_path / "store/visits.csv").write_text(
         "An export\n\n" + EARLY.to_csv(index=False, sep=";")

@@ -2,30 +2,8 @@
 
 import pytest
 
-import wardround
-from helpers import final, graded_items, judgments, weights
-
-DATA = {
-    "item": "item",
-    "site": "clinic",
-    "features": ["x*"],
-    "targets": ["grade"],
-    "kind": "grade",
-    "split": "split",
-}
-ITEMS = graded_items()
-PAIRS = judgments(ITEMS)
-UNGRADED = ITEMS.assign(grade=ITEMS["grade"].where(ITEMS["split"] != "train"))
-
-
-@pytest.fixture
-def learn(tmp_path_factory):
-    def learn(table=UNGRADED, data=None, **sections):
-        data = DATA | {"table": table, "comparisons": PAIRS} | (data or {})
-        study = wardround.Study(data={k: v for k, v in data.items() if v is not None}, **sections)
-        return wardround.run(study, tmp_path_factory.mktemp("run"))
-
-    return learn
+from helpers import final, weights
+from helpers.graders import ITEMS, PAIRS
 
 
 def test_sites_with_only_comparisons_and_only_classes_run_dmopwc_on_both_engines(learn):

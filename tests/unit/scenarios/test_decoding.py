@@ -5,31 +5,9 @@ import pytest
 from PIL import Image
 
 import wardround
+from helpers.eyes import EYES, PIXELS, TABLE
 from wardround import InputError
 from wardround_scenarios.images import decoding
-from wardround_scenarios.sources.synthetic_fundus import SyntheticFundus
-
-COHORT = SyntheticFundus(patients=20, size=16)
-TABLE, PIXELS = COHORT.table(), COHORT.images()
-EYES = {"patient": "id", "site": "clinic", "series": "eye", "time": "day", "features": []}
-EYES |= {"targets": ["grade"], "kind": "grade"}
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("WARDROUND_CACHE", str(tmp_path / "cache"))
-
-
-@pytest.fixture
-def files(tmp_path):
-    """The table, saved beside its images."""
-    (tmp_path / "scans").mkdir()
-    for number, pixels in enumerate(PIXELS):
-        Image.fromarray(pixels).save(tmp_path / f"scans/{number:03}.png")
-    TABLE.assign(image=TABLE["image"].map("scans/{:03}.png".format)).to_csv(
-        tmp_path / "eyes.csv", index=False
-    )
-    return tmp_path / "eyes.csv"
 
 
 def check(table, **data):

@@ -15,11 +15,6 @@ from wardround_scenarios.images import volumes
 from wardround_scenarios.tables.bids import read_bids
 
 
-@pytest.fixture(autouse=True)
-def _own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("WARDROUND_CACHE", str(tmp_path / "cache"))
-
-
 def joined(people=None, labs=None):
     forms = {
         "people": {"table": PEOPLE} | (people or {}),

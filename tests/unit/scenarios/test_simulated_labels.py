@@ -5,19 +5,9 @@ import pytest
 from scipy import stats
 
 import wardround
-from helpers import graded_items
+from helpers.graders import DATA, ITEMS
 from wardround.study.label_keys import Graders
 from wardround_scenarios.graders.simulated import Panel
-
-DATA = {
-    "item": "item",
-    "site": "clinic",
-    "features": ["x*"],
-    "targets": ["grade"],
-    "kind": "grade",
-    "split": "split",
-}
-ITEMS = graded_items()
 
 
 def simulated(**labels):
