@@ -4,7 +4,20 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from wardround.api import *  # noqa: F403
+    from wardround.api import (
+        check,
+        compare,
+        export,
+        grade,
+        init,
+        new,
+        predict,
+        purge,
+        resume,
+        run,
+        store,
+        update,
+    )
     from wardround.errors import InputError
     from wardround.models import Model
     from wardround.plugins.catalogue import catalogue as list  # noqa: F401
@@ -12,10 +25,26 @@ if TYPE_CHECKING:
     from wardround.strategy import Strategy
     from wardround.study import Study, load_study
 
-# ruff: noqa: F405
-__all__ = ["InputError", "Model", "Result", "Strategy", "Study", "check", "compare", "export"]
-__all__ += ["grade", "init", "load_study", "new", "predict", "purge", "resume", "run", "store"]
-__all__ += ["update"]
+__all__ = [
+    "InputError",
+    "Model",
+    "Result",
+    "Strategy",
+    "Study",
+    "check",
+    "compare",
+    "export",
+    "grade",
+    "init",
+    "load_study",
+    "new",
+    "predict",
+    "purge",
+    "resume",
+    "run",
+    "store",
+    "update",
+]
 
 _HOMES = {
     "InputError": "errors:InputError",

@@ -6,14 +6,14 @@ import shutil
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 
-ROOT = Path(__file__).parents[2]
+from helpers import ROOT
+
 PROGRAM = """
 import wardround
 

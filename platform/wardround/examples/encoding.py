@@ -92,8 +92,8 @@ class Encoding:
         places: dict[str, list[int]] = {form: [] for form in (*columns.pictures, *columns.forms)}
         for place, candidate in enumerate(self.inputs.tolist()):
             places[homes[candidate]].append(place)
-        present = {form for form, own in places.items() if own}.union(self.pictures)
-        return {x: tuple(places[x]) if x in present - {*self.retired} else None for x in places}
+        present = {x for x in places if (places[x] or x in self.pictures) and x not in self.retired}
+        return {x: tuple(places[x]) if x in present else None for x in places}
 
     def drivers(self, columns: Columns) -> list[list[int | None]]:
         """Per target, the inputs that are the time ahead, its last value and its last change."""

@@ -29,8 +29,8 @@ def run_page(
     logged = tables["logged"].groupby("name", sort=False) if "logged" in tables else ()
     tested = [target for target in data.columns.targets if target in set(test["target"])]
     targets = [_target(data, target, tables["summary"], test) for target in tested]
+    rows = tables.get("predictions", pd.DataFrame())
     for target, own in zip(tested, targets, strict=True):
-        rows = tables.get("predictions", pd.DataFrame())
         own["trajectories"] = scenario and sample_trajectories(scenario, state, rows, target)
     return render(
         "run.html",

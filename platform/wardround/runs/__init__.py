@@ -26,8 +26,9 @@ def start(scenario: Scenario, folder: RunFolder, name: str, progress: bool) -> R
         return carry_on(scenario, folder, progress)
     except InputError:
         learned = folder.has(File.CHECKPOINT) or folder.has(File.MODEL)
-        for file in () if learned else (File.STUDY, File.RECORD):  # Frees the folder.
-            (folder / file).unlink()
+        if not learned:  # Frees the folder.
+            for file in File.STUDY, File.RECORD:
+                (folder / file).unlink()
         raise
 
 

@@ -46,8 +46,9 @@ class Pairs:
 
     def ahead(self, cohort: Cohort) -> Floats:
         """Each example's time ahead: the fixed horizon if there is one, and else the real gap."""
-        real = cohort.time[self.outcome] - cohort.time[self.origin]
-        return real if self.horizon is None else self.horizon
+        if self.horizon is not None:
+            return self.horizon
+        return cohort.time[self.outcome] - cohort.time[self.origin]
 
 
 def series_starts(cohort: Cohort) -> Integers:
@@ -117,7 +118,7 @@ def _at_horizons(cohort: Cohort, task: Task, measured: Integers) -> Pairs:
 
 def make_visits(cohort: Cohort, study: Study) -> Visits:
     every, starts, time = np.arange(len(cohort.visits)), series_starts(cohort), cohort.time
-    examples = make_examples(cohort, Pairs(every, every), study)[0]
+    examples = make_examples(cohort, Pairs.each(cohort), study)[0]
     depth = (every - starts) * study.task.forecasts
     return Visits(examples, depth, time - time[starts])
 

@@ -145,7 +145,7 @@ def _who_and_when(file: Table) -> dict[str, Any]:
     found: dict[str, Any] = {"grader": "unnamed", "stage": 0}
     for name in filter(file.has, ("annotator", "rater", "grader")):
         words = cells.words(file, file.column(name, ""), name=True)
-        found["grader"] = np.array([live(x) or "unnamed" for x in words.keys], object)[words.codes]
+        found["grader"] = words.of_rows((live(x) or "unnamed" for x in words.keys), object)
     if file.has("task") and file.has("saved"):
         found |= {name: file.frame[file.column(name, "")].to_numpy() for name in ("task", "saved")}
     if file.has("stage"):

@@ -101,7 +101,7 @@ def _from_files(table: Table, form: Form, key: str) -> Images:
     work, workers = functools.partial(decode, size=size), 4 if form.volumes else None
     file = _cached(stamps, shape, len(used), functools.partial(attempt, work), workers)
     of_row = np.where(names.missing, -1, np.searchsorted(used, names.codes))
-    keys = np.array([*map(seeds.key, names.keys)], np.uint64)[names.codes]
+    keys = names.of_rows(map(seeds.key, names.keys), np.uint64)
 
     def original(number: int) -> np.ndarray:
         return decode(paths[used[number]], 128 if form.volumes else SHOWN)

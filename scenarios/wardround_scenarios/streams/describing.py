@@ -70,7 +70,8 @@ def visit_names(
     """The columns `patient`, `series`, `from_time` and `time`, as the table has them."""
     names: dict[str, Any] = {"patient": cohort.people["id"].array.take(cohort.person[visits])}
     if cohort.series:
-        names["series"] = np.array(cohort.series.spellings, object)[cohort.visits["series"]][visits]
+        codes = cohort.visits["series"].to_numpy()[visits]
+        names["series"] = np.array(cohort.series.spellings, object)[codes]
     for key, times in ("from_time", start), ("time", end):
         names[key] = moments(times) if cohort.dated else times if timed else times * np.nan
     return names

@@ -148,7 +148,7 @@ def _keys(table: Table, keys: list[str], apart: Container[str] = ()) -> pd.Multi
             exact = key in ("patient", "item")
             words = cells.words(table, _header(table, key), name=True, exact=exact)
             bare = [x if x.lstrip("0") in apart else x.lstrip("0") for x in words.keys]
-            columns.append(np.array(bare, object)[words.codes])
+            columns.append(words.of_rows(bare, object))
     return pd.MultiIndex.from_arrays(columns)
 
 
@@ -163,7 +163,7 @@ def _require_unique_patients(table: Table, form: Table) -> None:
 def with_decimal(frame: pd.DataFrame, old: str, new: str) -> pd.DataFrame:
     """Changes the decimal mark of numbers that are still text."""
     number = rf"^(\s*[-+]?\d*)[{old}](\d+\s*)$"
-    return frame.copy() if old == new else frame.replace(number, rf"\1{new}\2", regex=True)
+    return frame if old == new else frame.replace(number, rf"\1{new}\2", regex=True)
 
 
 def _visits(forms: Mapping[str, Table], study: Study) -> Table:

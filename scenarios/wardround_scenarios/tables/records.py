@@ -103,7 +103,7 @@ def read_sources(
 
 def in_common_terms(table: Table) -> pd.DataFrame:
     """Normalises a table's decimal mark and dates, which each file writes in its own way."""
-    frame, time = forms.with_decimal(table.frame, table.decimal, "."), table.data.time
+    frame, time = forms.with_decimal(table.frame, table.decimal, ".").copy(), table.data.time
     if time and table.has(time):
         times, dated = cells.times(table, column := table.column(time, "data.time"))
         frame[column] = cells.moments(times) if dated else times

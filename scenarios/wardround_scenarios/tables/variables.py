@@ -53,8 +53,8 @@ def _chosen(table: Table, study: Study) -> tuple[list[str], list[str], set[str],
     names = [x for x in dict.fromkeys([*named, *forms, *heads]) if x not in unused]
     declared = {*expand(table, data.categorical, "data.categorical", set()), *heads}
     kinds = dict(zip(table.frame.columns, (d.kind for d in table.frame.dtypes), strict=True))
-    words = (x for x in names if kinds[x] not in "iuf" and not cells.holds_numbers(table, x))
-    text = {*declared, *words}
+    unsure = (x for x in names if x not in declared and kinds[x] not in "iuf")
+    text = declared | {x for x in unsure if not cells.holds_numbers(table, x)}
     return [x for x in names if x not in text], [x for x in names if x in text], declared, forms
 
 
@@ -106,8 +106,9 @@ def read_targets(table: Table, optional: bool) -> Targets:
     names = _target_columns(table, optional)
     if len(set(names)) < len(names):
         raise InputError("data.targets names a column twice.")
-    blank = np.full((len(table.frame), len(table.data.targets)), np.nan)
-    return read_labels(table, names) if names else Targets(blank, [], {})
+    if names:
+        return read_labels(table, names)
+    return Targets(np.full((len(table.frame), len(table.data.targets)), np.nan), [], {})
 
 
 def _target_columns(table: Table, optional: bool = False) -> list[str]:

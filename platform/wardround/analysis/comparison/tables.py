@@ -191,7 +191,7 @@ def _features(own: Mapping[str, Runs]) -> pd.DataFrame:
 
 
 def _tuning(methods: Sequence[Method], own: Mapping[str, Runs]) -> pd.DataFrame:
-    jobs = (job for method in methods if method.candidates[1:] for job, _ in own[method.name])
+    jobs = (job for x in methods if len(x.candidates) > 1 for job, _ in own[x.name])
     rows = [(job.method, job.study.seed, json.dumps(job.options, default=str)) for job in jobs]
     return pd.DataFrame(rows, columns=["method", "seed", "chosen"])
 

@@ -53,8 +53,9 @@ class Federation:
         request = replace(request, stage=state.stage, round=state.round + request.trains)
         if isinstance(request, ModelRequest):
             self._refresh_briefing()
-            request = replace(request, weights=state.weights, buffers=state.buffers)
-            request = replace(request, briefing=self._version)
+            request = replace(
+                request, briefing=self._version, weights=state.weights, buffers=state.buffers
+            )
         vet, asked, answered = vetting.Vetting(request), len(waiting), 0
         for attempt in range(ATTEMPTS):
             failed: dict[int, str] = {}

@@ -102,7 +102,9 @@ class State:
 
     @property
     def model(self) -> TrainedModel:
-        return TrainedModel(*(getattr(self, x.name) for x in fields(TrainedModel)))
+        return TrainedModel(
+            self.encoding, self.blueprint, self.weights, self.buffers, self.intervals
+        )
 
     def best_accuracies(self) -> dict[str, float]:
         """The mean and the maximum of the cycles' best validation accuracies, if there are any."""

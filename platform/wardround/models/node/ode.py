@@ -94,7 +94,12 @@ def _area(u: Tensor, matrix: Tensor, drift: Tensor, plan: Tensor) -> Tensor:
     return area
 
 
-def adaptive(field: Callable[..., Tensor], state: Tensor, node: Node, weights: Any) -> Tensor:
+def adaptive(
+    field: Callable[[Tensor, Tensor], Tensor],
+    state: Tensor,
+    node: Node,
+    weights: tuple[Tensor, ...],
+) -> Tensor:
     """Solves to time 1 with torchdiffeq. The worst row sets the step, not the batch's average."""
     import torchdiffeq
 

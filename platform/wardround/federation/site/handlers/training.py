@@ -79,8 +79,9 @@ def train(space: Workspace, contexts: Contexts, request: msg.Train) -> Drafts[ms
 
 def drafted(update: msg.Update, seen: Seen, exposure: Any = None) -> Draft[msg.Update]:
     """Drafts an update. The coarse one lacks the first loss, as a batch may have few patients."""
-    coarse = partial(replace, update, first_loss=update.loss)
-    return Draft(update, seen, exposure=exposure, coarse=lambda _: coarse())
+    return Draft(
+        update, seen, exposure=exposure, coarse=lambda _: replace(update, first_loss=update.loss)
+    )
 
 
 def train_sites(
