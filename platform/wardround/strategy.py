@@ -21,10 +21,13 @@ if TYPE_CHECKING:
     from numpy.random import Generator
     from torch import Tensor
 
+    from wardround.examples.arrays import Examples
+    from wardround.examples.survey import Survey
     from wardround.learning.inputs.batch import Batch
     from wardround.learning.layout import Layout
     from wardround.learning.network import Network
     from wardround.models import Model
+    from wardround.outcomes import Outcome
     from wardround.scoring.spread import Spread
 
 
@@ -39,6 +42,8 @@ class Revision:
 
     weights: Tensor
     again: bool = False
+    calibration: Store = field(default_factory=dict)
+    """What a `Solver` knows of its own errors, named as in `forecasting/calibration.py`."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +111,8 @@ class Moment:
     shared: Store
     fewest: int = field(default=0, kw_only=True)
     """The study's `privacy.min_patients`; 0 without that rule."""
+    outcome: Outcome = field(kw_only=True)
+    """The kind of target, with the columns and their encoding."""
 
     @property
     def layout(self) -> Layout:
@@ -133,6 +140,8 @@ class Site(Moment):
     """Rows of those, encoded for the model as it is now."""
     widest: int
     """The side of the largest matrix that the privacy rule lets this site send."""
+    records: Examples
+    """The patient, site and stage of each example in `data`."""
     scratch: dict[str, Any] = field(default_factory=dict)
     """Lasts from `start` to `report`."""
     joined: tuple[Batch, Tensor] | None = None
@@ -176,6 +185,8 @@ class Server(Moment):
     """Notes a number under a name, for the report and for logged.csv."""
     attempt: int = 1
     """In `extend` and `consolidate`: which call this is, within the cycle or the stage."""
+    survey: Survey | None = None
+    """In a `Solver`'s `prepare`: the sums over the stage's examples before they were encoded."""
 
 
 @dataclass(frozen=True)
@@ -254,6 +265,35 @@ class Strategy:
         return None
 
 
+@dataclass(frozen=True)
+class Solver(Strategy):
+    """A strategy that gets the weights from sums, without rounds: `summarise`, then `consolidate`.
+
+    Its `Revision` gives the weights. For labels these are of logits, and are then calibrated.
+    """
+
+    jobs: ClassVar = ("solve for the weights",)
+
+    def in_rounds(self) -> Strategy:
+        """Returns what takes its place where sums cannot serve, as under the privacy rule."""
+        return Strategy()
+
+    def review(self, site: Site, errors: Tensor, spreads: Tensor) -> Store:
+        """Returns tensors that `revise` gets, summed. At a site, with a score's training errors."""
+        return {}
+
+    def revise(self, server: Server, reviews: Store) -> Revision | None:
+        """May solve again. At the server, if any site's `review` returned anything."""
+        return None
+
+
+def needs_rounds(strategy: Strategy) -> bool:
+    """Whether it has a hook that only training in rounds would call."""
+    free = ("parts", "prepare", "summarise", "consolidate")
+    hooks = (name for name, x in vars(Strategy).items() if callable(x) and name[0] != "_")
+    return any(overrides(strategy, hook) for hook in hooks if hook not in free)
+
+
 def overrides(strategy: Strategy, hook: str) -> bool:
     """Whether the strategy has its own version of a hook; unused hooks cost nothing."""
     return getattr(type(strategy), hook) is not getattr(Strategy, hook)
@@ -267,7 +307,7 @@ def call(strategy: Strategy, hook: str, moment: Moment, *arguments: Any) -> Any:
         result = list(result) if hook == "regularise" else result
         if moment.weights._version != version:
             raise RuntimeError("The hook changed the shared weights in place. Change a copy.")
-        if hook in ("report", "summarise") and not (
+        if hook in ("report", "summarise", "review") and not (
             isinstance(result, dict) and all(hasattr(x, "dim") for x in result.values())
         ):
             raise TypeError("The hook should return a dict of tensors, which may be empty.")

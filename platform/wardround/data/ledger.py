@@ -10,6 +10,8 @@ from wardround import seeds
 from wardround.examples.arrays import Columns
 from wardround.text import live, word_key
 
+UPDATE = "update"
+"""The name of each stage that `update` appends."""
 LEDGER = {
     "person": np.uint64,
     "zeros": np.int16,

@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from wardround import seeds
 from wardround.text import natural
 
 SPLITS = ("train", "validation", "test")
 SCORED = SPLITS[1:]
 PAIRS = "pairs"
 """The stream of training patients' consecutive visits, labelled or not, for pre-training."""
+PLACEMENT = ("site", "stage", "earlier")
+"""The fields of `Examples` that follow from where each was placed, and not from its row."""
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
@@ -84,6 +87,11 @@ class Codebook:
     """Of all targets, in natural order. A grade's label is its number."""
 
 
+def site_id(key: str) -> int:
+    """A site's key as a number that a float64 holds exactly."""
+    return seeds.key("site", key) >> 16
+
+
 def looked_up(values: Iterable[float], codes: Floats) -> Floats:
     """The value that each code stands for; a missing code stays NaN."""
     return np.asarray(np.array([*values, np.nan])[np.nan_to_num(codes, nan=-1).astype(int)])
@@ -129,6 +137,12 @@ class Examples:
     """Per form of images or volumes: the place in its gallery, or -1."""
     votes: Floats
     """With graders, per label: how many gave it to a training example. A score has one column."""
+    site: Integers
+    """Each example's real site, as `site_id` gives it; 0 where sites are simulated or unnamed."""
+    stage: Integers
+    """From 0. A case to predict has the stage whose errors it should expect."""
+    earlier: Integers
+    """How many examples its patient had in earlier stages."""
 
     def __len__(self) -> int:
         return len(self.rows)

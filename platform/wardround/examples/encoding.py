@@ -19,6 +19,8 @@ CONSTANT = 1e-5
 """A spread below this share of the centre is rounding, not variation."""
 NEW_UNIT = 5
 """Gaps this many times longer, as after a screening visit, become the typical ones."""
+SPOILED = 2.0
+"""A spread this many times that of the usual values is a wild value's doing."""
 CLOCK_GAPS = 4
 """Time runs on after the first stage, so its scale is at least this many gaps."""
 
@@ -48,6 +50,12 @@ class Encoding:
     pictures: list[str] = field(default_factory=list)
     """The forms of images or volumes that training has seen."""
     retired: list[str] = field(default_factory=list)
+    solved: bool = False
+    """Whether the weights are solved from sums, which can afford more fixed features."""
+    alike: list[int] = field(default_factory=list)
+    """The numbers that are intensities, like pixels. They share one centre and one scale."""
+    bounded: bool = False
+    """Whether forecasts keep within the targets' bounds. Those of a model of format 1 do not."""
 
     def __post_init__(self) -> None:
         for name in "levels", "outputs":  # JSON turns tuples into lists.
@@ -64,7 +72,11 @@ class Encoding:
 
     def extend(self, survey: Survey, columns: Columns, first: bool) -> "Encoding":
         """Adds a stage's new inputs and scales. `Outcome.extended` also adds its labels."""
-        grown = self._with_inputs(survey, columns, first)._with_targets(survey, columns)
+        grown = self._with_alike(survey) if first else self
+        grown = grown._with_inputs(survey, columns, first)._with_targets(survey, columns)
+        if first:  # Intensities come last, since the first inputs have the most terms.
+            last = np.isin(grown.inputs, grown.alike).argsort(kind="stable")
+            grown = replace(grown, inputs=grown.inputs[last])
         counts = zip(columns.pictures, survey.pictures, strict=True)
         grown = replace(grown, pictures=[x for x, n in counts if n or x in self.pictures])
         gap = float(np.float32(survey.ahead / survey.examples)) or 1.0
@@ -81,9 +93,11 @@ class Encoding:
         numbers = len(columns.numbers)
         levels = [columns.roles[numbers + c] if level else "absence" for c, level in self.levels]
         candidates = [*columns.roles[:numbers], *["absence"] * numbers, *levels]
+        for number in self.alike:
+            candidates[number] = "intensity"
         roles = tuple(candidates[candidate] for candidate in self.inputs.tolist())
         targets = (1,) * bool(columns.compared) + tuple(target for target, _ in self.outputs)
-        return Shape(roles, targets, columns.pictures, self._forms(columns), blueprint)
+        return Shape(roles, targets, columns.pictures, self._forms(columns), blueprint, self.solved)
 
     def _forms(self, columns: Columns) -> dict[str, tuple[int, ...] | None]:
         numbers = len(columns.numbers)
@@ -109,6 +123,18 @@ class Encoding:
         """The targets' scales, with 1 for one that has not varied yet."""
         return np.where(self.target_scale > 0, self.target_scale, 1.0)
 
+    def _with_alike(self, survey: Survey) -> "Encoding":
+        """Takes in all intensities at once, so that the first stage has no say in their meaning."""
+        alike = np.flatnonzero(2 * survey.alike > survey.examples)
+        pooled = _unspoiled(survey.numbers)[:, alike].sum(1, keepdims=True)
+        shared, spread = _settle(np.full(1, np.nan), np.zeros(1), pooled)
+        if self.alike or not spread.any():
+            return self
+        new, centre, scale = alike[self.scale[alike] == 0], self.centre.copy(), self.scale.copy()
+        centre[new], scale[new] = shared, spread
+        inputs = np.append(self.inputs, new)
+        return replace(self, centre=centre, scale=scale, inputs=inputs, alike=alike.tolist())
+
     def _with_inputs(self, survey: Survey, columns: Columns, first: bool) -> "Encoding":
         seen = {(c, level) for c, counts in enumerate(survey.levels) for level in counts}
         new = sorted(seen - set(self.levels), key=lambda pair: (pair[0], natural(pair[1])))
@@ -116,16 +142,16 @@ class Encoding:
         centre = np.append(self.centre, np.full(len(new), np.nan if first else 0.0))
         before = np.append(self.scale, np.zeros(len(new)))
         having = [survey.levels[column].get(level, 0) for column, level in levels]
-        ones = np.append(survey.examples - survey.numbers[0], having)
+        ones = np.append(survey.examples - survey.numbers[0, 0], having)
         flags = np.stack([np.full(len(ones), survey.examples), ones, ones])
-        sums = np.concatenate([survey.numbers, flags], axis=1)
+        sums = np.concatenate([_unspoiled(survey.numbers), flags], axis=1)
         centre, scale = _settle(centre, before, sums)
         joined = (scale > 0) & (before == 0)
         fitted = scale.copy() if columns.dummies else np.append(scale[:numbers], np.ones(len(ones)))
         if columns.dummies:
             firsts = np.unique([column for column, _ in levels], return_index=True)[1]
             joined[2 * numbers + firsts] = False
-        size = np.sqrt(survey.numbers[2] / np.maximum(survey.numbers[0], 1))
+        size = np.sqrt(sums[2] / np.maximum(sums[0], 1))
         for duration in columns.durations:
             fitted[duration] = max(size[duration], centre[duration])
         for clock in columns.having("clock"):
@@ -135,11 +161,11 @@ class Encoding:
         return replace(self, centre=centre, scale=scale, inputs=inputs, levels=levels)
 
     def _with_targets(self, survey: Survey, columns: Columns) -> "Encoding":
-        centre, scale = _settle(self.target_centre, self.target_scale, survey.targets)
+        centre, scale = _settle(self.target_centre, self.target_scale, _unspoiled(survey.targets))
         # The last bit of a long decimal depends on who saved the file. The model must not.
         centre, scale = (x.astype(np.float32).astype(np.float64) for x in (centre, scale))
         scale = scale if columns.scaled_targets else np.ones_like(scale)
-        return replace(self, target_centre=centre, target_scale=scale)
+        return replace(self, target_centre=centre, target_scale=scale, bounded=True)
 
 
 def _declared(columns: Columns, names: tuple[str, ...], size: int) -> tuple[Floats, Floats]:
@@ -149,6 +175,13 @@ def _declared(columns: Columns, names: tuple[str, ...], size: int) -> tuple[Floa
             low, high = columns.bounds[name]
             centre[position], scale[position] = (low + high) / 2, (high - low) / 4
     return centre, scale
+
+
+def _unspoiled(sums: Floats) -> Floats:
+    """Each column's sums over all its values or, if wild ones spoil those, over the usual ones."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        every, usual = sums[:, 2] / sums[:, 0] - (sums[:, 1] / sums[:, 0]) ** 2
+    return np.where((usual > 0) & (every > SPOILED**2 * usual), sums[1], sums[0])
 
 
 def _settle(centre: Floats, scale: Floats, sums: Floats) -> tuple[Floats, Floats]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from wardround import seeds
-from wardround.examples.arrays import Codebook, Examples
+from wardround.examples.arrays import PLACEMENT, Codebook, Examples
 
 
 def to_tensors(examples: Examples, codebook: Codebook) -> dict[str, Tensor]:
@@ -21,10 +21,11 @@ def to_tensors(examples: Examples, codebook: Codebook) -> dict[str, Tensor]:
         parts[name] = np.zeros(codes.shape, np.int64)
         for column, words in enumerate(columns):
             parts[name][:, column] = np.append(_hashes(words), 0)[codes[:, column]]
-    return {name: torch.tensor(part) for name, part in parts.items()}
+    return {name: torch.tensor(part) for name, part in parts.items() if name not in PLACEMENT}
 
 
 def from_tensors(tensors: Mapping[str, Tensor], codebook: Codebook) -> Examples:
+    tensors = dict.fromkeys(PLACEMENT, torch.zeros_like(tensors["rows"])) | dict(tensors)
     parts: dict[str, Any] = {x.name: tensors[x.name].cpu().numpy() for x in fields(Examples)}
     for name, columns in _coded(codebook, parts["targets"].shape[1]).items():
         codes = np.zeros(parts[name].shape)

@@ -1,13 +1,21 @@
 """The sums over a stage's training examples from which the server fixes the encoding."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wardround.examples.arrays import Codebook, Examples, Floats
-from wardround.payloads import Sums
+from wardround.examples.outliers import inner_range, outside
+from wardround.payloads import Payload, Store, Sums
+
+WIDEST = 4096
+"""The most inputs whose products with each other are all summed. Of more, some are chosen."""
+FEWEST_ALIKE = 48
+UNUSUAL = 3.0
+"""A value this many ranges outside its site's others is not in the sums of the usual ones."""
 
 
 @dataclass(frozen=True)
@@ -16,7 +24,8 @@ class Survey(Sums):
 
     examples: int
     numbers: Floats
-    """`[3, columns]`: the count, sum and sum of squares of measured values."""
+    """`[2, 3, columns]`: of all measured values and of the usual ones, the count, sum and sum of
+    squares."""
     targets: Floats
     """The same, for scores and grades."""
     levels: list[dict[str, int]]
@@ -30,6 +39,10 @@ class Survey(Sums):
     """Pairs of consecutive visits, for pre-training."""
     count: int = 0
     """What the site weighs in a round: its examples or, with comparisons, its labels."""
+    alike: Floats = field(default_factory=lambda: np.zeros(0))
+    """For a solved model, per number: the examples at sites where it is one of many alike."""
+    products: Store = field(default_factory=dict)
+    """For a solved model of over `WIDEST` numbers; see `products`."""
 
     @classmethod
     def of(
@@ -46,12 +59,48 @@ def count_codes(codes: NDArray[Any], names: tuple[str, ...]) -> dict[str, int]:
     return {names[code]: int(counts[code]) for code in np.flatnonzero(counts)}
 
 
+def alike(numbers: NDArray[np.float32], among: list[int]) -> NDArray[np.bool_]:
+    """Marks those of these columns that are intensities, like pixels, if there are many.
+
+    They share their lowest value, and a quarter of them come near a shared highest one.
+    """
+    marks = np.zeros(numbers.shape[1], bool)
+    if len(numbers) and FEWEST_ALIKE <= len(among) <= WIDEST:
+        low, high = (x.reduce(numbers)[among] for x in (np.fmin, np.fmax))
+        floors, counts = np.unique(low, return_counts=True)
+        if (own := low == floors[counts.argmax()]).sum() >= FEWEST_ALIKE:
+            most, top = np.quantile((high - low)[own], [0.75, 0.98])
+            marks[among] = own & (most > 0.9 * top)
+    return marks
+
+
+def products(numbers: NDArray[np.float32], responses: Mapping[str, Floats]) -> Store:
+    """Per response t: the sums of t x for each number x, and then of t and of its square."""
+    if not responses:
+        return {}
+    t, parts = np.stack([*responses.values()]), []
+    for part in _blocks(numbers):
+        measured = ~np.isnan(part)
+        mean = part.sum(0, where=measured) / np.maximum(measured.sum(0), 1)
+        parts.append(t @ np.where(measured, part, mean))
+    sums = np.column_stack([*parts, t.sum(1), (t * t).sum(1)])
+    return Payload.of(dict(zip(responses, sums, strict=True))).tensors
+
+
+def _blocks(values: NDArray[np.floating]) -> Iterator[Floats]:
+    width = max(2**21 // max(len(values), 1), 1)
+    for start in range(0, max(values.shape[1], 1), width):
+        yield values[:, start : start + width].astype(np.float64)
+
+
 def _sums(values: NDArray[np.floating]) -> Floats:
-    sums = np.zeros((3, values.shape[1]))
-    rows = max(2**20 // max(values.shape[1], 1), 1)
-    for start in range(0, len(values), rows):
-        part = values[start : start + rows].astype(np.float64)
-        missing = np.isnan(part)
+    def moments(part: Floats, missing: NDArray[np.bool_]) -> list[Floats]:
         part[missing] = 0
-        sums += len(part) - missing.sum(0), part.sum(0), np.einsum("ij,ij->j", part, part)
-    return sums
+        return [len(part) - missing.sum(0), part.sum(0), np.einsum("ij,ij->j", part, part)]
+
+    sums = []
+    for part in _blocks(values):
+        missing, (low, high) = np.isnan(part), inner_range(part)
+        unusual = outside(part, low, high, UNUSUAL) | np.isnan(low)
+        sums.append(np.array([moments(part, missing), moments(part, missing | unusual)]))
+    return np.concatenate(sums, axis=2)

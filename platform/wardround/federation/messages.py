@@ -101,8 +101,12 @@ class Hello(Request[Greeting], route="query.hello"):
     """Asks a real node which site it is."""
 
 
+@dataclass(frozen=True)
 class TakeSurvey(Request[Survey], route="query.survey"):
     """Asks for sums over the stage's new training examples."""
+
+    solved: bool = False
+    """Whether to add those that only a solved model uses."""
 
 
 @dataclass(frozen=True)
@@ -197,14 +201,16 @@ class Train(Training, route="train"):
 
 @dataclass(frozen=True)
 class Losses(Sums):
-    """The reply to `Validate`: sums over the validation examples."""
+    """The reply to `Validate` or `TryLinks`."""
 
     sums: Tensor
-    """The loss, the examples, the right labels and all labels."""
 
 
 class Validate(ModelRequest[Losses], route="evaluate.validate"):
-    """Asks how the model does on the stage's validation examples."""
+    """Asks how the model does on the stage's validation examples.
+
+    The sums are the loss, the examples, the right labels and all labels.
+    """
 
 
 @dataclass(frozen=True)
@@ -267,19 +273,38 @@ class Order(ModelRequest[Ordered], route="evaluate.order"):
 
 
 @dataclass(frozen=True)
-class Histogram(Sums):
-    """The reply to `Calibrate`: a histogram of each target's absolute errors."""
+class Fits(Sums):
+    """The reply to `Calibrate`."""
 
-    histogram: Tensor
+    errors: Tensor
+    """As in `Errors`."""
+    histograms: Tensor
+    """Of the training errors and the validation errors, each over its expected size."""
+    cells: Store
+    """By the id of a real site, or 0: the sums from which `fitted_scales` come."""
+    reviews: Store = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Calibrate(ModelRequest[Histogram], route="evaluate.calibrate"):
-    """Asks for one split's errors in the stages so far, in units of the given half-widths."""
+class Calibrate(ModelRequest[Fits], route="evaluate.calibrate"):
+    """Asks for the errors of the stage's training examples, and of validation examples so far."""
 
     final: ClassVar = True
-    split: str
     intervals: Store
+    since: int
+    """The stages whose validation examples are not asked for."""
+    errors: Tensor
+    """Sums that show what errors to expect."""
+    part: int | None = None
+    """The solver that is to review the training errors."""
+
+
+@dataclass(frozen=True)
+class TryLinks(ModelRequest[Losses], route="evaluate.links"):
+    """Asks for each link's loss on the examples that `Calibrate` would use."""
+
+    intervals: Store
+    since: int
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from wardround.examples.arrays import (
     Visits,
 )
 from wardround.examples.encoding import Encoding
+from wardround.forecasting import calibration
 from wardround.learning.devices import CPU
 from wardround.learning.inputs.batch import Batch
 from wardround.learning.inputs.gallery import Gallery
@@ -112,16 +113,35 @@ class Encoder:
         self, network: Network, weights: Tensor, examples: Examples, intervals: Mapping[str, Tensor]
     ) -> Floats:
         """The outcome's forecasts, with their intervals if it has any."""
-        batch, objective = self.batch(examples), network.objective
-        if objective.graded:
-            objective.graded.thresholds = intervals["thresholds"]
-        forecast = objective.forecast(network.outputs(weights, batch), batch)
-        values = self.outcome.decode(examples, forecast.cpu().numpy())
+        batch = self.batch(examples)
+        values = self.forecasts(network, weights, examples, batch, intervals)
         if not self.outcome.intervals:
             return values
-        spread = self.spread(intervals.get("errors"))
-        sizes = spread.relative(batch.inputs).cpu() if spread else torch.ones(values.shape)
+        spread, sizes = (
+            self.spread(intervals.get("errors")),
+            calibration.scales(intervals, examples),
+        )
+        sizes = sizes * spread.relative(batch.inputs).cpu() if spread else sizes
         return np.hstack([values, (sizes * intervals["half_widths"]).numpy()])
+
+    def forecasts(
+        self,
+        network: Network,
+        weights: Tensor,
+        examples: Examples,
+        batch: Batch,
+        known: Mapping[str, Tensor],
+    ) -> Floats:
+        """The forecasts of examples and their batch under a calibration, without intervals."""
+        objective, outputs = network.objective, network.outputs(weights, batch)
+        if objective.graded:
+            objective.graded.thresholds = known["thresholds"]
+        if "links" in known:
+            forecast = calibration.probabilities(known, objective.linear_predictors(outputs), batch)
+        else:
+            outputs = calibration.with_site_terms(known, examples, batch, outputs)
+            forecast = objective.forecast(outputs, batch)
+        return self.outcome.decode(examples, forecast.cpu().numpy())
 
     def spread(self, sums: Tensor | None) -> Spread | None:
         return None if sums is None else Spread(self.drivers, sums.to(self.device))

@@ -20,8 +20,8 @@ class Shape:
     FLAGS: ClassVar = ("level", "last label", "absence")
 
     roles: tuple[str, ...]
-    """Per input. Of the features: `number`, `level`, `absence`. Of time: `ahead`, `elapsed`,
-    `visits`, `clock`. Of a target's past: `last`, `summary`, `change`, `last label`."""
+    """Per input. Of the features: `number`, `intensity`, `level`, `absence`. Of time: `ahead`,
+    `elapsed`, `visits`, `clock`. Of a target's past: `last`, `summary`, `change`, `last label`."""
     targets: tuple[int, ...]
     """Per output, the target that it belongs to. With comparisons the first is the severity, which
     counts as a further target."""
@@ -31,6 +31,8 @@ class Shape:
     """Each form's places among the inputs; None before it joins and after it is retired."""
     blueprint: Any = None
     """What `Model.grown` or `Model.without` last returned."""
+    solved: bool = False
+    """Whether the weights will be solved from sums, and not trained in rounds."""
 
     @property
     def inputs(self) -> int:
@@ -41,14 +43,15 @@ class Shape:
         return len(self.targets)
 
 
+Meaning = tuple[str, tuple[int, ...]]
+"""A fixed feature's family, and the inputs that it is made of."""
+
+
 class Terms(Protocol):
     """The fixed features of a model that is linear in its weights."""
 
-    widest: int
-    """The most weights that one target has."""
-
-    def meanings(self) -> list[tuple[int, str, tuple[int, ...]]]:
-        """Each weight's output, family of terms and inputs, in the order of the flat vector."""
+    def meanings(self) -> list[Meaning]:
+        """What each input of the head is, layer after layer."""
 
 
 class Dynamics(Protocol):

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +14,6 @@ from wardround.learning.inputs.gallery import Gallery
 from wardround.models import Node, Siamese
 
 CHANNELS = (3, 16, 32, 48)
-BLOCK = 16
-"""A frozen encoder always sees the same blocks, so its features do not depend on who asks."""
 
 
 class _Pool(nn.Module):
@@ -25,7 +23,8 @@ class _Pool(nn.Module):
         return torch.cat([x.mean((2, 3)), x.amax((2, 3))], 1)
 
 
-def _backbone(name: str, pretrained: bool | str, size: int) -> nn.Module:
+def build_backbone(name: str, pretrained: bool | str, size: int, **options: Any) -> nn.Module:
+    """Builds an encoder without a classifier. `options` are for timm."""
     if name in ("mlp", "cnn") and pretrained:
         raise InputError(f"There are no pretrained weights for '{name}'. Name a timm backbone.")
     if name == "mlp":
@@ -47,7 +46,7 @@ def _backbone(name: str, pretrained: bool | str, size: int) -> nn.Module:
         if name == "googlenet":
             return _googlenet(pretrained)
         overlay = {"file": file} if file else None
-        return timm.create_model(name, bool(pretrained), None, overlay, num_classes=0)
+        return timm.create_model(name, bool(pretrained), None, overlay, num_classes=0, **options)
     except Exception as error:  # Each format of file fails in its own way.
         raise InputError(
             f"Cannot load the weights of '{name}' from {file or 'the model hub'} "
@@ -90,7 +89,7 @@ class ImageEncoder(nn.Module):
     def __init__(self, options: Node | Siamese, size: int) -> None:
         super().__init__()
         name, frozen, precision = options.encoder, options.frozen, options.precision
-        backbone = _backbone(name, options.pretrained, size).eval()
+        backbone = build_backbone(name, options.pretrained, size).eval()
         what = f"'{name}' cannot take data.image_size = {size}"
         with explained(what, "", AssertionError, RuntimeError):
             self.width, cramped = _tried(backbone, size)
@@ -120,8 +119,7 @@ class ImageEncoder(nn.Module):
 
     def _encode(self, gallery: Gallery, numbers: Tensor) -> Tensor:
         if self.backbone is None:
-            blocks = (divmod(number, BLOCK) for number in numbers.tolist())
-            return torch.stack([self._block(gallery, b)[i] for b, i in blocks])
+            return gallery.frozen(numbers, self._frozen_features)
         # BatchNorm cannot train on one value a channel.
         self.backbone.train(self.training and len(numbers) > 1)
         images = gallery.load(numbers, self.training)
@@ -130,12 +128,5 @@ class ImageEncoder(nn.Module):
             features: Tensor = self.backbone(images)
         return features.to(images.dtype)
 
-    @torch.no_grad()
-    def _block(self, gallery: Gallery, block: int) -> Tensor:
-        """A block of images' cached frozen features, in float32 since forecasts use them too."""
-        if block not in gallery.features:
-            numbers = torch.arange(block * BLOCK, (block + 1) * BLOCK)
-            images = gallery.load(numbers.clamp(max=len(gallery.pixels) - 1))
-            features = self._frozen[0](images)
-            gallery.features[block] = nn.functional.layer_norm(features, [self.width])
-        return gallery.features[block]
+    def _frozen_features(self, images: Tensor) -> Tensor:
+        return nn.functional.layer_norm(self._frozen[0](images), [self.width])

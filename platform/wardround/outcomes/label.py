@@ -40,10 +40,8 @@ class Softmax(Objective):
 
     classifies = True
 
-    def __init__(self, spread: Tensor, labels: Sequence[int], surprise: float = 0.0) -> None:
+    def __init__(self, spread: Tensor, labels: Sequence[int]) -> None:
         self.spread, self.labels, self.outputs = spread, list(labels), len(spread)
-        self.surprise = surprise
-        self.roots_by_target = self.labels
         self._feeds = spread.cpu() != 0
         self._known: dict[int, list[Tensor]] = {}
 
@@ -97,16 +95,21 @@ class Softmax(Objective):
         chances = self.forecast(outputs, batch)
         return chances @ (chances.new_ones(chances.shape[1], 1).cumsum(0) - 1)
 
-    def surprised(self, share: float) -> Objective:
-        return Softmax(self.spread, self.labels, share)
+    def linear_predictors(self, outputs: Tensor) -> list[Tensor]:
+        return [*(outputs.double() @ self.spread.double()).split_with_sizes(self.labels, -1)]
+
+    def outputs_for(self, predictors: Tensor) -> Tensor:
+        """Each target's logits must sum to zero. Adding a number to all would change nothing."""
+        parts = self.spread.double().split_with_sizes(self.labels, -1)
+        outputs: Tensor = predictors @ _joined(
+            [x - x.mean(1, keepdim=True) for x in parts]
+        ).pinverse(1e-6)
+        return outputs
 
     def roots(self, outputs: Tensor, batch: Batch) -> Iterator[Tensor]:
         spreads = self.spread.split_with_sizes(self.labels, -1)
         for target, log_p in enumerate(self._log_probabilities(outputs, batch)):
             p, spread = log_p.exp(), spreads[target]
-            if self.surprise:
-                places = p.new_ones(p.shape[-1]).cumsum(0) - 1 + sum(self.labels[:target])
-                p = p.lerp((places == batch.truth[..., target, None]).to(p.dtype), self.surprise)
             mean, weight = p @ spread.T, p.sqrt() * batch.measured[..., target, None]
             for label in range(p.shape[-1]):
                 yield weight[..., label, None] * (spread[:, label] - mean)
@@ -122,6 +125,7 @@ class Label(Outcome):
     """The outcome of classes. Forecasts have a column per label seen, target after target."""
 
     name, problem, labelled, ordered = "class", "classification", True, False
+    solvable = True
     histograms = ("confusion", "ranks")
     takes: ClassVar[tuple[str, ...]] = ("heads",)
     metrics: ClassVar = Metrics(
@@ -165,6 +169,13 @@ class Label(Outcome):
         for code in np.flatnonzero(examples.votes.any(0)):
             counts[0].setdefault(words[code], 0)  # Some grader gave it.
         return Survey.of(examples, self.codebook, self.numbers(examples.targets, words), counts)
+
+    def contrasts(self, examples: Examples) -> dict[str, Floats]:
+        return {
+            f"{t}/{self.codebook.labels[int(code)]}": (codes == code) * 1.0
+            for t, codes in enumerate(examples.targets.T)
+            for code in np.unique(codes[codes >= 0])
+        }
 
     def extended(self, survey: Survey, first: bool) -> Encoding:
         old, grown = self.encoding, super().extended(survey, first)
@@ -219,6 +230,20 @@ class Label(Outcome):
                 starts[-1] = -SHUT_OUT * other[examples.categories[:, heads]]
             offset += len(known)
         return np.maximum(truth, 0), truth >= 0, np.concatenate(starts, axis=1)
+
+    @property
+    def response_names(self) -> list[list[str]]:
+        return self.encoding.labels
+
+    def responses(self, batch: Batch) -> Tensor:
+        """Each label's indicator, or its share of the graders' votes."""
+        if batch.votes is not None:
+            return (batch.votes * batch.measured).double()
+        return (
+            batch.start.new_zeros(batch.start.shape)
+            .scatter_add_(1, batch.truth, batch.measured)
+            .double()
+        )
 
     def change(self, before: Floats, now: Floats) -> Floats:
         return np.asarray(abs(now - before).clip(max=1))

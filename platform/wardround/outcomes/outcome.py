@@ -21,13 +21,16 @@ from wardround.examples.arrays import (
     Targets,
 )
 from wardround.examples.encoding import Encoding
+from wardround.examples.outliers import blanked, wild
 from wardround.examples.survey import Survey
 from wardround.scoring.tallies import Groups, Scores, Tally
 
 if TYPE_CHECKING:
     import pandas as pd
     import torch
+    from torch import Tensor
 
+    from wardround.learning.inputs.batch import Batch
     from wardround.learning.losses.objective import Objective
     from wardround.scoring.influence import Estimate
 
@@ -87,6 +90,8 @@ class Outcome(ABC):
     """Whether they have an order, and so a history of changes and an output before any stage."""
     intervals: ClassVar = False
     """Whether forecasts are means and then half-widths, which validation patients calibrate."""
+    solvable: ClassVar = False
+    """Whether least squares on its `responses` fits it, so that a `Solver` needs no rounds."""
     histograms: ClassVar[tuple[str, ...]] = ()
     """The tallies whose shapes differ between sites."""
     takes: ClassVar[tuple[str, ...]] = ()
@@ -134,6 +139,10 @@ class Outcome(ABC):
         labelled = self.survey(Examples.join([train, *site.streams["validation"][:stage]]))
         return replace(survey, targets=labelled.targets, labels=labelled.labels)
 
+    def contrasts(self, examples: Examples) -> dict[str, Floats]:
+        """What a wide table's inputs are screened against, by `TARGET/NAME`; zero if unmeasured."""
+        return {}
+
     def extended(self, survey: Survey, first: bool) -> Encoding:
         """Returns the encoding, extended by a stage's survey."""
         return self.encoding.extend(survey, self.columns, first)
@@ -151,6 +160,24 @@ class Outcome(ABC):
     @abstractmethod
     def change(self, before: Floats, now: Floats) -> Floats:
         """How far the first target moved between two visits, for pre-training."""
+
+    @property
+    def response_names(self) -> list[list[str]]:
+        """Per target, the names of its `responses`."""
+        return [[""] for _ in self.columns.targets]
+
+    def responses(self, batch: Batch) -> Tensor:
+        """What a `Solver` regresses on the features, in float64; zero where not measured."""
+        return (batch.truth * batch.measured).double()
+
+    def without_wild_values(self, examples: Examples) -> Examples:
+        """Returns training examples in which values far beyond all others are missing."""
+        count, encoding = examples.numbers.shape[1], self.encoding
+        numbers = wild(examples.numbers, encoding.centre[:count], encoding.scale[:count])
+        targets = np.zeros(examples.targets.shape, bool)
+        for values in () if self.labelled else (examples.targets, examples.last):
+            targets |= wild(values, encoding.target_centre, encoding.target_scale)
+        return blanked(examples, numbers, targets)
 
     def decode(self, examples: Examples, forecast: Floats) -> Floats:
         """Turns the objective's forecast into the table's terms, still without intervals."""

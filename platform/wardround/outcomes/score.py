@@ -9,6 +9,7 @@ import numpy as np
 
 from wardround.examples.arrays import Examples, Floats, Targets
 from wardround.examples.encoding import Encoding
+from wardround.examples.outliers import inner_range
 from wardround.learning.losses.objective import Objective
 from wardround.outcomes.outcome import Cells, Metrics, Outcome
 from wardround.scoring.tallies import Groups, Scores, Tally, pooled
@@ -30,10 +31,8 @@ FEW = 7
 class Squared(Objective):
     """Half the squared error: a Gaussian likelihood of unit variance on the scaled target."""
 
-    quadratic = True
-
     def __init__(self, targets: int) -> None:
-        self.outputs, self.roots_by_target = targets, [1] * targets
+        self.outputs = targets
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         error = outputs - batch.truth
@@ -48,6 +47,7 @@ class Score(Outcome):
     """The outcome of scores. The model learns the scaled change from the last value or the mean."""
 
     name, problem, intervals, takes = "score", "regression", True, ("comparisons",)
+    solvable = True
     metrics: ClassVar = Metrics(
         RANGES,
         errors=("rmse", "mae"),
@@ -70,6 +70,16 @@ class Score(Outcome):
     def consensus(given: Any) -> pd.Series:
         return given.mean()  # type: ignore[no-any-return]
 
+    def contrasts(self, examples: Examples) -> dict[str, Floats]:
+        """Each target's change, centred at the site, with its ends pulled in."""
+        change = examples.targets - np.nan_to_num(examples.last)
+        if self.columns.forecasts:
+            change[np.isnan(examples.last) & ~np.isnan(examples.last).all(0)] = np.nan
+        (low, high), measured = inner_range(change), ~np.isnan(change)
+        change = np.where(low < high, change.clip(low, high), change)
+        mean = change.sum(0, where=measured) / np.maximum(measured.sum(0), 1)
+        return {f"{t}/": own for t, own in enumerate(np.nan_to_num(change - mean).T)}
+
     def objective(self, device: torch.device) -> Objective:
         return Squared(len(self.columns.targets))
 
@@ -86,7 +96,15 @@ class Score(Outcome):
         return np.asarray((now - before) / self.encoding.units[0])
 
     def decode(self, examples: Examples, forecast: Floats) -> Floats:
-        return np.asarray(self.start(examples) + forecast * self.encoding.units)
+        return np.asarray(
+            (self.start(examples) + forecast * self.encoding.units).clip(*self._bounds)
+        )
+
+    @property
+    def _bounds(self) -> Floats:
+        """`[2, targets]`: the lowest and highest value of each."""
+        bounds = self.columns.bounds if self.encoding.bounded else {}
+        return np.array([bounds.get(name, (-np.inf, np.inf)) for name in self.columns.targets]).T
 
     def reference(self, examples: Examples) -> Floats:
         """The last value where there is one; else the first stage's mean."""
@@ -134,7 +152,8 @@ class Score(Outcome):
         self, forecasts: Floats, target: int, spelling: Mapping[str, str]
     ) -> dict[str, np.ndarray]:
         mean, width = (part[:, target] for part in np.hsplit(forecasts, 2))
-        return {"predicted": mean, "lower": mean - width, "upper": mean + width}
+        lower, upper = np.clip([mean - width, mean + width], *self._bounds[:, target])
+        return {"predicted": mean, "lower": lower, "upper": upper}
 
     @classmethod
     def estimates(cls, rows: pd.DataFrame, labels: Sequence[str] = ()) -> dict[str, Estimate]:

@@ -60,7 +60,7 @@ def predict(
     found = pd.concat(parts).sort_index(kind="stable")
     found = found.sort_values(["site"], kind="stable", ignore_index=True)
     notes = found.attrs["notes"] = list(cases.notes)
-    if any(overrides(strategy, "own") for strategy in study.method()):
+    if any(overrides(strategy, "own") for strategy in study.running(model.encoding.solved)):
         notes.append("These come from the shared model, without any site's own changes.")
     if out:
         try:

@@ -13,7 +13,7 @@ import pandas as pd
 from wardround import runs
 from wardround.data.source import build_scenario
 from wardround.errors import InputError
-from wardround.federation.server.evaluation import remember_calibration
+from wardround.federation.server.calibration import settle
 from wardround.runs.folder import File, RunFolder, storage
 from wardround.runs.folder.model_file import load_model
 from wardround.runs.new_table import one_run, study_for_table
@@ -52,7 +52,7 @@ def train_after(
         home.path.mkdir(exist_ok=True)
         state, kept = storage.load_checkpoint(before)
         state.scores, state.ordered, state.seconds = {}, [], 0.0
-        remember_calibration(state.intervals)
+        settle(state.intervals, len(past.stage_names))
         nodes, old = list(scenario.site_keys.values()), list(past.sites.values())
         renumbered = {nodes.index(old[node - 1]) + 1: own for node, own in kept.items()}
         storage.save_checkpoint(home, state, renumbered)

@@ -1,6 +1,5 @@
 """Split-conformal prediction intervals, from histograms of the sites' absolute errors."""
 
-from collections.abc import Callable
 from statistics import NormalDist
 
 import numpy as np
@@ -12,6 +11,8 @@ EDGES = 2.0 ** (np.arange(-20 * 64, 12 * 64) / 64)
 """Upper ends of the bins, in units of the target's scale; each is 1% above the one before."""
 ENOUGH = 30
 """Fewer validation errors than this come from so few patients that they may all be lucky."""
+DOUBT = 2.0
+"""The standard errors by which validation errors must contradict a solved model's own."""
 
 
 def error_histogram(errors: Floats) -> Integers:
@@ -30,13 +31,22 @@ def as_if_normal(errors: Floats) -> Floats:
     return blurred
 
 
-def calibrate(histogram: Callable[[str], Integers]) -> Floats:
+def calibrate(train: Integers, validation: Integers) -> Floats:
     """Half-widths from validation errors; with few of those, no less than the training errors'."""
-    errors = histogram("validation")
-    widths, scarce = half_widths(errors), errors.sum(1) < ENOUGH
-    if scarce.any():
-        widths[scarce] = np.fmax(widths, half_widths(histogram("train")))[scarce]
-    return widths
+    widths, scarce = half_widths(validation), validation.sum(1) < ENOUGH
+    return np.where(scarce, np.fmax(widths, half_widths(train)), widths)
+
+
+def checked(train: Integers, inflation: Floats, validation: Integers) -> Floats:
+    """Half-widths from the many training errors, inflated to those of new examples.
+
+    They move towards the validation errors' as far as those clearly miss too often or too seldom.
+    """
+    own, theirs, n = half_widths(train) * inflation, half_widths(validation), validation.sum(1)
+    excess = (validation * (own[:, None] < EDGES)).sum(1) - (1 - LEVEL) * n
+    share = 1 - DOUBT**2 * LEVEL * (1 - LEVEL) * n / np.maximum(excess**2, 1e-9)
+    moved = own * (theirs / own) ** share.clip(0)
+    return np.where(np.isnan(own), theirs, np.where(n > 0, moved, own))
 
 
 def half_widths(histogram: Integers) -> Floats:

@@ -6,33 +6,47 @@ error of a score is regressed on those three inputs, with a slope for each side 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
-
-from wardround.learning.inputs.batch import Batch
 
 RIDGE = 20.0
 """The slopes start as if this many examples had shown them to be zero."""
 FLOOR = 0.5
 """No forecast is expected to err by less than this share of the mean."""
+LARGEST = 10.0
+"""An error counts as at most this many times the mean."""
+TERMS = 8
+"""A one, six regressors and the absolute error."""
 
 Drivers = Sequence[Sequence[int | None]]
 """Per target, the inputs that are the time ahead, its last value and its last change."""
 
 
-def error_sums(drivers: Drivers, batch: Batch, forecast: Tensor) -> Tensor:
+def error_rows(drivers: Drivers, inputs: Tensor, errors: Tensor) -> Tensor:
+    """`[examples, targets, TERMS]`, which are all zero where an error is NaN."""
+    size = errors.abs().minimum(LARGEST * errors.abs().nanmean(0))
+    rows = torch.cat([_regressors(drivers, inputs), size[..., None]], -1)
+    return rows.where(~errors.isnan()[..., None], 0)
+
+
+def error_sums(rows: Tensor) -> Tensor:
     """Per target, the Gram matrix of the regressors and the absolute error."""
-    error = (forecast.float() - batch.truth).abs()[..., None]
-    rows = torch.cat([_regressors(drivers, batch.inputs), error], -1) * batch.measured[..., None]
     return torch.einsum("ntj,ntk->tjk", rows, rows)
 
 
-def without_regressors(sums: Tensor) -> Tensor:
-    """Zeroes the regressors' sums, keeping those of the constant and the error."""
-    kept = torch.zeros(sums.shape[-1], dtype=torch.bool, device=sums.device)
-    kept[[0, -1]] = True
-    return sums.where(kept & kept[:, None], 0)
+def without_regressors(rows: Tensor) -> Tensor:
+    """Zeroes the regressors, keeping the one and the error."""
+    return torch.cat([rows[..., :1], 0 * rows[..., 1:-1], rows[..., -1:]], -1)
+
+
+def normal_sums(variance: Tensor) -> Tensor:
+    """The sums of `RIDGE` normal errors of each target's variance."""
+    sums = variance.new_zeros(len(variance), TERMS, TERMS)
+    sums[:, 0, 0], sums[:, -1, -1] = RIDGE, RIDGE * variance
+    sums[:, 0, -1] = sums[:, -1, 0] = RIDGE * (2 / torch.pi * variance).sqrt()
+    return sums
 
 
 @dataclass(frozen=True)
@@ -43,18 +57,28 @@ class Spread:
     sums: Tensor
 
     @property
+    def mean(self) -> Tensor:
+        """Per target, the mean of all absolute errors so far."""
+        return (self.sums[:, 0, -1] / self.sums[:, 0, 0].clamp(min=1)).clamp(min=1e-9)
+
+    @property
     def rms(self) -> Tensor:
-        """Per target, the root mean square of all errors so far."""
+        """And their root mean square."""
         return (self.sums[:, -1, -1] / self.sums[:, 0, 0].clamp(min=1)).sqrt()
 
-    def relative(self, inputs: Tensor) -> Tensor:
-        """Each forecast's expected error as a multiple of the mean one, `[examples, targets]`."""
+    @cached_property
+    def slopes(self) -> Tensor:
+        """Per target, those of the one and the regressors."""
         gram, moment = self.sums[:, :-1, :-1], self.sums[:, :-1, -1]
         ridge = torch.full_like(moment, RIDGE)
         ridge[:, 0] = 1e-9
-        slopes = torch.linalg.solve(gram + ridge.diag_embed(), moment)
-        mean = moment[:, 0] / gram[:, 0, 0]
-        ratio = (_regressors(self.drivers, inputs) * slopes).sum(-1) / mean
+        slopes: Tensor = torch.linalg.solve(gram + ridge.diag_embed(), moment)
+        return slopes
+
+    def relative(self, inputs: Tensor) -> Tensor:
+        """Each forecast's expected error as a multiple of the mean one, `[examples, targets]`."""
+        mean = self.sums[:, 0, -1] / self.sums[:, 0, 0]
+        ratio = (_regressors(self.drivers, inputs) * self.slopes).sum(-1) / mean
         return torch.nan_to_num(ratio, nan=1.0).clamp(min=FLOOR)
 
 

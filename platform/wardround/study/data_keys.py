@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 else:
     Kind = Literal[*sorted(KINDS, reverse=True)]  # Scores first, whatever was imported first.
 
-DEFAULT_STAGES = 5
+DEFAULT_STAGES, MOST_BATCHES = 5, 100
 TABLES = ("table", "grades", "comparisons")
 """The keys of `[data]` that may hold a DataFrame. Their contents count, and not their names."""
 
@@ -225,7 +225,8 @@ class Stream(Section):
     """Default: `time` for dates, `visit` for other times, `none` without a time. By `labels`,
     the label files' column `stage` alone decides."""
     stages: int | None = Field(default=None, ge=1, le=1000)
-    """At most this many; later visits fall into the last. Default: 5, or what `edges` gives."""
+    """At most this many; later visits fall into the last. Default: what `edges` gives; one
+    for each named batch, up to 100; else 5."""
     edges: list[float] | list[date] | list[datetime] | None = Field(default=None, max_length=999)
     """By time: where the second, third, ... stage starts. Default: about equal stages."""
     batch: str | None = None

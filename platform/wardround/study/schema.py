@@ -7,10 +7,10 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from wardround.errors import InputError
-from wardround.models import Basis, Model, Siamese
+from wardround.models import Analytic, Basis, Model, Siamese
 from wardround.plugins import MOVED, load_file
 from wardround.references import Arrangement
-from wardround.strategy import Strategy, overrides
+from wardround.strategy import Solver, Strategy, needs_rounds, overrides
 from wardround.study.data_keys import TABLES, Data, Scaling, Sites, Split, Stream, Task
 from wardround.study.form_keys import Form
 from wardround.study.label_keys import Graders, Labels
@@ -38,9 +38,9 @@ class Study(Section):
     graders: Graders | None = None
     scaling: Scaling = Scaling()
     model: Choice = Field(default=Choice(name="basis"), validate_default=True)
-    """`name`, then that model's options. Default: `basis`; `siamese` with comparisons, or with
-    graders and images; else `node` with `data.images`; and
-    `progressive` with a form of images or one that is retired."""
+    """`name`, then that model's options. Default: `basis`, or with images `analytic`; but `siamese`
+    with comparisons, `node` for pre-training on images, and `progressive` with volumes or a form
+    that is retired."""
     pretraining: Pretraining | None = None
     curriculum: Curriculum | None = None
     training: Training = Training()
@@ -57,7 +57,8 @@ class Study(Section):
     @model_validator(mode="before")
     @classmethod
     def _model_for_images(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or not isinstance(model := given.get("model", {}), dict):
+        model = given.get("model", {}) if isinstance(given, dict) else None
+        if not isinstance(model := {"name": model} if isinstance(model, str) else model, dict):
             return given
 
         def has(section: Any, *keys: str) -> bool:
@@ -67,15 +68,31 @@ class Study(Section):
         forms = given["forms"].values() if isinstance(given.get("forms"), dict) else ()
         data = given.get("data")
         images, graded = has(data, "images", "image_file"), has(data, "grades")
+        pictured = any(has(form, "images", "image_file") for form in forms)
+        compared = has(data, "comparisons") or has(given, "graders")
+        special = (
+            compared
+            or given.get("pretraining") is not None
+            or any(
+                has(form, "retired") or dict(form).get("volumes")
+                for form in forms
+                if isinstance(form, dict | Section)
+            )
+        )
+        fixed = model.keys() <= vars(Analytic()).keys() and model.get("frozen", True)
         defaults = {
-            "progressive": any(has(form, "images", "image_file", "retired") for form in forms),
-            "siamese": has(data, "comparisons") or has(given, "graders") or (graded and images),
+            "analytic": (images or pictured) and fixed and not special,
+            "progressive": pictured or any(has(form, "retired") for form in forms),
+            "siamese": compared or (graded and images),
             "node": images,
         }
         name = next((name for name, applies in defaults.items() if applies), None)
         if name == "siamese" and not images and not model.keys() <= vars(Siamese()).keys():
             return given
-        return given | {"model": {"name": name} | model} if name else given
+        model = {"name": name} | model if name else model
+        if model.get("name") == "analytic" and has(data, "image_size"):
+            model = {"size": dict(data or {})["image_size"]} | model
+        return given | {"model": model} if name else given
 
     @model_validator(mode="before")
     @classmethod
@@ -185,9 +202,13 @@ class Study(Section):
     @property
     def compares(self) -> bool:
         """Whether comparisons train the model."""
+        return self._has_comparisons and not self.arrangement().baseline
+
+    @property
+    def _has_comparisons(self) -> bool:
         simulated = self.graders and set(self.graders.gives) != {"classes"}
         has = simulated or self.data.comparisons is not None
-        return bool(has and (self.labels or Labels()).alpha < 1 and not self.arrangement().baseline)
+        return bool(has and (self.labels or Labels()).alpha < 1)
 
     @model_validator(mode="after")
     def _suits_the_model(self) -> Self:
@@ -196,10 +217,12 @@ class Study(Section):
         if learns and pictures and not (model.sees or model.blocks):
             raise InputError(
                 f"the model '{self.model.name}' cannot read images. "
-                "Use 'node', 'progressive' or 'siamese'."
+                "Use 'analytic', 'node', 'progressive' or 'siamese'."
             )
-        if learns and not model.blocks and (pictures[1:] or any(x.volumes for x in pictures)):
-            raise InputError("volumes, and several forms of images, need the model 'progressive'.")
+        if learns and not model.blocks and any(x.volumes for x in pictures):
+            raise InputError("volumes need the model 'progressive'.")
+        if learns and pictures[1:] and not (model.blocks or model.fixed_features):
+            raise InputError("several forms of images need the model 'analytic' or 'progressive'.")
         if learns and not model.blocks and any(form.retired for form in self.forms.values()):
             raise InputError("only the model 'progressive' can retire a form.")
         if learns and self.pretraining and not model.pretrainable:
@@ -231,7 +254,7 @@ class Study(Section):
     def judges(self) -> bool:
         """Whether validation examples decide anything in training."""
         hooked = (overrides(part, hook) for part in self.method() for hook in ("stop", "extend"))
-        return self.training.keep_best or any(hooked)
+        return not self.solves and (self.training.keep_best or any(hooked))
 
     @property
     def watched(self) -> bool:
@@ -262,6 +285,27 @@ class Study(Section):
         model = self.architecture()
         chosen = [choice.create("strategies", Strategy) for choice in self.strategies]
         return [part for strategy in chosen for part in strategy.parts(model)]
+
+    @property
+    def unsolvable(self) -> str | None:
+        """The reason why sums cannot give this study's weights, if there is one."""
+        reasons = {
+            "the privacy rule keeps a site's matrices from leaving it": self.fewest > 1,
+            "comparisons have no sums": self._has_comparisons,
+            f"a {self.data.kind} has no sums": not self.data.outcome.solvable,
+        }
+        return next((reason for reason, applies in reasons.items() if applies), None)
+
+    @property
+    def solves(self) -> bool:
+        """Whether the weights are solved from sums, without rounds."""
+        return any(isinstance(part, Solver) for part in self.method()) and not self.unsolvable
+
+    def running(self, solved: bool) -> list[Strategy]:
+        """The method as it runs: without what needs rounds if `solved`, and else with no solver."""
+        if solved:
+            return [Strategy() if needs_rounds(part) else part for part in self.method()]
+        return [part.in_rounds() if isinstance(part, Solver) else part for part in self.method()]
 
     def without_tables(self) -> Self:
         """A copy that holds no rows and no paths to them."""

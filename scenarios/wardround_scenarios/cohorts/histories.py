@@ -15,6 +15,7 @@ from wardround.examples.arrays import (
     Floats,
     Integers,
     Visits,
+    site_id,
 )
 from wardround.study import Study
 from wardround.study.data_keys import Task
@@ -174,7 +175,10 @@ def make_examples(cohort: Cohort, pairs: Pairs, study: Study) -> tuple[Examples,
     outcomes, rows = targets.values[pairs.outcome], np.arange(len(numbers))
     pictures, ahead = cohort.pictures[pairs.origin], pairs.ahead(cohort)
     whose = people, pairs.origin, ahead, rows
-    examples = Examples(numbers, categories, outcomes, last, *whose, pictures, last[:, :0])
+    homes = [site_id(key) for key in cohort.sites.keys] if cohort.sites else None
+    at = cohort.people["site"].to_numpy()[cohort.person[pairs.origin]]
+    placed = np.array(homes, np.int64)[at] if homes else 0 * rows, 0 * rows, 0 * rows
+    examples = Examples(numbers, categories, outcomes, last, *whose, pictures, last[:, :0], *placed)
     return examples, columns, Codebook(tuple(map(tuple, levels)), tuple(targets.labels))
 
 

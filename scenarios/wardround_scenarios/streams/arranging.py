@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from wardround.data.ledger import EarlierRun
+from wardround.data.ledger import UPDATE, EarlierRun
 from wardround.errors import InputError, suggest
 from wardround.examples.arrays import Integers
 from wardround.study.data_keys import Sites
@@ -93,7 +93,7 @@ def arranged_after(
     pairs, due, notes = new_table.new_and_held_out(cohort, pairs, split, past, name)
     count = len(past.stage_names) + 1
     stream = study.stream.changed(stages=max(study.stream.stages or 1, count))
-    staging = Staging(stream, np.full(len(cohort.visits), count), [*past.stage_names, "update"])
+    staging = Staging(stream, np.full(len(cohort.visits), count), [*past.stage_names, UPDATE])
     staging.of_visit[pairs.outcome] = due + 1
     if new := [site for site in sites if site not in past.sites]:
         notes.append(f"New sites: {', '.join(new[:20])}{', ...' * (len(new) > 20)}.")

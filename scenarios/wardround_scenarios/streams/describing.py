@@ -9,6 +9,7 @@ import pandas as pd
 from wardround.data.ledger import LEDGER, EarlierRun
 from wardround.data.scenario import SUBGROUP, Judgments, Scenario
 from wardround.examples.arrays import (
+    PLACEMENT,
     SPLITS,
     Examples,
     Floats,
@@ -100,7 +101,6 @@ def notes_of(
 ) -> list[str]:
     unmeasured = np.isnan(cohort.targets.values).all(axis=1).sum()
     unused = len(cohort.people) - cohort.visits["person"].iloc[pairs.outcome].nunique()
-    rough = "at least as wide as before" if update else "rough, and may be too narrow"
     now = " now" * update
     stale = ", so the latest metrics are an earlier model's" * update
     notes = {
@@ -108,8 +108,8 @@ def notes_of(
         f"Patients who give no example{now}: {unused:,} of {len(cohort.people):,}.": unused,
         "No new example is of a training patient, so the weights are unchanged.": update
         and not sizes[:, 0].any(),
-        f"There are few validation examples, so the intervals are {rough}.": (
-            not cohort.targets.labels and sizes[:, 1].sum() < ENOUGH
+        "There are few validation examples, so the intervals are rough, and may be too narrow.": (
+            not (cohort.targets.labels or update) and sizes[:, 1].sum() < ENOUGH
         ),
         "Some horizons match no visit.": pairs.horizon is not None
         and len(set(pairs.horizon)) < horizons,
@@ -121,8 +121,12 @@ def notes_of(
 def fingerprint_of(scenario: Scenario, examples: Examples, sizes: Integers, cohort: Cohort) -> str:
     images = [images.fingerprint for images in cohort.images.values()] or None
     digest = hashlib.sha256(repr((scenario.codebook, list(scenario.site_keys), images)).encode())
-    read = (x for v in scenario.visits.values() for x in (*vars(v.examples).values(), v.elapsed))
+
+    def own(examples: Examples) -> list[np.ndarray]:
+        return [part for name, part in vars(examples).items() if name not in PLACEMENT]
+
+    read = (x for v in scenario.visits.values() for x in (*own(v.examples), v.elapsed))
     compared = (x for own in scenario.comparisons.values() for x in vars(own).values())
-    for array in (*vars(examples).values(), sizes, *read, *compared):
+    for array in (*own(examples), sizes, *read, *compared):
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

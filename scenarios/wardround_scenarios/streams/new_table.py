@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wardround.data.ledger import EarlierRun
+from wardround.data.ledger import UPDATE, EarlierRun
 from wardround.data.scenario import Cases
 from wardround.errors import InputError
 from wardround.examples.arrays import Columns, Integers
@@ -15,7 +15,13 @@ from wardround.study import Study
 from wardround.text import natural
 from wardround_scenarios.cohorts import partitions, site_checks
 from wardround_scenarios.cohorts.cohort import Cohort, read_cohort
-from wardround_scenarios.cohorts.histories import Pairs, make_examples, make_visits, series_starts
+from wardround_scenarios.cohorts.histories import (
+    Pairs,
+    make_examples,
+    make_visits,
+    series_starts,
+    time_points,
+)
 from wardround_scenarios.cohorts.recognition import example_keys, read_as_it_was, recognised
 from wardround_scenarios.streams.describing import visit_names
 from wardround_scenarios.tables.records import read_table
@@ -113,7 +119,16 @@ def cases(study: Study, past: EarlierRun, ahead: Sequence[float]) -> Cases:
     found = cases_of(cohort, study, pairs, index)
     require_same(found.columns, past, name)
     notes = *cohort.notes, *_unseen_categories(cohort, past)
-    return replace(found, columns=past.columns, notes=notes)
+    examples = replace(found.examples, stage=_expected_stages(cohort, study, pairs, past))
+    return replace(found, columns=past.columns, examples=examples, notes=notes)
+
+
+def _expected_stages(cohort: Cohort, study: Study, pairs: Pairs, past: EarlierRun) -> Integers:
+    """In a stream by visit, the stage of the visit to predict; else, or once updated, the last."""
+    last = len(past.stage_names) - 1
+    if study.stream.by != "visit" or past.stage_names[-1] == UPDATE:
+        return np.full(len(pairs.origin), last)
+    return time_points(cohort, study.task)[pairs.origin].clip(max=last)
 
 
 def cases_of(cohort: Cohort, study: Study, pairs: Pairs, index: dict[str, Any]) -> Cases:

@@ -50,6 +50,7 @@ def assemble(
     pairs, sizes = _sorted(pairs, where, due, shape)
     examples, columns, codebook = make_examples(cohort, pairs, study)
     examples = labelled.put_on(examples) if labelled else examples
+    examples = _staged(examples, sizes, past)
     if past:
         new_table.require_same(columns, past, "The new table")
     streams = dict(zip(SPLITS, _cut(examples, sizes), strict=True))
@@ -112,6 +113,17 @@ def _sorted(
     cell = np.ravel_multi_index((where[0][pairs.outcome], where[1][pairs.outcome], stages), shape)
     sizes = np.bincount(cell, minlength=np.prod(shape)).reshape(shape)
     return pairs[np.argsort(cell, kind="stable")], sizes
+
+
+def _staged(examples: Examples, sizes: Integers, past: EarlierRun | None) -> Examples:
+    """Gives sorted examples their stages, and counts their patients' examples in earlier ones."""
+    stage = np.indices(sizes.shape)[2].repeat(sizes.ravel())
+    frame = pd.DataFrame({"person": examples.people, "stage": stage})
+    earlier = frame.groupby("person", sort=False)["stage"].rank("min").to_numpy(np.int64) - 1
+    if past:
+        before = past.ledger["person"].value_counts()
+        earlier = earlier + before.reindex(examples.people, fill_value=0).to_numpy()
+    return replace(examples, stage=stage, earlier=earlier)
 
 
 def _cut(examples: Examples, sizes: Integers) -> list[list[list[Examples]]]:

@@ -14,7 +14,7 @@ from wardround import seeds
 from wardround.errors import InputError
 from wardround.examples.arrays import Floats, Integers
 from wardround.study import Study
-from wardround.study.data_keys import DEFAULT_STAGES, Stream
+from wardround.study.data_keys import DEFAULT_STAGES, MOST_BATCHES, Stream
 from wardround.text import natural
 from wardround_scenarios.cohorts.cohort import Cohort
 from wardround_scenarios.cohorts.histories import series_starts, time_points
@@ -87,6 +87,7 @@ def assign_stages(
                 places = [bisect.bisect_left(ends, natural(x), key=natural) for x in words]
             stage = np.array(places)[batch] if words else np.searchsorted(ends, batch)
             stage = (stage + 1).clip(max=len(ends))
+            most = stream.stages or min(max(len(ends), 1), MOST_BATCHES)
         else:
             draw = seeds.uniform(cohort.people["key"].to_numpy(), study.seed, "batch")
             stage = (draw * most).astype(np.int64)[visits["person"].to_numpy()] + 1

@@ -32,6 +32,11 @@ class Curvature(Strategy):
     prior: Annotated[float, Ge(0), "A weight's prior precision, per input of its unit."] = 0.5
 
     def prepare(self, server: Server) -> None:
+        from wardround_strategies.default.curvature_sums import accumulate
+        from wardround_strategies.default.format_1 import whole_curvature
+
+        if (whole := whole_curvature(server)) is not None:
+            accumulate(server, {"whole": whole})
         # Centred on the first weights, the prior keeps what pre-training has learned.
         shared, weights = server.shared, server.weights
         known = shared.get("known", weights.isfinite())

@@ -1,91 +1,83 @@
-"""Bayesian regression across sites and stages, with its prior chosen by the evidence."""
+"""Bayesian regression from sums that add over sites and stages."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from annotated_types import Ge, Gt
 
 from wardround.errors import InputError
-from wardround.strategy import Moment, Pull, Revision, Server, Site, Store, Strategy
+from wardround.models import Model
+from wardround.strategy import Revision, Server, Site, Solver, Store, Strategy
+from wardround_strategies.default.curvature import Curvature
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from wardround.learning.network import Network
-
-MOST_WEIGHTS = 2000
-"""Per target. A site sends the square of this, and the server's work grows with its cube.
-A site's work also grows with the number of labels, so beyond six the limit falls."""
-NEWTON_PASSES = 3
-
 
 @dataclass(frozen=True)
-class Evidence(Strategy):
-    """For `basis` and `linear`: ends each stage at the posterior mode of all rows so far.
+class Evidence(Solver):
+    """For a model with fixed features: solves for all rows so far from their sums, without rounds.
 
-    Sites sum the Gauss-Newton curvature H and the gradient g of their stage's loss at the
-    aggregated weights w. The server adds H and H w - g to those of earlier stages, chooses each
-    weight's prior variance by the marginal likelihood, and solves for the mode. For a score that
-    is exact; for labels it is the Laplace approximation, after three Newton steps.
+    Sites send X'X, X'y and y'y of the features X, where y is a score or the labels' indicators.
+    The server adds them to the earlier stages', chooses the prior by the marginal likelihood, and
+    solves. For labels, a discriminant analysis of the fitted indicators gives the logits.
     """
 
     search: ClassVar = {"caution": (1.25, 1.0, 2.0), "outlier": (3.0, 2.0, 10.0)}
 
     caution: Annotated[float, Ge(1), "Divides the evidence for a wider prior."] = 1.25
     outlier: Annotated[
-        Annotated[float, Gt(0)] | None, "An error beyond this many spreads counts for less (Huber)."
+        Annotated[float, Gt(0)] | None, "A score's error counts up to this many spreads (Huber)."
     ] = 3.0
-    weighted: Annotated[bool, "Weight each score by its expected precision."] = True
+    weighted: Annotated[bool, "Weight each forecast of a score by its expected precision."] = True
 
-    @staticmethod
-    def suits(network: Network) -> bool:
-        """Whether the model is linear in its weights, and small enough."""
-        terms, roots = network.traits.terms, max(network.objective.roots_by_target)
-        if not terms or network.objective.graded:
-            return False
-        return terms.widest**2 * max(roots / 6, 1) <= MOST_WEIGHTS**2
-
-    def regularise(self, moment: Moment) -> Iterator[Pull]:
-        if "stiffness" in moment.shared:
-            yield Pull(moment.shared["stiffness"] / moment.examples, moment.shared["mode"])
-        elif not self.suits(moment.network):
+    def parts(self, model: Model) -> Sequence[Strategy]:
+        if not model.fixed_features:
             raise InputError(
-                f"'evidence' needs the model 'basis' or 'linear', with at most {MOST_WEIGHTS:,} "
-                "weights for each target, and no comparisons. Use 'default' or 'curvature'."
+                "'evidence' needs the model 'basis', 'linear' or 'analytic', whose features are "
+                "fixed. Use 'default' or 'curvature'."
             )
+        return [self]
+
+    def in_rounds(self) -> Strategy:
+        return Curvature()
+
+    def prepare(self, server: Server) -> None:
+        from wardround_strategies.default.design import choose_inputs
+        from wardround_strategies.default.format_1 import adopt_sums
+
+        adopt_sums(server)
+        choose_inputs(server)
 
     def summarise(self, site: Site) -> Store:
-        from wardround_strategies.default.posterior import likelihood_sums
+        from wardround_strategies.default.site_sums import site_sums
 
-        data, share = site.data, site.data.measured * site.independence[:, None]
-        trust = share * self._trust(site)
-        sums = likelihood_sums(site.network, site.weights, replace(data, measured=trust))
-        squares = (trust * data.truth.square()).double().sum(0)
-        for target, count in enumerate(share.double().sum(0)):
-            sums |= {f"count {target}": count, f"squares {target}": squares[target]}
-        return sums
+        return site_sums(site, self._trust(site))
 
     def consolidate(self, server: Server, summaries: Store) -> Revision:
-        from wardround_strategies.default.posterior import posterior
+        from wardround_strategies.default.solution import Solution
 
-        again = not server.network.objective.quadratic and server.attempt < NEWTON_PASSES
-        found = posterior(server.network, server.weights, server.private, summaries, self.caution)
-        if not again:
-            server.private.update(found.sums)
-            server.shared.update(stiffness=found.stiffness, mode=found.mode)
-        return Revision(found.mode, again)
+        solution = Solution(server, summaries, self.caution)
+        return solution.of_labels() if server.outcome.labelled else solution.of_scores(again=False)
 
-    def _trust(self, site: Site) -> Tensor | float:
-        if site.spread is None or not site.network.objective.quadratic:
-            return 1.0
-        size = site.spread.relative(site.data.inputs)
-        size = size if self.weighted else size**0
-        trust = size**-2
-        if self.outlier:
-            error = site.network.outputs(site.weights, site.data) - site.data.truth
-            ratio = self.outlier * site.spread.rms * size / error.abs()
-            trust = trust * ratio.nan_to_num(nan=1).clamp(max=1)
-        return trust.float()
+    def review(self, site: Site, errors: Tensor, spreads: Tensor) -> Store:
+        from wardround_strategies.default.site_sums import corrections
+
+        if self.outlier is None:
+            return {}
+        limit = self.outlier * spreads
+        return corrections(site, self._trust(site), errors - errors.clamp(-limit, limit))
+
+    def revise(self, server: Server, reviews: Store) -> Revision:
+        from wardround_strategies.default.solution import Solution
+
+        return Solution(server, reviews, self.caution).of_scores(again=True)
+
+    def _trust(self, site: Site) -> Tensor:
+        """Each example's weight. Its targets share it, so that they can share their matrix."""
+        if site.spread is None or not self.weighted:
+            return site.data.inputs.new_ones(len(site.data)).double()
+        return 1 / site.spread.relative(site.data.inputs).square().mean(1)

@@ -1,172 +1,176 @@
-"""The linear algebra of `evidence`.
+"""Bayesian linear regression from sums, with its prior fitted to the evidence.
 
-Each target's weights are a block of their own. The curvature is stored as `[rows, weights]`:
-column j holds weight j's entries with the weights of its block, so that it follows growth.
+The levels of `Prior` take joint MacKay updates. A single input's variance is then raised to what a
+mixture of scales would give it, whose weights are fitted too (as in Stephens, 2017). So one fit
+serves a few strong inputs among many, like the lasso, and many weak ones, like ridge.
 """
 
-import copy
-import math
 from dataclasses import dataclass, replace
-from typing import Any
-from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from wardround.learning.curvature import gauss_newton
-from wardround.learning.inputs.batch import Batch
-from wardround.learning.network import Network
-from wardround.models.basis.module import GAIN
-from wardround.strategy import Store
+from wardround.payloads import Store
+from wardround_strategies.default.prior import FREEDOM, Prior
 
-FAMILIES = {"linear": -4, "curve": -6, "modifier": -6, "pair": -7, "step": -8, "last step": -9}
-"""The log of a term's prior variance before any data, relative to the noise's."""
-BIAS, HISTORY, LOGITS = 2.0, 1.5, 1.5
-"""The same for the bias; and what is added for inputs from the target's history, and for labels."""
-FAMILY_FREEDOM, INPUT_FREEDOM = 1.5, 1.0
-"""How far the evidence is expected to move those logs: standard deviations."""
-ITERATIONS = 8
-SURPRISE = 0.2
-"""A label that the model ruled out has a steep loss and no curvature, so its quadratic would
-promise a boundless gain. Curvature is taken with this share of probability on the true label."""
-PAST = ("last", "summary", "change", "last label")
+ITERATIONS, SETTLED = 25, 0.01
+"""A fit has settled once its forecasts move by this share of their own variance."""
+SLABS = 4.0 ** torch.arange(1, 9, dtype=torch.float64)
+"""The variances that a single input may have on top, in units of a coefficient's squared error."""
+ORDINARY = 20.0
+"""The mixture starts as if this many inputs had needed nothing on top."""
 
 
-@dataclass(frozen=True)
-class Block:
-    """A target's weights. The log of one's prior variance is `base` plus its tags' levels."""
+class Normal:
+    """Solves the normal equations of some targets' Gram matrix, under any prior variances.
 
-    target: int
-    weights: Tensor
-    base: Tensor
-    tags: Tensor
-    """`[weights, tags]`: how often each weight carries each tag."""
-    freedom: Tensor
-
-    def __len__(self) -> int:
-        return len(self.weights)
-
-
-@dataclass(frozen=True)
-class Posterior:
-    sums: Store
-    """Over all stages so far."""
-    mode: Tensor
-    stiffness: Tensor
-    """The diagonal of the precision."""
-
-
-_BLOCKS: WeakKeyDictionary[Network, list[Block]] = WeakKeyDictionary()
-
-
-def blocks_of(network: Network) -> list[Block]:
-    assert network.traits.terms
-    if network not in _BLOCKS:
-        terms: dict[int, dict[int, Any]] = {}
-        for i, (output, *meaning) in enumerate(network.traits.terms.meanings()):
-            terms.setdefault(network.shape.targets[output], {})[i] = meaning
-        _BLOCKS[network] = [_block(network, target, terms[target]) for target in sorted(terms)]
-    return _BLOCKS[network]
-
-
-def _block(network: Network, target: int, terms: dict[int, tuple[str, tuple[int, ...]]]) -> Block:
-    """Builds a block, tagged by family and input: an input that matters one way may in others."""
-    roles, places, base = network.shape.roles, dict[object, int](), []
-    rows, columns = [], []
-    for row, (family, inputs) in enumerate(terms.values()):
-        own: list[object] = [] if family == "bias" else [family]
-        level = BIAS if family == "bias" else FAMILIES[family]
-        if family in ("step", "last step"):
-            own.append("steps")
-        elif inputs:
-            own += inputs[1:] if family == "modifier" else inputs
-            own += [(family, inputs[0])] * (family != "pair")
-            past = family != "pair" and roles[inputs[-1]] in PAST
-            own, level = own + ["history"] * past, level + HISTORY * past
-        level += 0 if family in ("bias", "linear") else -2 * math.log(GAIN)
-        base.append(level + (0 if network.objective.quadratic else LOGITS))
-        rows += [row] * len(own)
-        columns += [places.setdefault(tag, len(places)) for tag in own]
-    tags = torch.zeros(len(terms), len(places), dtype=torch.float64)
-    tags[rows, columns] = 1
-    freedom = [FAMILY_FREEDOM if tag in (*FAMILIES, "steps") else INPUT_FREEDOM for tag in places]
-    weights = torch.tensor(list(terms))
-    return Block(target, weights, tags.new_tensor(base), tags, tags.new_tensor(freedom))
-
-
-def likelihood_sums(network: Network, weights: Tensor, data: Batch) -> Store:
-    """H and H w - g of a site's examples, each weighted by `data.measured`."""
-    blocks, point = blocks_of(network), weights.double()
-    curvature = point.new_zeros(max(map(len, blocks)), len(point))
-    force = -gauss_newton.gradient(network, weights, data)
-    places = [block.weights.to(point.device) for block in blocks]
-    grams = [point.new_zeros(len(block), len(block)) for block in blocks]
-    network = copy.copy(network)
-    network.objective = network.objective.surprised(SURPRISE)
-    rooted = replace(data, measured=data.measured.sqrt())
-    for jacobian in gauss_newton.jacobians(network, weights, rooted):
-        by_target = jacobian.split(network.objective.roots_by_target)
-        for block, own, gram in zip(blocks, places, grams, strict=True):
-            rows = by_target[block.target].flatten(0, 1)
-            rows = (rows if len(blocks) == 1 else rows.index_select(1, own)).double()
-            gram.addmm_(rows.T, rows)
-    for own, gram in zip(places, grams, strict=True):
-        curvature[: len(own), own] = gram
-        force[own] += gram @ point[own]
-    return {"curvature": curvature, "force": force}
-
-
-def posterior(
-    network: Network, weights: Tensor, earlier: Store, stage: Store, caution: float
-) -> Posterior:
-    """Solves for the posterior from the sums of this stage and earlier ones (of fewer weights)."""
-    sums = {name: x + earlier.get(name, 0) for name, x in stage.items() if name != "curvature"}
-    sums |= {"curvature": stage["curvature"].clone(), "known": weights.isfinite()}
-    mode, stiffness = torch.zeros_like(weights), torch.zeros_like(weights)
-    for block in blocks_of(network):
-        own = block.weights
-        if "known" in earlier:
-            rows = earlier["known"][own].nonzero()
-            sums["curvature"][rows, own] += earlier["curvature"][: len(rows), own]
-        curvature, force = sums["curvature"][: len(own), own], sums["force"][own]
-        count, squares = sums[f"count {block.target}"], sums[f"squares {block.target}"]
-        noise = (count, squares) if network.objective.quadratic else None
-        variance, found = _fit(block, curvature, force, noise, caution)
-        if noise is None:  # A Newton step is trusted for about one logit per example.
-            step = found - weights[own]
-            length = (step @ stage["curvature"][: len(own), own] @ step / count.clamp(min=1)).sqrt()
-            found = weights[own] + step / length.clamp(min=1)
-        mode[own], stiffness[own] = found.float(), (curvature.diagonal() + 1 / variance).float()
-    return Posterior(sums, mode, stiffness)
-
-
-def _fit(
-    block: Block,
-    curvature: Tensor,
-    force: Tensor,
-    noise: tuple[Tensor, Tensor] | None,
-    caution: float,
-) -> tuple[Tensor, Tensor]:
-    """Fits prior variances to the evidence by joint MacKay updates, and returns them and the mode.
-
-    The evidence's slope in a weight's log variance is (size - determined) / 2, where `determined`
-    is the share of the weight that the data fixes, and `size` its square in prior units.
+    With fewer rows than columns it works in the rows' space: the same result for less work.
     """
-    levels, tags = torch.zeros_like(block.freedom), block.tags
-    for iteration in range(ITERATIONS + 1):
-        scale = ((block.base + tags @ levels) / 2).clamp(max=8).exp()
-        precision = curvature * scale * scale[:, None]
-        precision.diagonal().add_(1)
-        root = torch.linalg.cholesky(precision)
-        scaled = torch.cholesky_solve((scale * force)[:, None], root)[:, 0]
-        if iteration == ITERATIONS:
+
+    def __init__(self, gram: Tensor, rows: float) -> None:
+        self.gram, self._root = gram, None
+        if rows < 0.6 * len(gram):
+            from scipy.linalg.lapack import dpstrf
+            from threadpoolctl import threadpool_limits
+
+            with threadpool_limits(torch.get_num_threads(), "blas"):
+                factor, order, rank, _ = dpstrf(gram.numpy().T)
+            self._pivots = torch.from_numpy(order[:rank] - 1).long()
+            self._root = torch.from_numpy(np.triu(factor[:rank])[:, np.argsort(order)])
+
+    def solve(self, variance: Tensor, moments: Tensor) -> tuple[Tensor, Tensor]:
+        """The posterior mean, and the share of each coefficient that the data determine."""
+        scale = variance.sqrt()[:, None]
+        if self._root is None:
+            lower = _cholesky((self.gram * scale).mul_(scale.T))
+            determined = 1 - _inverse(lower).square_().sum(0)
+            return scale * torch.cholesky_solve(scale * moments, lower), determined
+        solve, pivots, scaled = torch.linalg.solve_triangular, self._pivots, self._root * scale.T
+        lower = _cholesky(scaled @ scaled.T)
+        responses = solve(self._root[:, pivots].T, moments[pivots], upper=False)
+        whitened, responses = (solve(lower, x, upper=False) for x in (scaled, responses))
+        return scale * (whitened.T @ responses), whitened.square_().sum(0)
+
+
+def _cholesky(matrix: Tensor) -> Tensor:
+    """The factor of the matrix plus the identity, and plus what rounding may have taken off it."""
+    matrix.diagonal().mul_(1 + 1e-13).add_(1)
+    lower: Tensor = torch.linalg.cholesky(matrix)
+    return lower
+
+
+def _inverse(lower: Tensor) -> Tensor:
+    """Inverts a lower triangle by halves, which skips most of the zeros that a solve would not."""
+    if len(lower) <= 256:
+        inverse: Tensor = torch.linalg.solve_triangular(
+            lower, torch.eye(len(lower)).to(lower), upper=False
+        )
+        return inverse
+    half, inverse = len(lower) // 2, torch.zeros_like(lower)
+    first, second = _inverse(lower[:half, :half]), _inverse(lower[half:, half:])
+    inverse[:half, :half], inverse[half:, half:] = first, second
+    inverse[half:, :half] = second @ (lower[half:, :half] @ first).neg_()
+    return inverse
+
+
+@dataclass(frozen=True)
+class Responses:
+    """The sums of one target's responses, which share a prior."""
+
+    moments: Tensor
+    """`[columns, responses]`"""
+    squares: float
+    count: float
+    """Of the examples."""
+    effect: float = 1.0
+    """How many examples are worth one independent one."""
+    dimensions: float = 1.0
+    """How many independent responses they are worth."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    levels: Tensor
+    extra: Tensor
+    """The variance that single inputs have on top of their family's."""
+    mean: Tensor
+    variance: Tensor
+    """Each coefficient's prior variance, relative to the noise's."""
+    noise: float = 1.0
+    """The variance of an error, summed over the responses."""
+    leverage: float = 0.0
+    """An average example's say in its own forecast."""
+
+    @property
+    def start(self) -> Store:
+        """What another fit needs to go on from this one."""
+        return {"levels": self.levels, "extra": self.extra, "mean": self.mean}
+
+
+def fit(normal: Normal, prior: Prior, y: Responses, caution: float, start: Store) -> Fit:
+    """Fits the prior to the evidence, from the beginning or from an earlier fit."""
+    nothing, single = torch.zeros_like(prior.base), prior.single
+    found = Fit(nothing.new_zeros(prior.tags.shape[1]), nothing, 0 * y.moments, nothing)
+    found = replace(found, **start)  # type: ignore[arg-type]
+    mixture, count, chosen = (
+        torch.cat([SLABS.new_ones(1), 0.01 / SLABS.log()]),
+        y.count / y.effect,
+        0.0,
+    )
+    for iteration in range(ITERATIONS):
+        shared = (
+            (prior.base + prior.tags @ found.levels).clamp(min=-30).minimum(prior.ceiling).exp()
+        )
+        variance = shared + found.extra
+        mean, determined = normal.solve(variance / y.effect, y.moments)
+        determined, step = determined.clamp(1e-14, 1 - 1e-14), mean - found.mean
+        left = max(y.squares - float((mean * y.moments).sum()), 1e-10 * y.squares + 1e-30)
+        noise, used = left / y.count * count / max(count - 1, 0.5), float(determined.sum())
+        leverage = min((used + chosen) / max(count, 1e-9), 1 - 0.5 / max(count, 1))
+        found = replace(found, mean=mean, variance=variance, noise=noise, leverage=leverage)
+        moved = float((step * (normal.gram @ step)).sum()) / y.effect / noise
+        if ((start or iteration > 1) and moved < SETTLED * used) or iteration == ITERATIONS - 1:
             break
-        determined, size = 1 - torch.cholesky_inverse(root).diagonal(), scaled**2 / caution
-        if noise:
-            count, squares = noise
-            left = (squares - scaled @ (scale * force)).clamp(min=1e-6 * float(squares) + 1e-30)
-            size = size * count / left
-        slope = tags.T @ (size - determined) / 2 - levels / block.freedom**2
-        bend = (tags.T * (size + determined) / 4) @ tags + (block.freedom**-2).diag()
-        levels += torch.linalg.solve(bend, slope).clamp(-2, 2)
-    return scale**2, scale * scaled
+        # The evidence's slope in a log variance is (size - determined) / 2.
+        size, share = mean.square().sum(1) / (noise * variance), y.dimensions * shared / variance
+        slope = (
+            prior.tags.T @ (share * (size / caution - determined)) / 2 - found.levels / FREEDOM**2
+        )
+        bend = (prior.tags.T * (share * (size / caution + determined) / 4)) @ prior.tags
+        bend.diagonal().add_(FREEDOM**-2)
+        levels, extra = found.levels + torch.linalg.solve(bend, slope).clamp(-2, 2), nothing.clone()
+        if len(single):
+            own = shared[single], variance[single], determined[single], size[single]
+            extra[single], mixture, chosen = _singled_out(*own, mixture, prior.unseen, y.dimensions)
+        found = replace(found, levels=levels, extra=extra)
+    return found
+
+
+def _singled_out(
+    shared: Tensor,
+    variance: Tensor,
+    determined: Tensor,
+    size: Tensor,
+    mixture: Tensor,
+    unseen: int,
+    dimensions: float,
+) -> tuple[Tensor, Tensor, float]:
+    """Returns the extra variances, the mixture's weights, and the freedom that the choice uses.
+
+    Each input is judged by its estimate with its own prior taken out, and the others' left in.
+    """
+    error = variance * (1 - determined) / determined
+    z_squared = (size * variance / determined**2 / error)[:, None]
+    slabs = torch.cat([SLABS.new_zeros(1), SLABS * error.median()])
+    ratio = 1 + (shared[:, None] + slabs) / error[:, None]
+    likelihood = (-dimensions / 2 * (ratio.log() + z_squared / ratio)).softmax(1)
+    for _ in range(20):
+        chances = likelihood * mixture
+        chances /= chances.sum(1, keepdim=True)
+        mixture = chances.sum(0) + 0.02
+        mixture[0] += ORDINARY + unseen
+    kept = (chances / ratio).sum(1)
+    doubt = (chances / ratio.square()).sum(1) - kept.square()
+    extra = (error * (1 / kept - 1) - shared).clamp(min=0)
+    return extra, mixture, float((z_squared[:, 0] * doubt).sum())

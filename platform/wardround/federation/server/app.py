@@ -4,11 +4,13 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from torch import Tensor
+
 from wardround.errors import InputError
 from wardround.examples.arrays import Columns
 from wardround.federation.messages import TakeSurvey
 from wardround.federation.records import Context, Grid, RecordDict, ServerApp
-from wardround.federation.server import evaluation
+from wardround.federation.server import calibration, evaluation
 from wardround.federation.server.cycles import plan_cycles
 from wardround.federation.server.editing import ModelEditor
 from wardround.federation.server.federation import Federation
@@ -16,7 +18,7 @@ from wardround.federation.server.method import Method
 from wardround.federation.server.rounds import Rounds
 from wardround.federation.server.state import Phase, State
 from wardround.learning.devices import threads_for
-from wardround.outcomes import outcome_of
+from wardround.outcomes import Outcome, outcome_of
 from wardround.payloads import Payload, within
 from wardround.study import Study
 
@@ -44,6 +46,8 @@ def server_app(plan: Plan, state: State, watch: Callable[[State], None]) -> Serv
                     loop.open_stage()
             pixels = 64 * plan.columns.pixels * plan.study.architecture().values_per_pixel
             busiest = max(len(plan.sites), sum(state.counts) / 64)
+            if state.encoding.solved:  # Its matrices have a row for each feature.
+                busiest = max(busiest, len(state.weights) / len(state.encoding.outputs or [0]) ** 2)
             with threads_for(max(len(state.weights) * busiest * (not pixels), pixels)):
                 while loop.next_round():
                     watch(state)
@@ -67,6 +71,8 @@ class Loop:
 
     def __init__(self, plan: Plan, state: State, grid: Grid) -> None:
         self.plan, self.state, self.study = plan, state, plan.study
+        if state.layout is None:
+            state.encoding = replace(state.encoding, solved=plan.study.solves)
         self.federation = Federation(grid, state, plan.sites, plan.study.quorum)
         self.model = ModelEditor(plan.study, plan.columns, self.federation)
         self.method = Method(plan.study, plan.sites, self.federation, self.model)
@@ -80,7 +86,7 @@ class Loop:
         state.lead = 0
         if self._overdue():
             return
-        for site, own in self.federation.ask(TakeSurvey()):
+        for site, own in self.federation.ask(TakeSurvey(state.encoding.solved)):
             state.pairs[site], state.counts[site] = own.pairs, own.count
             state.rows[site], total = own.examples, total + own if total else own
         if not (total and total.examples):
@@ -99,7 +105,10 @@ class Loop:
         if arrangement.retrains:
             state.forget()
         self._open_cycle()
-        state.agenda = plan_cycles(self.study, self.federation)
+        if state.encoding.solved:
+            self.method.prepare(total)
+        else:
+            state.agenda = plan_cycles(self.study, self.federation)
 
     def next_round(self) -> bool:
         """Trains for one round, unless the stage has none left."""
@@ -114,10 +123,14 @@ class Loop:
         return True
 
     def close_stage(self) -> None:
-        state, outcome = self.state, outcome_of(self.plan.columns, self.state.encoding)
+        state, outcome = self.state, self.model.outcome
+        errors = state.intervals.get("errors")
         if any(state.counts):
-            self.method.consolidate(evaluation.error_sums(self.federation, outcome))
+            if outcome.intervals and not (state.encoding.solved or outcome.columns.compared):
+                errors = calibration.error_sums(self.federation)
+            self.method.consolidate(errors)
         if state.layout:
+            self._calibrate(outcome, errors)
             evaluation.score_stage(self.federation, outcome)
         elif state.stage == self.plan.stages and not self.study.arrangement().isolates:
             raise InputError(
@@ -125,6 +138,15 @@ class Loop:
                 "privacy.min_patients, use fewer stages or sites, or change [faults]."
             )
         state.stage, state.round = state.stage + 1, 0
+
+    def _calibrate(self, outcome: Outcome, errors: Tensor | None) -> None:
+        if outcome.columns.compared:
+            evaluation.order_pairs(self.federation, outcome)
+        if outcome.intervals:
+            solver = self.method.solver
+            self.method.revise(calibration.fit_intervals(self.federation, outcome, errors, solver))
+        elif "trial/weights" in self.state.intervals:
+            calibration.fit_links(self.federation, self.model.network, outcome.columns.forecasts)
 
     def _open_cycle(self) -> None:
         state = self.state

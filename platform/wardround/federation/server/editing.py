@@ -14,7 +14,7 @@ from wardround.forecasting.encoder import build_network
 from wardround.learning.layout import Layout
 from wardround.learning.network import Network
 from wardround.learning.units import Units
-from wardround.outcomes import outcome_of
+from wardround.outcomes import Outcome, outcome_of
 from wardround.payloads import Payload, under, within
 from wardround.strategy import Validation
 from wardround.study import Study
@@ -29,11 +29,14 @@ class ModelEditor:
         self._built: tuple[object, object, Network] | None = None
 
     @property
+    def outcome(self) -> Outcome:
+        return outcome_of(self._columns, self._state.encoding)
+
+    @property
     def network(self) -> Network:
         state, built = self._state, self._built
         if built is None or built[0] is not state.encoding or built[1] is not state.blueprint:
-            outcome = outcome_of(self._columns, state.encoding)
-            network = build_network(self.options, outcome, self._seed, state.blueprint)
+            network = build_network(self.options, self.outcome, self._seed, state.blueprint)
             built = self._built = state.encoding, state.blueprint, network
         return built[2]
 

@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from wardround import seeds
 from wardround.errors import InputError
+from wardround.examples.survey import Survey
 from wardround.federation.messages import Summarise
 from wardround.federation.server import schedule
 from wardround.federation.server.editing import ModelEditor
@@ -16,7 +18,7 @@ from wardround.federation.server.merging import Merge
 from wardround.federation.server.state import Phase
 from wardround.learning.training.proximal import Regulariser
 from wardround.payloads import within
-from wardround.strategy import Server, Strategy, call, overrides
+from wardround.strategy import Revision, Server, Solver, Store, Strategy, call, overrides
 from wardround.study import Study
 
 NEWTON_STEPS = 10
@@ -26,15 +28,19 @@ class Method:
     def __init__(
         self, study: Study, names: Sequence[str], federation: Federation, model: ModelEditor
     ) -> None:
-        self.study, self.strategies, self.names = study, study.method(), names
+        self.study, self.names = study, names
         self.federation, self.state, self.model = federation, federation.state, model
+        self.strategies = study.running(self.state.encoding.solved)
+        solvers = (part for part, x in enumerate(self.strategies) if isinstance(x, Solver))
+        self.solver = next(solvers, None)
+        """The place of the strategy that solves for the weights, if they are solved."""
 
     def uses(self, hook: str) -> bool:
         return any(overrides(strategy, hook) for strategy in self.strategies)
 
-    def prepare(self) -> None:
+    def prepare(self, survey: Survey | None = None) -> None:
         for strategy, view in self._views("prepare", self.state.round + 1):
-            call(strategy, "prepare", view)
+            call(strategy, "prepare", replace(view, survey=survey))
 
     def select(self) -> list[int]:
         sites = self.state.trainers()
@@ -90,9 +96,18 @@ class Method:
                         break
                 view = self._view(part, state.round, attempt)
                 revision = call(strategy, "consolidate", view, summaries)
-                state.weights = self._held(revision.weights) if revision else state.weights
+                self._adopt(revision)
                 if not (revision and revision.again):
                     break
+
+    def revise(self, reviews: Store) -> None:
+        if reviews and (part := self.solver) is not None:
+            self._adopt(call(self.strategies[part], "revise", self._view(part, 0), reviews))
+
+    def _adopt(self, revision: Revision | None) -> None:
+        if revision:
+            self.state.weights = self._held(revision.weights)
+            self.state.intervals.update(revision.calibration)
 
     def _held(self, weights: Tensor) -> Tensor:
         held = self.model.network.held(self.state.pruned)
@@ -122,4 +137,5 @@ class Method:
             log=lambda name, x: state.logged.append((state.stage, round_, str(name), float(x))),
             attempt=attempt,
             fewest=study.fewest,
+            outcome=self.model.outcome,
         )

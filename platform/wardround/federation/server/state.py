@@ -63,8 +63,7 @@ class State:
     seconds: float = 0.0
     """Spent so far. It is kept only under a limit, since it differs between equal runs."""
     intervals: Store = field(default_factory=dict)
-    """For scores: `errors`, the sums behind their `Spread`; and `half_widths`, in the table's
-    units, of an interval of average spread. With comparisons: the `thresholds`."""
+    """The calibration, named as in `forecasting/calibration.py`."""
     counts: list[int] = field(default_factory=list)
     """Each site's training examples in this stage; with comparisons, its labels."""
     rows: list[int] = field(default_factory=list)

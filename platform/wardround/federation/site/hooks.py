@@ -46,6 +46,7 @@ class Hooks:
                 raw=partial(space.raw, node),
                 encode=space.encode,
                 widest=space.widest(node),
+                records=pack.examples[rows],
                 **more,
             )
             for part, moment in enumerate(moments)
@@ -82,10 +83,11 @@ class Hooks:
         found = self.each("report", weights).items()
         return {k: v for part, own in found for k, v in under(part, own).items()}
 
-    def summary(self, part: int, **changes: Any) -> Store:
+    def one(self, part: int, hook: str, *arguments: Any, **changes: Any) -> Store:
+        """Calls a hook that returns tensors, of the strategy at `part` alone."""
         view = replace(self.views[part], **changes)
-        summary: Store = call(self.space.method[part], "summarise", view)
-        return summary
+        tensors: Store = call(self.space.method[part], hook, view, *arguments)
+        return tensors
 
     def close(self) -> None:
         local = {k: v for i, view in enumerate(self.views) for k, v in under(i, view.local).items()}

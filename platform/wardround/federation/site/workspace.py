@@ -25,10 +25,11 @@ from wardround.learning.layout import Layout
 from wardround.learning.training.pair_batches import SiteLabels
 from wardround.outcomes import outcome_of
 from wardround.payloads import Payload, within
+from wardround.scoring.spread import Spread, error_rows, error_sums
 from wardround.strategy import Moment, Store, Strategy, overrides
 from wardround.study.schema import Study
 
-FEATURES = ("number", "level", "absence")
+FEATURES = ("number", "intensity", "level", "absence")
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,13 @@ class Pack:
 
     data: Batch
     independence: Tensor
-    people: np.ndarray
+    examples: Examples
+    """Without their inputs."""
     rows: dict[int, range]
+
+    @property
+    def people(self) -> np.ndarray:
+        return self.examples.people
 
     def part(self, nodes: Sequence[int]) -> "Pack":
         """Selects the examples of these sites."""
@@ -78,7 +84,7 @@ class Pack:
         places = np.concatenate([*chosen.values()])
         rows = torch.from_numpy(places).to(self.independence.device)
         ranges = _end_to_end({node: len(own) for node, own in chosen.items()})
-        return Pack(self.data[rows], self.independence[rows], self.people[places], ranges)
+        return Pack(self.data[rows], self.independence[rows], self.examples[places], ranges)
 
 
 def _end_to_end(sizes: Mapping[int, int]) -> dict[int, range]:
@@ -91,7 +97,11 @@ class Workspace:
 
     def __init__(self, hosted: HostedSites, briefing: Briefing, device: torch.device) -> None:
         study = hosted.study
-        self.hosted, self.stage, self.method = hosted, briefing.stage, study.method()
+        self.hosted, self.stage, self.method = (
+            hosted,
+            briefing.stage,
+            study.running(briefing.encoding.solved),
+        )
         known = briefing.encoding, hosted.codebook, study.task.from_last_value
         self.outcome, self.briefing = outcome_of(hosted.columns, *known), briefing
         rule = self.stage, hosted.columns, study.fewest
@@ -136,16 +146,38 @@ class Workspace:
         if split not in self._packs:
             nodes = list(self.hosted.sites)
             parts = self.examples(split, self.stage, nodes)
-            rows = _end_to_end(dict(zip(nodes, map(len, parts), strict=True)))
-            examples = Examples.join(parts)
-            index = torch.cat([torch.arange(len(part)) for part in parts]).to(self.network.device)
-            data = replace(self.encoder.batch(examples), index=index)
+            parts = [*map(self.outcome.without_wild_values, parts)] if split == "train" else parts
+            pack = self._packs[split] = self._packed(nodes, parts)
             if split == "train" and self.hosted.study.scaling.per_site:
-                self._standardise(data.inputs, rows.values())
-            _, patient, count = np.unique(examples.people, return_inverse=True, return_counts=True)
-            worth = 1 / count[patient] ** (not self.hosted.columns.forecasts)
-            self._packs[split] = Pack(data, data.inputs.new_tensor(worth), examples.people, rows)
+                self._standardise(pack.data.inputs, pack.rows.values())
         return self._packs[split]
+
+    def validation(self, nodes: Sequence[int], since: int) -> Pack:
+        """These sites' validation examples of the stages after `since`, up to the current one."""
+        streams = (self.hosted.sites[node].streams["validation"] for node in nodes)
+        return self._packed(nodes, [Examples.join(own[since : self.stage]) for own in streams])
+
+    def _packed(self, nodes: Sequence[int], parts: Sequence[Examples]) -> Pack:
+        rows, examples = (
+            _end_to_end(dict(zip(nodes, map(len, parts), strict=True))),
+            Examples.join(parts),
+        )
+        index = torch.cat([torch.arange(len(part)) for part in parts]).to(self.network.device)
+        data = replace(self.encoder.batch(examples), index=index)
+        _, patient, count = np.unique(examples.people, return_inverse=True, return_counts=True)
+        worth = 1 / count[patient] ** (not self.hosted.columns.forecasts)
+        return Pack(data, data.inputs.new_tensor(worth), examples.outcomes(), rows)
+
+    def spread(self, node: int, errors: Tensor | None) -> Spread | None:
+        """The errors to expect of a site's scores; before any sums, its own last values'."""
+        if errors is None and self.outcome.intervals and self.outcome.columns.forecasts:
+            rows = self.pack("train").rows[node]
+            own = self.pack("train").data[rows.start : rows.stop]
+            changes = own.truth.double().where(own.measured > 0, torch.nan)
+            errors = error_sums(
+                error_rows(self.encoder.drivers, own.inputs, changes - changes.nanmean(0))
+            )
+        return self.encoder.spread(errors)
 
     def _standardise(self, inputs: Tensor, sites: Iterable[range]) -> None:
         """Standardises each site's features by its own rows. A constant one becomes zero."""
@@ -167,11 +199,12 @@ class Workspace:
         """Builds each strategy's `Moment`, the view that the server and the sites share."""
         study = self.hosted.study
         known = self.stage, study.stream.stages or 1, round_, self.briefing.examples, self.network
-        return [Moment(*known, weights, shared, fewest=study.fewest) for shared in self._shared]
+        moment = partial(Moment, *known, weights, fewest=study.fewest, outcome=self.outcome)
+        return [*map(moment, self._shared)]
 
     def widest(self, node: int) -> int:
         """The side of the largest curvature matrix that the site may send in this stage."""
-        if not (fewest := self.hosted.study.fewest):
+        if (fewest := self.hosted.study.fewest) < 2:
             return sys.maxsize
         if self.network.layout.size != len(self.encoder.encoding.inputs) + 1:
             return 0  # A hidden unit, or a step of a curve, may be active for one patient alone.

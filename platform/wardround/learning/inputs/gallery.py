@@ -1,6 +1,6 @@
 """A form's images or volumes, loaded and augmented a batch at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,8 @@ SHIFT, BRIGHTNESS = 1 / 8, 0.2
 RESIDENT_SHARE = 0.25
 """Of a GPU's free memory, the most that one form's images take. Training needs the rest."""
 UPLOAD_BYTES = 2**26
+BLOCK = 16
+"""A frozen encoder always sees the same blocks, so its features do not depend on who asks."""
 
 
 @dataclass
@@ -58,6 +60,15 @@ class Gallery:
         raw = augmented(raw, self.augment) if training else raw.float()
         mean, spread = self._scale
         return raw.div_(255).sub_(mean).div_(spread).movedim(-1, 1)
+
+    @torch.no_grad()
+    def frozen(self, numbers: Tensor, encode: Callable[[Tensor], Tensor]) -> Tensor:
+        """These images' features under the run's frozen encoder, which sees each image once."""
+        places = [divmod(number, BLOCK) for number in numbers.tolist()]
+        for block in {block for block, _ in places} - self.features.keys():
+            own = torch.arange(block * BLOCK, (block + 1) * BLOCK).clamp(max=len(self.pixels) - 1)
+            self.features[block] = encode(self.load(own))
+        return torch.stack([self.features[block][i] for block, i in places])
 
     @cached_property
     def _scale(self) -> tuple[Tensor, ...]:

@@ -17,9 +17,6 @@ class Objective(ABC):
     """A negative log-likelihood of the module's outputs, summed over the measured targets."""
 
     outputs: int
-    roots_by_target: list[int]
-    """How many of the `roots` belong to each target."""
-    quadratic = False
     classifies = False
     """Whether it has `hits`, and so an accuracy."""
     graded: Graded | None = None
@@ -33,9 +30,13 @@ class Objective(ABC):
     def roots(self, outputs: Tensor, batch: Batch) -> Iterator[Tensor]:
         """Yields vectors r, shaped like the outputs, whose sum(r r') is each example's Fisher."""
 
-    def surprised(self, share: float) -> Objective:
-        """A copy whose `roots` move this share of the probability to the true label."""
-        return self
+    def linear_predictors(self, outputs: Tensor) -> list[Tensor]:
+        """Per target, in float64, what the outputs add to its starting forecast."""
+        return [*outputs.double().split(1, -1)]
+
+    def outputs_for(self, predictors: Tensor) -> Tensor:
+        """The outputs that give these linear predictors, target after target."""
+        return predictors
 
     def departure(self, outputs: Tensor, earlier: Tensor, batch: Batch, heat: float) -> Tensor:
         """The distillation loss of each example, from an earlier model's outputs (maybe fewer)."""

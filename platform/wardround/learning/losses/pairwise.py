@@ -57,7 +57,7 @@ class Graded(Objective):
 
     def __init__(self, task: Objective, link: str, alpha: float, squash: bool) -> None:
         self.task, self.pair_link, self.alpha, self.squash = task, link, alpha, squash
-        self.outputs, self.roots_by_target = task.outputs + 1, [task.roots_by_target[0] + 1]
+        self.outputs = task.outputs + 1
         self.graded = self
         self.thresholds = torch.zeros(0)
         """`[3, labels]`: from `heads` to the labels' logits, or in one column to the score."""
@@ -66,7 +66,7 @@ class Graded(Objective):
         return outputs[..., 0].sigmoid() if self.squash else outputs[..., 0]
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
-        if not self.task.roots_by_target[0]:  # No label has been seen yet.
+        if self.task.classifies and not batch.start.shape[-1]:  # No label has been seen yet.
             return 0 * outputs[..., 0]
         return self.alpha * self.task.loss(outputs[..., 1:], batch)
 

@@ -7,10 +7,12 @@ terms are listed in the order in which their inputs joined, so growth only ever 
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from wardround.learning.layers import Dense
+from wardround.learning.model import Meaning
 from wardround.models import Shape, Traits
 
 KNOTS = (-1.5, -0.5, 0.5, 1.5)
@@ -18,6 +20,8 @@ STEPS, STEP_RANGE = 32, (-2.0, 3.0)
 MOST_CURVED = MOST_MODIFIED = 64
 MOST_PAIRED = {"number": 14, "flag": 8}
 MOST_LAST_VALUES = 3
+MOST_UNITS, UNITS_EACH = 2048, 12
+"""Random features of intensities: in all, and for each of them."""
 GAIN = 0.3
 """Scales the nonlinear terms, so that plain gradient steps fit the linear ones first."""
 
@@ -40,10 +44,30 @@ class Term:
     factors: tuple[Factor, ...]
 
 
+def _numbers(shape: Shape) -> list[int]:
+    plain = (*Shape.FLAGS, "intensity")
+    return [i for i, role in enumerate(shape.roles) if role not in plain][:MOST_CURVED]
+
+
 def curves(shape: Shape) -> list[Term]:
     """Builds the terms for a few smooth steps along each number."""
-    numbers = [i for i, role in enumerate(shape.roles) if role not in Shape.FLAGS][:MOST_CURVED]
-    return [Term("curve", (Factor(i, 1.5, knot, 1),)) for i in numbers for knot in KNOTS]
+    return [Term("curve", (Factor(i, 1.5, knot, 1),)) for i in _numbers(shape) for knot in KNOTS]
+
+
+def tails(shape: Shape) -> list[Term]:
+    """Builds the terms that go on where the others level off.
+
+    They are a slope at each end of a number's range, and the last value in full times each input.
+    """
+    numbers, terms, lasts = _numbers(shape), [], list[int]()
+    for i, role in enumerate(shape.roles[:MOST_MODIFIED]):
+        terms += [Term("tail", (Factor(i, 0.6, knot),)) for knot in (-3, 3) if i in numbers]
+        pairs = [(last, i) for last in lasts if role != "intensity"]
+        if role == "last" and len(lasts) < MOST_LAST_VALUES:
+            lasts.append(i)
+            pairs += [(i, j) for j in range(i + 1) if shape.roles[j] != "intensity"]
+        terms += [Term("product", (Factor(last, 0.1, 0, 10), Factor(j))) for last, j in pairs]
+    return terms
 
 
 def interactions(shape: Shape) -> list[Term]:
@@ -57,13 +81,15 @@ def interactions(shape: Shape) -> list[Term]:
     knots = torch.linspace(low, high, STEPS).tolist()
     terms, keys, lasts, paired, ahead = [], list[int](), list[int](), list[int](), None
     room = dict(MOST_PAIRED)
-    for i, role in enumerate(shape.roles[: 4 * MOST_MODIFIED]):
+    plain = [i for i, role in enumerate(shape.roles) if role != "intensity"][: 4 * MOST_MODIFIED]
+    early = set(plain[:MOST_MODIFIED])
+    for i, role in ((i, shape.roles[i]) for i in plain):
         is_last = role == "last" and len(lasts) < MOST_LAST_VALUES
         if role in ("ahead", "visits") or is_last:
             keys.append(i)
-            modified = [(i, j) for j in range(i + 1) if j < MOST_MODIFIED or j in keys]
+            modified = [(i, j) for j in range(i + 1) if j in early or j in keys]
         else:
-            modified = [(key, i) for key in keys if i < MOST_MODIFIED]
+            modified = [(key, i) for key in keys if i in early]
             kind = "flag" if role in Shape.FLAGS else "number"
             if role != "absence" and room[kind]:
                 terms += [Term("pair", (Factor(i), Factor(j))) for j in paired]
@@ -114,48 +140,77 @@ class Expansion(nn.Module):
         return torch.unflatten(values.T, 0, inputs.shape[:-1])
 
 
+class RandomUnits(nn.Module):
+    """The sizes of random contrasts of the intensities. It has no weights, and no data shapes it.
+
+    Each contrast sums to zero, so a shift of all intensities leaves it alone. With the linear path,
+    these span the same functions as ReLU units.
+    """
+
+    columns: Tensor
+    contrasts: Tensor
+
+    def __init__(self, columns: list[int]) -> None:
+        super().__init__()
+        self.width = min(UNITS_EACH * len(columns), MOST_UNITS)
+        # Stored models rest on these numbers, and NumPy keeps only this generator's the same.
+        random = np.random.RandomState(0).standard_normal((len(columns), self.width))
+        contrasts = (random - random.mean(0)) / len(columns) ** 0.5
+        self.register_buffer("columns", torch.tensor(columns), False)
+        self.register_buffer("contrasts", torch.tensor(contrasts, dtype=torch.float32), False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return (inputs.index_select(-1, self.columns) @ self.contrasts).abs()
+
+
 class BasisModule(nn.Module):
-    """A linear path, curves for every output, and interactions for each target's first output."""
+    """A linear path, curves and interactions; and, if it is solved, tails and random units.
+
+    In rounds, only each target's first output has interactions.
+    """
 
     leads: Tensor
 
     def __init__(self, shape: Shape, curved: bool, interacting: bool) -> None:
         super().__init__()
-        self.shape = shape
-        self.curve_terms = curves(shape) if curved else []
-        self.joint_terms = interactions(shape) if interacting else []
-        self.lead_outputs = sorted(map(shape.targets.index, set(shape.targets)))
+        self.shape, extended = shape, shape.solved and curved and interacting
+        self.terms = [
+            curves(shape) if curved else [],
+            interactions(shape) if interacting else [],
+            tails(shape) if extended else [],
+        ]
+        alike = [i for i, role in enumerate(shape.roles) if role == "intensity"]
+        self.random = RandomUnits(alike) if alike and interacting else None
+        firsts = sorted(map(shape.targets.index, set(shape.targets)))
+        leads = torch.eye(shape.outputs)[slice(None) if shape.solved else firsts]
         self.output = Dense(shape.inputs, shape.outputs, gain=0)
-        self.curves = self._layer(self.curve_terms, shape.outputs)
-        self.joint = self._layer(self.joint_terms, len(self.lead_outputs))
-        most = max(map(shape.targets.count, shape.targets), default=0)
-        self.widest = most * (shape.inputs + 1 + len(self.curve_terms)) + len(self.joint_terms)
-        self.expansion = Expansion(self.curve_terms + self.joint_terms)
-        self.register_buffer("leads", torch.eye(shape.outputs)[self.lead_outputs], False)
+        self.curves = head_layer(len(self.terms[0]), shape.outputs)
+        self.joint = head_layer(len(self.terms[1]), len(leads))
+        self.tails = head_layer(len(self.terms[2]), shape.outputs)
+        self.units = head_layer(self.random.width if self.random else 0, shape.outputs)
+        self.expansion = Expansion([term for own in self.terms for term in own])
+        self.register_buffer("leads", leads, False)
 
     def forward(self, inputs: Tensor) -> Tensor:
         outputs: Tensor = self.output(inputs)
-        if self.curves or self.joint:
-            values = self.expansion(inputs)
-            if self.curves:
-                outputs = outputs + self.curves(values[..., : len(self.curve_terms)])
-            if self.joint:
-                outputs = outputs + self.joint(values[..., len(self.curve_terms) :]) @ self.leads
-        return outputs
+        if any(self.terms):
+            curved, joint, far = self.expansion(inputs).split([*map(len, self.terms)], -1)
+            outputs = outputs + self.curves(curved) if self.curves else outputs
+            outputs = outputs + self.joint(joint) @ self.leads if self.joint else outputs
+            outputs = outputs + self.tails(far) if self.tails else outputs
+        return outputs + self.units(self.random(inputs)) if self.random and self.units else outputs
 
     def traits(self) -> Traits:
-        return Traits([self.output, self.curves, self.joint], stacks=True, terms=self)
+        head = [self.output, self.curves, self.joint, self.tails, self.units]
+        return Traits(head, stacks=True, terms=self)
 
-    def meanings(self) -> list[tuple[int, str, tuple[int, ...]]]:
-        everyone = range(self.shape.outputs)
-        meanings: list[tuple[int, str, tuple[int, ...]]] = []
-        meanings += [(o, "linear", (i,)) for o in everyone for i in range(self.shape.inputs)]
-        meanings += [(o, "bias", ()) for o in everyone]
-        for outputs, terms in (everyone, self.curve_terms), (self.lead_outputs, self.joint_terms):
-            own = [(t.family, tuple(factor.input for factor in t.factors)) for t in terms]
-            meanings += [(o, *meaning) for o in outputs for meaning in own]
-        return meanings
+    def meanings(self) -> list[Meaning]:
+        meanings: list[Meaning] = [("linear", (i,)) for i in range(self.shape.inputs)]
+        for own in self.terms:
+            meanings += [(x.family, tuple(factor.input for factor in x.factors)) for x in own]
+        return meanings + [("unit", ())] * (self.random.width if self.random else 0)
 
-    @staticmethod
-    def _layer(terms: list[Term], outputs: int) -> Dense | None:
-        return Dense(len(terms), outputs, gain=0, bias=False) if terms else None
+
+def head_layer(features: int, outputs: int) -> Dense | None:
+    """A part of the head that starts at zero; None if it has nothing to read."""
+    return Dense(features, outputs, gain=0, bias=False) if features else None

@@ -13,6 +13,7 @@ from wardround.errors import InputError
 from wardround.examples.arrays import Columns
 from wardround.examples.encoding import Encoding
 from wardround.federation.server.state import State
+from wardround.forecasting.calibration import public
 from wardround.forecasting.encoder import build_network
 from wardround.forecasting.predictor import TrainedModel
 from wardround.outcomes import outcome_of
@@ -36,7 +37,7 @@ def save_model(folder: RunFolder, scenario: Description, state: State) -> None:
         "columns": dataclasses.asdict(scenario.columns),
         "inputs": encoding.names(scenario.columns),
         "encoding": {name: _listed(value) for name, value in vars(encoding).items()},
-        "intervals": {name: _listed(x.numpy()) for name, x in state.intervals.items()},
+        "intervals": {name: _listed(x.numpy()) for name, x in public(state.intervals).items()},
         "spelling": {label: scenario.spelling.get(label, label) for label in sorted(seen)},
         "sites": dict(scenario.site_keys),
         "stages": scenario.stage_names,

@@ -56,15 +56,10 @@ def train_baseline(run: Run) -> None:
         if outcome.intervals:
             held_out = (x for s in sites.values() for x in s.streams["validation"][:stage])
             chosen = np.isin(scored.rows, np.concatenate([x.rows for x in held_out]))
-
-            def histogram(split: str) -> Integers:
-                if split == "train":
-                    errors = [f.predict(r) - r.truth for f, r in zip(fitted, training, strict=True)]
-                else:
-                    errors = [(v - r.truth)[chosen] for v, r in zip(forecast.T, asked, strict=True)]
-                return intervals.error_histogram(np.column_stack(errors))
-
-            widths = intervals.calibrate(histogram) * outcome.encoding.units
+            trained = [f.predict(r) - r.truth for f, r in zip(fitted, training, strict=True)]
+            checked = [(v - r.truth)[chosen] for v, r in zip(forecast.T, asked, strict=True)]
+            errors = (intervals.error_histogram(np.column_stack(x)) for x in (trained, checked))
+            widths = intervals.calibrate(*errors) * outcome.encoding.units
             values = np.hstack([values, np.broadcast_to(widths, values.shape)])
         parts = zip(sites, np.split(values, np.cumsum([*map(len, held)])[:-1]), strict=True)
         kept = {node: {FORECASTS: Payload.of({"values": own})} for node, own in parts}

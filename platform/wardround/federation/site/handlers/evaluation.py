@@ -1,21 +1,18 @@
 """Handlers of the requests that evaluate. Only sums and histograms leave a site."""
 
 import functools
-from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from wardround.examples.arrays import SCORED, Examples, Floats, Integers
+from wardround.examples.arrays import SCORED, Examples
 from wardround.federation import messages as msg
 from wardround.federation import records
 from wardround.federation.privacy.chain import Draft
 from wardround.federation.site.handlers import Contexts, Drafts, handles
 from wardround.federation.site.workspace import Workspace
 from wardround.payloads import Payload
-from wardround.scoring.intervals import as_if_normal, error_histogram
-from wardround.scoring.spread import error_sums, without_regressors
 from wardround.scoring.tallies import Groups
 
 
@@ -41,39 +38,6 @@ def validation_sums(
 def validate(space: Workspace, contexts: Contexts, request: msg.Validate) -> Drafts[msg.Losses]:
     for sums in validation_sums(space, contexts, space.load(request)).values():
         yield Draft(msg.Losses(torch.tensor(sums, dtype=torch.float64)))
-
-
-@handles(msg.SumErrors)
-def errors(space: Workspace, contexts: Contexts, request: msg.SumErrors) -> Drafts[msg.Errors]:
-    """Sums training errors. The coarse reply lacks regressors, which few patients may have."""
-    pack, network = space.pack("train").part([c.node_id for c in contexts]), space.network
-    outputs = network.outputs(space.load(request), pack.data)
-    forecast = network.objective.forecast(outputs, pack.data)
-
-    def draft(own: slice) -> Draft[msg.Errors]:
-        sums = error_sums(space.encoder.drivers, pack.data[own], forecast[own])
-        return Draft(msg.Errors(sums), coarse=lambda _: msg.Errors(without_regressors(sums)))
-
-    return (draft(slice(rows.start, rows.stop)) for rows in pack.rows.values())
-
-
-@handles(msg.Calibrate)
-def calibrate(
-    space: Workspace, contexts: Contexts, request: msg.Calibrate
-) -> Drafts[msg.Histogram]:
-    nodes, stages = [context.node_id for context in contexts], []
-    for stage in range(1, space.stage + 1):
-        examples = Examples.join(parts := space.examples(request.split, stage, nodes))
-        means, widths = np.hsplit(space.forecast(request, examples, request.intervals), 2)
-        stages.append(np.split((means - examples.targets) / widths, _ends(parts)))
-
-    def histogram(scaled: Floats) -> msg.Histogram:
-        return msg.Histogram(torch.from_numpy(error_histogram(scaled)).int())
-
-    def draft(scaled: Floats) -> Draft[msg.Histogram]:
-        return Draft(histogram(scaled), coarse=lambda _: histogram(as_if_normal(scaled)))
-
-    return (draft(np.concatenate(own)) for own in zip(*stages, strict=True))
 
 
 @handles(msg.Score)
@@ -104,7 +68,3 @@ def score(space: Workspace, contexts: Contexts, request: msg.Score) -> Drafts[ms
     for place, (context, own) in enumerate(zip(contexts, by_site, strict=True)):
         records.put(context.state, records.FORECASTS, Payload.of({"values": own}))
         yield Draft(tally(place, 0), coarse=functools.partial(tally, place))
-
-
-def _ends(parts: Sequence[Examples]) -> Integers:
-    return np.cumsum([len(part) for part in parts])[:-1]

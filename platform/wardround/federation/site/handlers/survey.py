@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from wardround.examples.arrays import PAIRS
-from wardround.examples.survey import Survey
+from wardround.examples.arrays import PAIRS, Examples
+from wardround.examples.survey import WIDEST, Survey, alike, products
 from wardround.federation.messages import Greeting, Hello, TakeSurvey
 from wardround.federation.privacy.chain import Draft
 from wardround.federation.site.handlers import Contexts, Drafts, handles
 from wardround.federation.site.workspace import HostedSites
-from wardround.outcomes import outcome_of
+from wardround.outcomes import Outcome, outcome_of
 
 
 @handles(Hello)
@@ -25,4 +25,15 @@ def survey(hosted: HostedSites, contexts: Contexts, request: TakeSurvey) -> Draf
         worth = (
             hosted.site_labels(node, stage).labels if hosted.columns.compared else found.examples
         )
+        if request.solved:
+            found = _for_a_solver(found, outcome, streams["train"][stage - 1])
         yield Draft(replace(found, pairs=pairs, count=round(worth)))
+
+
+def _for_a_solver(found: Survey, outcome: Outcome, examples: Examples) -> Survey:
+    numbers = examples.numbers
+    if numbers.shape[1] > WIDEST and len(examples):
+        found = replace(found, products=products(numbers, outcome.contrasts(examples)))
+    return replace(
+        found, alike=alike(numbers, outcome.columns.having("number")) * float(len(examples))
+    )

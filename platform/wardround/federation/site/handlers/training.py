@@ -128,11 +128,14 @@ def train_sites(
 @handles(msg.Summarise)
 def summarise(space: Workspace, contexts: Contexts, request: msg.Summarise) -> Drafts[msg.Summary]:
     weights, part = space.load(request), request.part
-    moments, spread = space.moments(request.round, weights), space.encoder.spread(request.errors)
+    moments = space.moments(request.round, weights)
     for context in contexts:
+        spread = space.spread(context.node_id, request.errors)
         hooks = Hooks(space, context, moments, "summarise", spread=spread)
         data = with_label_worth(space, context.node_id, weights, hooks.views[part].data)
-        summary = hooks.summary(part, data=data, train=partial(_further, space, context, request))
+        summary = hooks.one(
+            part, "summarise", data=data, train=partial(_further, space, context, request)
+        )
         hooks.close()
         yield Draft(
             msg.Summary(summary), exposure=partial(space.exposure, context.node_id, summary)

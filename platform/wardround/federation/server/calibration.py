@@ -1,0 +1,93 @@
+"""Calibrates the intervals, or a solved model's probabilities, in one message.
+
+Training examples count in their own stage, and validation examples under the newest model that has
+met them. Both are kept as sums, so an update that brings few patients changes little.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from wardround.federation.messages import Calibrate, Fits, SumErrors, TryLinks
+from wardround.federation.server.federation import Federation
+from wardround.forecasting.calibration import public
+from wardround.learning.network import Network
+from wardround.outcomes import Outcome
+from wardround.payloads import Store, under, within
+from wardround.scoring import intervals, links
+from wardround.scoring.error_scales import fitted_scales
+from wardround.scoring.spread import Spread, normal_sums
+
+
+def settle(calibration: Store, stages: int) -> None:
+    """Before an update: fixes the earlier stages' sums, as their examples will not come again."""
+    calibration["_since"] = torch.tensor(stages)
+    for name in calibration.keys() & {"_validation", "thresholds"}:
+        calibration[f"_earlier/{name}"] = calibration[name].clone()
+
+
+def error_sums(federation: Federation) -> Tensor:
+    """The sums of all training errors so far, the stage's own under the weights as they stand."""
+    state = federation.state
+    return federation.total(SumErrors(), state.trainers()).errors + state.intervals.get("errors", 0)
+
+
+def fit_intervals(
+    federation: Federation, outcome: Outcome, errors: Tensor | None, part: int | None
+) -> Store:
+    """Fits the errors' spread, scales and half-widths. Returns the solver's reviews."""
+    known = federation.state.intervals
+    if errors is None:
+        errors = normal_sums(known.get("_noise", torch.ones(len(outcome.columns.targets)).double()))
+    found = federation.total(Calibrate(public(known), _since(known), errors, part))
+    known["errors"] = found.errors + known.get("errors", 0)
+    spread = Spread(outcome.encoding.drivers(outcome.columns), known["errors"])
+    _fit_scales(known, found, spread, federation.state.stage)
+    train = known["_train"] = found.histograms[0] + known.get("_train", 0)
+    validation = _with_earlier(known, found.histograms[1])
+    if "leverage" in known:
+        inflation = (1 - known["leverage"].numpy()) ** -0.5
+        multiples = intervals.checked(train.numpy(), inflation, validation.numpy())
+    else:
+        multiples = intervals.calibrate(train.numpy(), validation.numpy())
+    known["half_widths"] = torch.from_numpy(multiples * outcome.encoding.units) * spread.mean
+    return found.reviews
+
+
+def fit_links(federation: Federation, network: Network, forecasts: bool) -> None:
+    """Chooses each target's link, and blends the solver's two sets of weights as it says."""
+    state, known = federation.state, federation.state.intervals
+    train, validation = federation.total(TryLinks(public(known), _since(known))).sums
+    train = known["_train"] = links.blended(known.get("_train", 0 * train), train)
+    known["links"] = links.chosen(train, _with_earlier(known, validation), forecasts)
+    shares = torch.zeros_like(state.weights)
+    for part in network.layout.split(shares).values():
+        part.movedim(0, -1).copy_(known["links"][list(network.shape.targets), -1])
+    state.weights = known["trial/weights"][0].lerp(known["trial/weights"][-1], shares)
+    for name in under("trial", within("trial", known)):
+        del known[name]
+
+
+def _since(known: Store) -> int:
+    return int(known.get("_since", 0))
+
+
+def _with_earlier(known: Store, validation: Tensor) -> Tensor:
+    known["_validation"] = validation + known.get("_earlier/_validation", 0)
+    return known["_validation"]
+
+
+def _fit_scales(known: Store, found: Fits, spread: Spread, stages: int) -> None:
+    cells = {
+        site: pad(x, (0, 0, 0, 0, 0, stages - x.shape[1]))
+        for site, x in within("_cells", known).items()
+    }
+    for own in cells.values():
+        own[1, _since(known) :] = 0
+    for site, own in found.cells.items():
+        cells[site] = own + cells.get(site, 0)
+    known.update(under("_cells", cells))
+    if sites := sorted(int(site) for site, own in cells.items() if own[0].any()):
+        known["sites"] = torch.tensor(sites, dtype=torch.float64)
+        table = torch.stack([cells[str(site)] for site in sites])
+        known["scales"] = fitted_scales(table, spread, known.get("between", 0.0))

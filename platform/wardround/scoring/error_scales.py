@@ -1,0 +1,49 @@
+"""How much larger each site's and each stage's errors are than `Spread` expects.
+
+A group's scale moves only as far as its errors clearly differ, so a small one keeps the pooled.
+"""
+
+import torch
+from torch import Tensor
+
+from wardround.scoring.spread import FLOOR, Spread
+
+ERROR = 0.8
+"""The standard error of the log of a mean absolute error, times the root of its count."""
+UNSEEN = 1.05
+"""A site that has not been seen has at least this multiple of the others' scale."""
+
+
+def shrunken(count: Tensor, observed: Tensor, expected: Tensor, doubt: float = 2) -> Tensor:
+    """The ratio of two sums of absolute errors, which is one within `doubt` standard errors."""
+    gap = (observed / expected).clamp(1e-3, 1e3).log()
+    share = 1 - (doubt * ERROR) ** 2 / (count * gap.square())  # The non-negative garrote.
+    return (gap * share.clamp(min=0)).nan_to_num(0, 0, 0).exp()
+
+
+def fitted_scales(cells: Tensor, spread: Spread, between: Tensor | float) -> Tensor:
+    """The scales `[sites + 1, stages, targets]`, of which the last is an unseen site's.
+
+    `cells` are sums of `error_rows`, as `[sites, train or validation, stages, targets, terms]`.
+    Training errors are each from their own stage's model, and validation errors from the newest.
+    `between` is the variance of the sites' own terms, relative to the noise's.
+    """
+    count, observed = cells[..., 0], cells[..., -1]
+    expected = (cells[..., :-1] * spread.slopes).sum(-1).maximum(FLOOR * count * spread.mean)
+    scales = torch.ones_like(count[:, 0])
+    for split in 0, 1:
+        n, seen, due = count[:, split], observed[:, split], expected[:, split]
+        if split:  # What all validation errors share is in the half-width.
+            due = due * (seen.sum((0, 1)) / (due * scales).sum((0, 1))).nan_to_num(1, 1, 1)
+        stage_scale = torch.ones_like(spread.mean)
+        scales *= shrunken(*(x.sum(1, keepdim=True) for x in (n, seen, due * scales)))
+        for stage in range(scales.shape[1]):  # A stage is like the one before, unless it shows not.
+            stage_scale = stage_scale ** (not split)
+            sums = n[:, stage], seen[:, stage], due[:, stage] * scales[:, stage] * stage_scale
+            stage_scale = stage_scale * shrunken(*(x.sum(0) for x in sums))
+            scales[:, stage] *= stage_scale
+        scales *= shrunken(n, seen, due * scales, 3) ** (not split)
+    doubt = 1 + 3 / max(len(scales), 1)  # Few sites say little of how far the next may lie.
+    pooled = scales.square().mean(0)
+    unseen = (pooled + doubt * (between + scales.var(0, correction=0))).sqrt()
+    return torch.cat([scales, unseen.maximum(UNSEEN * pooled.sqrt())[None]])
