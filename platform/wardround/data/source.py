@@ -1,6 +1,7 @@
 """The interface through which the platform reads data. The scenarios package implements it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -11,6 +12,7 @@ from wardround.data.ledger import EarlierRun, Subject
 from wardround.data.manifest import Manifest
 from wardround.data.scenario import Cases, Items, Scenario
 from wardround.study import Study
+from wardround.study.idle_settings import idle_notes
 from wardround.study.run_keys import Compare
 
 
@@ -61,4 +63,5 @@ def build_scenario(
     """
     training = study.training.filled(study.deep, study.architecture().blocks)
     study = study.changed(training=training, arms={}, compare=Compare())
-    return data_source().scenario(study, past, only)
+    scenario = data_source().scenario(study, past, only)
+    return replace(scenario, notes=(*scenario.notes, *idle_notes(scenario.study)))

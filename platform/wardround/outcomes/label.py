@@ -136,6 +136,7 @@ class Label(Outcome):
         tracked=("accuracy", "kappa", "auc"),
         tested=("accuracy", "kappa", "auc", "brier"),
         curved=("accuracy", "kappa", "auc"),
+        powers={"accuracy": 1, "brier": 1},
     )
 
     @staticmethod

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
@@ -66,6 +66,8 @@ class Metrics:
     """Those whose differences a comparison tests."""
     curved: tuple[str, ...]
     """Those that a comparison's curve shows."""
+    powers: Mapping[str, int] = field(default_factory=dict)
+    """Those of which this power is a mean over examples, so that they can be pooled."""
 
     @property
     def headline(self) -> str:

@@ -56,6 +56,7 @@ class Score(Outcome):
         tracked=("rmse", "mae"),
         tested=("rmse", "mae", "pcc"),
         curved=("rmse",),
+        powers={"rmse": 2, "mae": 1, "coverage": 1},
     )
 
     @staticmethod

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from wardround.data.ledger import UPDATE
 from wardround.data.scenario import Description, Scenario
 from wardround.federation.server.state import State
 from wardround.outcomes import ERRORS
@@ -41,6 +42,7 @@ def run_page(
         incidents=_incidents(tables["incidents"]) if "incidents" in tables else [],
         reference=title(data.columns.reference),
         patients=scenario.index["person"].nunique() if scenario else 0,
+        updated=data.stage_names[-1] == UPDATE and _whole_counts(data.ledger),
         learning=[
             _learning_curve(heading, rounds)
             for heading, phase in (("Pre-training loss", True), ("Loss on the stage in hand", None))
@@ -59,6 +61,11 @@ def run_page(
         zeros=int((state.weights == 0).sum()),
         study_text=study_text(study.without_tables()),
     )
+
+
+def _whole_counts(ledger: pd.DataFrame) -> dict[str, int]:
+    """The patients and the training examples of the run and all its updates."""
+    return {"patients": ledger["person"].nunique(), "trained": int((ledger["split"] == 0).sum())}
 
 
 def _incidents(rows: pd.DataFrame) -> list[tuple[Any, ...]]:

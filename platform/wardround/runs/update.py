@@ -14,7 +14,7 @@ from wardround import runs
 from wardround.data.source import build_scenario
 from wardround.errors import InputError
 from wardround.federation.server.calibration import settle
-from wardround.runs.folder import File, RunFolder, storage
+from wardround.runs.folder import FORMAT, File, RunFolder, storage
 from wardround.runs.folder.model_file import load_model
 from wardround.runs.new_table import one_run, study_for_table
 from wardround.runs.results.tables import read_table, write_table
@@ -58,7 +58,11 @@ def train_after(
         storage.save_checkpoint(home, state, renumbered)
         if len(metrics := read_table(before / File.METRICS)):
             write_table(home / File.EARLIER_METRICS, metrics)
-        facts = {"data": scenario.fingerprint, "study": study_text(scenario.study)}
+        facts = {
+            "format": FORMAT,
+            "data": scenario.fingerprint,
+            "study": study_text(scenario.study),
+        }
         home.write_record(**before.record() | facts | {"after": len(past.stage_names)})
     return scenario.study, [*scenario.notes, *runs.carry_on(scenario, home, progress).notes]
 

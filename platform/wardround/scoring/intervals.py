@@ -7,6 +7,8 @@ import numpy as np
 from wardround.examples.arrays import Floats, Integers
 
 LEVEL = 0.9
+NORMAL = NormalDist().inv_cdf((1 + LEVEL) / 2)
+"""The half-width for normal errors, in standard deviations."""
 EDGES = 2.0 ** (np.arange(-20 * 64, 12 * 64) / 64)
 """Upper ends of the bins, in units of the target's scale; each is 1% above the one before."""
 ENOUGH = 30

@@ -102,7 +102,6 @@ def notes_of(
     unmeasured = np.isnan(cohort.targets.values).all(axis=1).sum()
     unused = len(cohort.people) - cohort.visits["person"].iloc[pairs.outcome].nunique()
     now = " now" * update
-    stale = ", so the latest metrics are an earlier model's" * update
     notes = {
         f"Visits without a measured target: {unmeasured:,}.": unmeasured and not graded,
         f"Patients who give no example{now}: {unused:,} of {len(cohort.people):,}.": unused,
@@ -113,7 +112,7 @@ def notes_of(
         ),
         "Some horizons match no visit.": pairs.horizon is not None
         and len(set(pairs.horizon)) < horizons,
-        f"There are no test examples{stale}.": not sizes[:, 2].any(),
+        f"There are no test examples{now}.": not sizes[:, 2].any(),
     }
     return [note for note, applies in notes.items() if applies]
 

@@ -49,7 +49,7 @@ class Curvature(Strategy):
             if part.dim() > 1:
                 part.fill_(self.prior * math.prod(part.shape[1:]))
         strength += moment.shared.get("diagonal", 0)
-        yield Pull(strength.div_(moment.examples), moment.shared["mode"])
+        yield Pull(strength.div_(moment.examples), moment.shared.get("mode", moment.weights))
 
     def correct(self, site: Site, weights: Tensor, gradient: Tensor) -> None:
         from wardround_strategies.default.curvature_sums import add_pull
@@ -66,3 +66,25 @@ class Curvature(Strategy):
 
         accumulate(server, summaries)
         server.shared["mode"] = server.weights
+
+
+@dataclass(frozen=True)
+class Consolidation(Curvature):
+    """What `default` gives a network: `curvature`, and `prototypes` of the labels a stage lacks."""
+
+    def correct(self, site: Site, weights: Tensor, gradient: Tensor) -> None:
+        from wardround_strategies.default.prototypes import add_replay
+
+        super().correct(site, weights, gradient)
+        add_replay(site, weights, gradient)
+
+    def summarise(self, site: Site) -> Store:
+        from wardround_strategies.default.prototypes import label_sums
+
+        return super().summarise(site) | label_sums(site)
+
+    def consolidate(self, server: Server, summaries: Store) -> None:
+        from wardround_strategies.default.prototypes import remember
+
+        super().consolidate(server, summaries)
+        remember(server, summaries)

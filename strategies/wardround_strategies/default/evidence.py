@@ -11,7 +11,7 @@ from annotated_types import Ge, Gt
 from wardround.errors import InputError
 from wardround.models import Model
 from wardround.strategy import Revision, Server, Site, Solver, Store, Strategy
-from wardround_strategies.default.curvature import Curvature
+from wardround_strategies.default.curvature import Consolidation
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -43,7 +43,7 @@ class Evidence(Solver):
         return [self]
 
     def in_rounds(self) -> Strategy:
-        return Curvature()
+        return Consolidation()
 
     def prepare(self, server: Server) -> None:
         from wardround_strategies.default.design import choose_inputs

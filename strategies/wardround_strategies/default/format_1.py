@@ -47,7 +47,7 @@ def whole_curvature(server: Server) -> Tensor | None:
     for _, own, curvature in _blocks(server.network, server.private):
         whole[own[:, None], own] = curvature
     server.private.clear()
-    server.shared.clear()
+    server.shared.pop("stiffness", None)
     return whole
 
 

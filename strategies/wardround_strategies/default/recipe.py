@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from wardround.models import Model
 from wardround.strategy import Strategy
 from wardround_strategies.continual.prune import Prune
-from wardround_strategies.default.curvature import Curvature
+from wardround_strategies.default.curvature import Consolidation
 from wardround_strategies.default.evidence import Evidence
 
 PRUNING = Prune("units", "branch", share=0.2, tolerance=0.01, fewest=30)
@@ -22,4 +22,4 @@ class Default(Strategy):
         if model.fixed_features:
             return [Evidence()]
         pruning = replace(PRUNING, budget=None if model.freezes else "auto")
-        return [Curvature(), pruning][: 1 + model.blocks]  # Frozen blocks would soon fill a budget.
+        return [Consolidation(), pruning][: 1 + model.blocks]  # Frozen blocks would soon fill a budget.

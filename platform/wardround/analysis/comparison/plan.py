@@ -152,11 +152,13 @@ def _applies(key: str, study: Study) -> bool:
     section, _, rest = key.partition(".")
     if section == "strategies":
         return rest.rpartition(".")[0] in [strategy.name for strategy in study.strategies]
+    if section == "training" and study.solves:
+        return False
     return section not in ("model", "training") or not study.arrangement().baseline
 
 
 def _usual_grid(study: Study) -> dict[str, Any]:
-    grid = {} if study.arrangement().baseline else {"training.learning_rate": RATES}
+    grid = {} if study.arrangement().baseline or study.solves else {"training.learning_rate": RATES}
     for strategy in study.strategies:
         search = plugins.find("strategies", strategy.name).search
         grid |= {f"strategies.{strategy.name}.{option}": x for option, x in search.items()}

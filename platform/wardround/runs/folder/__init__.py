@@ -19,8 +19,8 @@ from wardround.runs.folder.files import File, Holds
 
 __all__ = ["FORMAT", "File", "Holds", "ReadOnlyError", "RunFolder", "check_format"]
 
-FORMAT = 1
-"""The version of the folder, its checkpoint and its model file."""
+FORMAT = 2
+"""The version of the folder, its checkpoint and its model file. Earlier ones are read too."""
 VERSIONS = "versions"
 
 
@@ -29,9 +29,9 @@ class ReadOnlyError(InputError):
 
 
 def check_format(found: Any, path: Path) -> None:
-    if found != FORMAT:
+    if found not in range(1, FORMAT + 1):
         raise InputError(
-            f"{path} has format {found}, and this release reads {FORMAT}. Upgrade Wardround."
+            f"{path} has format {found}, and this release reads up to {FORMAT}. Upgrade Wardround."
         )
 
 

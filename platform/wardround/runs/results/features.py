@@ -27,7 +27,7 @@ def rank_inputs(scenario: Scenario, state: State) -> pd.DataFrame:
     if arrangement.baseline and state.layout:
         for name, part in state.layout.split(state.weights).items():
             if name.endswith("/weight"):
-                effect = np.hypot(effect, part.norm(dim=0).numpy())
+                effect = np.hypot(effect, part[:, : len(names)].norm(dim=0).numpy())
     elif names and not arrangement.isolates:
         with threads_for(len(state.weights)):
             effect = _slopes(scenario, state)

@@ -8,6 +8,8 @@ import pandas as pd
 from wardround.data.scenario import Description
 from wardround.federation.server.state import State
 from wardround.runs.folder import File
+from wardround.strategy import Solver
+from wardround.study import Study
 
 
 def cycles_table(state: State) -> pd.DataFrame:
@@ -45,8 +47,20 @@ def state_tables(state: State) -> dict[File, pd.DataFrame]:
 
 
 def run_notes(scenario: Description, state: State) -> list[str]:
-    """The run's notes on timing, incidents and the privacy rule, for the terminal and report."""
-    return [*timing_notes(state), *_incident_notes(state), *_rule_notes(scenario, state)]
+    """The run's notes on timing, incidents, the privacy rule and how it was trained."""
+    notes = [*timing_notes(state), *_incident_notes(state), *_rule_notes(scenario, state)]
+    return notes + _solver_notes(scenario.study, state)
+
+
+def _solver_notes(study: Study, state: State) -> list[str]:
+    solver = any(isinstance(part, Solver) for part in study.method())
+    if not solver or state.encoding.solved or study.arrangement().isolates or not state.curve:
+        return []
+    why = study.unsolvable or "the release that began this run kept no such sums of it"
+    return [
+        f"The model was trained in rounds, and not solved from sums, since {why}. It forgets more "
+        "that way, above all when labels arrive in turn, and copes less well with a wide table."
+    ]
 
 
 def _incident_notes(state: State) -> list[str]:

@@ -9,6 +9,7 @@ import pandas as pd
 from wardround.disk import replacing
 from wardround.examples.arrays import SCORED, Columns, Floats
 from wardround.outcomes import KINDS
+from wardround.runs.results.whole_model import pooled_rows, stale_stages
 from wardround.scoring.continual import continual
 from wardround.scoring.tallies import Scores
 from wardround.study import Study
@@ -95,6 +96,8 @@ def summarise(metrics: pd.DataFrame, study: Study, split: str = "test") -> pd.Da
     """Lists final metrics as `target, metric, model, last_value, n` (`constant` if same-visit)."""
     reference = "last_value" if study.task.forecasts else "constant"
     final = final_rows(metrics, split)
+    if stale_stages(metrics, study, split):
+        final = pd.concat([final, pooled_rows(metrics, study, split)])
     found = {(row.target, row.metric): row for row in final.itertuples()}
     rows = [
         (target, metric, own.value, naive.value if naive else float("nan"), own.n)

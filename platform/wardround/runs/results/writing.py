@@ -16,6 +16,7 @@ from wardround.runs.results.forecasts import Forecasts, public_columns
 from wardround.runs.results.grading import grading_tables, pair_rows
 from wardround.runs.results.server_notes import best_rows, cycles_table, run_notes, state_tables
 from wardround.runs.results.tables import metrics_table, summarise, write_table
+from wardround.runs.results.whole_model import update_notes
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Results:
         found = cls.of(scenario, state, notes, *more)
         tables = found.tables
         tables[File.METRICS] = pd.concat([*earlier, tables[File.METRICS]], ignore_index=True)
+        found.notes.extend(update_notes(tables[File.METRICS], scenario.study))
         tables |= {File.PREDICTIONS: forecasts.table(), File.FEATURES: rank_inputs(scenario, state)}
         tables |= grading_tables(scenario, state)
         return found
@@ -65,5 +67,6 @@ class Results:
             tables = {file.name.lower(): table for file, table in self.tables.items()}
             tables["summary"] = summarise(self.tables[File.METRICS], data.study)
             notes = [*data.notes, *run_notes(data, state)]
+            notes += update_notes(self.tables[File.METRICS], data.study)
             write_text(folder / File.REPORT, run_page(title, data, state, tables, notes))
         (folder / File.SPARE).unlink(missing_ok=True)

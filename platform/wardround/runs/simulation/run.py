@@ -17,6 +17,7 @@ from wardround.references import Arrangement
 from wardround.runs.folder import File, RunFolder, storage
 from wardround.runs.progress import OnProgress
 from wardround.runs.results.forecasts import Forecasts
+from wardround.runs.simulation.migration import migrated
 from wardround.study.site_keys import Faults
 from wardround.text import word_key
 
@@ -31,7 +32,8 @@ class Run:
         """What has left the sites since the last checkpoint."""
         self.notes: list[str] = []
         if found := storage.recover_checkpoint(folder, self.notes):
-            self.state, self.kept = found
+            state = migrated(found[0], scenario, folder.record().get("after", 0))
+            self.state, self.kept = (state, found[1]) if state else (self.state, {})
 
     def blank_state(self) -> State:
         return State.blank(self.scenario.columns, len(self.scenario.study.method()))

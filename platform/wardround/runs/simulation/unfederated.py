@@ -21,6 +21,8 @@ from wardround.federation.server.state import State
 from wardround.forecasting.encoder import Encoder
 from wardround.learning.devices import threads_for
 from wardround.learning.layout import Layout
+from wardround.models import Analytic
+from wardround.models.analytic.features import ImageFeatures
 from wardround.outcomes import Outcome
 from wardround.payloads import Payload, SiteState, under
 from wardround.references import Fitted, Rows
@@ -48,9 +50,10 @@ def train_baseline(run: Run) -> None:
     def learn(stage: int) -> Learned:
         train = sites[1].streams["train"][stage - 1]
         outcome = run.outcome()
-        training = _rows(run, outcome, train, stage_of)
+        images = _image_inputs(run, train) if baseline.learns else None
+        training = _rows(run, outcome, train, stage_of, images)
         fitted = [_fit(baseline.fit, rows, scenario.study.seed) for rows in training]
-        asked = _rows(run, outcome, scored, stage_of)
+        asked = _rows(run, outcome, scored, stage_of, images)
         forecast = np.column_stack([f.predict(x) for f, x in zip(fitted, asked, strict=True)])
         values = outcome.decode(scored, forecast)
         if outcome.intervals:
@@ -66,7 +69,7 @@ def train_baseline(run: Run) -> None:
         weights = (under(t, Payload.of(f.weights).tensors) for t, f in enumerate(fitted))
         return kept, {name: x for own in weights for name, x in own.items()}
 
-    values = len(scenario.index) * len(scenario.columns.numbers)
+    values = len(scenario.index) * (len(scenario.columns.numbers) + scenario.columns.pixels)
     importlib.import_module("sklearn.ensemble")  # Limits reach only the libraries that are loaded.
     with threads_for(values), threadpoolctl.threadpool_limits(torch.get_num_threads()):
         _each_stage(run, sites, learn)
@@ -124,11 +127,45 @@ def _fit(fit: Callable[[Rows, int], Fitted], rows: Rows, seed: int) -> Fitted:
     return Fitted(lambda asked: np.zeros((len(asked.truth), *[0] * (asked.labels is not None))))
 
 
-def _rows(run: Run, outcome: Outcome, examples: Examples, stage_of: Integers) -> list[Rows]:
+def _image_inputs(run: Run, train: Examples) -> Callable[[Examples], Tensor] | None:
+    """Gives the features that `analytic` has of images, standardised by the training examples.
+
+    They are from the study's own encoder if that is frozen.
+    """
+    scenario, options = run.scenario, run.scenario.study.model.options
+    forms = [i for i, shape in enumerate(scenario.columns.pictures.values()) if len(shape) == 3]
+    if not forms:
+        return None
+    keys = options.keys() & vars(Analytic()).keys() if options.get("frozen") else ()
+    named = [*scenario.columns.pictures.items()]
+    features = ImageFeatures(
+        Analytic(**{x: options[x] for x in keys}), dict(named[i] for i in forms)
+    )
+
+    def raw(examples: Examples) -> Tensor:
+        galleries = [scenario.galleries[i] for i in forms]
+        return features(galleries, torch.tensor(examples.pictures[:, forms]))
+
+    spread, mean = torch.std_mean(raw(train), 0, correction=0)
+    return lambda examples: (
+        raw(examples).sub_(mean).div_(spread.where(spread > 0, torch.inf)).nan_to_num_()
+    )
+
+
+def _rows(
+    run: Run,
+    outcome: Outcome,
+    examples: Examples,
+    stage_of: Integers,
+    images: Callable[[Examples], Tensor] | None,
+) -> list[Rows]:
     """The examples as a baseline gets them, for each target."""
     index, inputs = run.scenario.index.iloc[examples.rows], Encoder(outcome).inputs(examples)
     series = pd.MultiIndex.from_frame(index.filter(["person", "series"])).factorize()[0]
     roles, values = outcome.encoding.shape(outcome.columns).roles, outcome.for_baselines(examples)
+    if images:
+        inputs = torch.cat([inputs, images(examples)], 1)
+        roles += ("image",) * (inputs.shape[1] - len(roles))
     whose = stage_of[examples.rows], examples.people, series, index[["start", "end"]].to_numpy()
     counts = (len(known) if outcome.labelled else None for known in outcome.encoding.labels)
     ordered = outcome.labelled and outcome.ordered
