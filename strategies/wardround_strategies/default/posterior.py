@@ -14,8 +14,9 @@ from torch import Tensor
 from wardround.payloads import Store
 from wardround_strategies.default.prior import FREEDOM, Prior
 
-ITERATIONS, SETTLED = 25, 0.01
+ITERATIONS, SETTLED = 30, 0.001
 """A fit has settled once its forecasts move by this share of their own variance."""
+GROWTH, LONGEST = 1.7, 6.0
 SLABS = 4.0 ** torch.arange(1, 9, dtype=torch.float64)
 """The variances that a single input may have on top, in units of a coefficient's squared error."""
 ORDINARY = 20.0
@@ -118,6 +119,12 @@ def fit(normal: Normal, prior: Prior, y: Responses, caution: float, start: Store
         y.count / y.effect,
         0.0,
     )
+    wary, gains, last = (
+        1 + (caution - 1) * prior.own,
+        torch.ones_like(found.levels),
+        0 * found.levels,
+    )
+    tuned = 0.0
     for iteration in range(ITERATIONS):
         shared = (
             (prior.base + prior.tags @ found.levels).clamp(min=-30).minimum(prior.ceiling).exp()
@@ -127,19 +134,23 @@ def fit(normal: Normal, prior: Prior, y: Responses, caution: float, start: Store
         determined, step = determined.clamp(1e-14, 1 - 1e-14), mean - found.mean
         left = max(y.squares - float((mean * y.moments).sum()), 1e-10 * y.squares + 1e-30)
         noise, used = left / y.count * count / max(count - 1, 0.5), float(determined.sum())
-        leverage = min((used + chosen) / max(count, 1e-9), 1 - 0.5 / max(count, 1))
+        leverage = min(
+            (used + chosen + tuned / y.dimensions) / max(count, 1e-9), 1 - 0.5 / max(count, 1)
+        )
         found = replace(found, mean=mean, variance=variance, noise=noise, leverage=leverage)
         moved = float((step * (normal.gram @ step)).sum()) / y.effect / noise
         if ((start or iteration > 1) and moved < SETTLED * used) or iteration == ITERATIONS - 1:
             break
         # The evidence's slope in a log variance is (size - determined) / 2.
         size, share = mean.square().sum(1) / (noise * variance), y.dimensions * shared / variance
-        slope = (
-            prior.tags.T @ (share * (size / caution - determined)) / 2 - found.levels / FREEDOM**2
-        )
-        bend = (prior.tags.T * (share * (size / caution + determined) / 4)) @ prior.tags
+        slope = prior.tags.T @ (share * (size / wary - determined)) / 2 - found.levels / FREEDOM**2
+        bend = (prior.tags.T * (share * (size / wary + determined) / 4)) @ prior.tags
         bend.diagonal().add_(FREEDOM**-2)
-        levels, extra = found.levels + torch.linalg.solve(bend, slope).clamp(-2, 2), nothing.clone()
+        tuned = len(bend) - float(bend.inverse().trace()) / FREEDOM**2
+        move = torch.linalg.solve(bend, slope)
+        # Where columns outnumber rows those steps are too short, so they grow while they agree.
+        gains, last = (GROWTH * gains).clamp(max=LONGEST).where(move * last > 0, 1), move
+        levels, extra = found.levels + (gains * move).clamp(-2, 2), nothing.clone()
         if len(single):
             own = shared[single], variance[single], determined[single], size[single]
             extra[single], mixture, chosen = _singled_out(*own, mixture, prior.unseen, y.dimensions)

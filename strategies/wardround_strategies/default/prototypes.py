@@ -21,7 +21,12 @@ HEAVIEST = 4.0
 def _layers(moment: Moment) -> list[str]:
     """The head's layers, if the logits are their sum and follow from the features alone."""
     network, columns = moment.network, moment.outcome.columns
-    if not moment.outcome.labelled or columns.forecasts or columns.compared or columns.heads is not None:
+    if (
+        not moment.outcome.labelled
+        or columns.forecasts
+        or columns.compared
+        or columns.heads is not None
+    ):
         return []
     names = {layer: name for name, layer in network.module.named_modules()}
     layers = [f"{names[x]}.".lstrip(".") for x in network.traits.head if x is not None]
@@ -42,17 +47,26 @@ def label_sums(site: Site) -> Store:
     network, sums = site.network, dict[str, Tensor]()
     modules = {network.module.get_submodule(name[:-1]): name for name in layers}
     having = site.outcome.responses(site.data).cpu().numpy() > 0
-    shared = [(i, key) for i, (_, key) in enumerate(_labels(site)) if len(np.unique(site.records.people[having[:, i]])) >= max(site.fewest, 1)]
+    shared = [
+        (i, key)
+        for i, (_, key) in enumerate(_labels(site))
+        if len(np.unique(site.records.people[having[:, i]])) >= max(site.fewest, 1)
+    ]
     network.bind(site.weights)
     for part in network.pieces(site.data):
         with torch.no_grad():
-            shares, calls = site.outcome.responses(part).float().T, network.recorded(part, modules)[1]
+            shares, calls = (
+                site.outcome.responses(part).float().T,
+                network.recorded(part, modules)[1],
+            )
         found = {"count": shares.sum(1)}
         for layer, x, _ in calls:
             for power in 1, 2:
                 found[along(str(power), f"{modules[layer]}weight", 1)] = shares @ x**power
         for i, key in shared:
-            sums |= {f"{key} {name}": x[i] + sums.get(f"{key} {name}", 0) for name, x in found.items()}
+            sums |= {
+                f"{key} {name}": x[i] + sums.get(f"{key} {name}", 0) for name, x in found.items()
+            }
     return sums
 
 
@@ -93,11 +107,17 @@ def _absent(site: Site) -> tuple[Batch, dict[str, tuple[Tensor, Tensor]]] | None
     if not any(f"{key} count" in shared for _, key in labels):
         return None
     present = site.outcome.responses(site.data).any(0).tolist()
-    absent = [(i, t, key) for i, (t, key) in enumerate(labels) if f"{key} count" in shared and not present[i]] * DRAWS
+    absent = [
+        (i, t, key)
+        for i, (t, key) in enumerate(labels)
+        if f"{key} count" in shared and not present[i]
+    ] * DRAWS
     if not absent:
         return None
     places, targets, keys = zip(*absent, strict=True)
-    counts, totals = (torch.stack([shared[f"{key} {x}"] for key in keys]) for x in ("count", "total"))
+    counts, totals = (
+        torch.stack([shared[f"{key} {x}"] for key in keys]) for x in ("count", "total")
+    )
     worth = totals / (DRAWS * site.examples)
     measured = worth.new_zeros(len(keys), site.data.measured.shape[1])
     measured[range(len(keys)), targets] = worth * (HEAVIEST / worth.sum()).clamp(max=1)
@@ -106,7 +126,10 @@ def _absent(site: Site) -> tuple[Batch, dict[str, tuple[Tensor, Tensor]]] | None
     for layer in _layers(site):
         zeros = worth.new_zeros(site.layout.shapes[f"{layer}weight"][1])
         mean, square = (
-            torch.stack([shared.get(along(f"{key} {power}", f"{layer}weight", 1), zeros) for key in keys]) / counts[:, None]
+            torch.stack(
+                [shared.get(along(f"{key} {power}", f"{layer}weight", 1), zeros) for key in keys]
+            )
+            / counts[:, None]
             for power in (1, 2)
         )
         moments[layer] = mean, (square - mean.square()).clamp(min=0).sqrt()

@@ -22,4 +22,6 @@ class Default(Strategy):
         if model.fixed_features:
             return [Evidence()]
         pruning = replace(PRUNING, budget=None if model.freezes else "auto")
-        return [Consolidation(), pruning][: 1 + model.blocks]  # Frozen blocks would soon fill a budget.
+        return [Consolidation(), pruning][
+            : 1 + model.blocks
+        ]  # Frozen blocks would soon fill a budget.

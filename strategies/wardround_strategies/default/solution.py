@@ -1,7 +1,7 @@
 """The server's half of `evidence`: from the totals to weights, and to what calibrates them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from wardround.strategy import Revision, Server
 from wardround_strategies.default import totals
 from wardround_strategies.default.design import Design
 from wardround_strategies.default.discriminant import dimensions, discriminant
+from wardround_strategies.default.factors import loadings
 from wardround_strategies.default.posterior import Fit, Normal, Responses, fit
 from wardround_strategies.default.prior import TERMS, Prior
 from wardround_strategies.default.totals import Totals
@@ -51,7 +52,6 @@ class Solution:
         own: dict[int, dict[int, Tensor]] = {}
         for solved in self._solved(torch.arange(columns), again):
             target, total, found = solved.target, solved.totals, solved.fit
-            self.kept.update(under(f"_fit/{target}", found.start))
             shared[:, target], theirs = found.mean[:, 0].tensor_split([columns])
             own[target] = dict(zip(total.sites, theirs.view(-1, total.own), strict=True))
             sizes = total.gram.diagonal()[: total.own] / total.gram[0, 0]
@@ -105,13 +105,23 @@ class Solution:
                 *(("site slope", (i,)) for i in range(total.own - 1)),
             ]
             roles, unseen = self.network.shape.roles, self.design.dropped
-            prior = Prior.of(meanings + each * len(total.sites), roles, total.gram, unseen)
-            normal, moments = Normal(total.gram, count), total.moments.split_with_sizes(sizes, 1)
+            named = meanings + each * len(total.sites)
+            combined = loadings(total.gram, named, roles)
+            wide = total.widened(combined)
+            prior = Prior.of(named + [("factor", ())] * combined.shape[1], roles, wide.gram, unseen)
+            normal, moments = Normal(wide.gram, count), wide.moments.split_with_sizes(sizes, 1)
             for t in group:
                 worth = dimensions(moments[t][0]) if self.outcome.labelled else 1.0
                 y = Responses(moments[t], float(squares[t].sum()), count, effects[t], worth)
                 start = within(f"_fit/{t}", kept) if again else {}
-                yield Solved(t, total, y, fit(normal, prior, y, self.caution, start))
+                found = fit(normal, prior, y, self.caution, start)
+                if self.outcome.intervals:
+                    kept.update(under(f"_fit/{t}", found.start))
+                own, factors = found.mean.tensor_split([len(named)])
+                found = replace(
+                    found, mean=own + combined @ factors, variance=found.variance[: len(named)]
+                )
+                yield Solved(t, total, replace(y, moments=y.moments[: len(named)]), found)
 
 
 def _site_terms(own: dict[int, dict[int, Tensor]], targets: int) -> Store:

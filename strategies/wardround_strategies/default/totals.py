@@ -6,7 +6,7 @@ is new counts as zero in all earlier rows.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -127,6 +127,18 @@ class Totals:
         gram = torch.cat([torch.cat([gram, across.T], 1), torch.cat([across, alone], 1)])
         theirs = (_first(kept[f"_moments/{site}"].T, own) for site in sites)
         return cls(gram, torch.cat([moments, *theirs]), [*map(int, sites)], own)
+
+    def widened(self, loadings: Tensor) -> "Totals":
+        """Returns the totals with a last column for each of these combinations of the others."""
+        if not loadings.shape[1]:
+            return self
+        across = self.gram @ loadings
+        gram = torch.cat(
+            [torch.cat([self.gram, across], 1), torch.cat([across, loadings.T @ across]).T]
+        )
+        return replace(
+            self, gram=gram, moments=torch.cat([self.moments, loadings.T @ self.moments])
+        )
 
 
 def _first(rows: Tensor, count: int) -> Tensor:
