@@ -1,4 +1,4 @@
-"""Finds the settings that have no effect on a study's method, so that none is ignored in silence."""
+"""Finds the settings that have no effect on a study's method, so that each is reported."""
 
 from collections.abc import Iterator
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from annotated_types import Ge
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 WIDEST = 1024
 """The side of the largest matrix that a site sends."""
+IMAGES = 128
+"""A site's images from which `default` estimates a network's curvature, since each costs a pass."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,12 @@ class Curvature(Strategy):
         strength = moment.weights.new_zeros(moment.layout.size)
         for part in moment.layout.split(strength).values():
             if part.dim() > 1:
-                part.fill_(self.prior * math.prod(part.shape[1:]))
+                part.fill_(self._prior(moment) * math.prod(part.shape[1:]))
         strength += moment.shared.get("diagonal", 0)
         yield Pull(strength.div_(moment.examples), moment.shared.get("mode", moment.weights))
+
+    def _prior(self, moment: Moment) -> float:
+        return self.prior
 
     def correct(self, site: Site, weights: Tensor, gradient: Tensor) -> None:
         from wardround_strategies.default.curvature_sums import add_pull
@@ -70,7 +75,11 @@ class Curvature(Strategy):
 
 @dataclass(frozen=True)
 class Consolidation(Curvature):
-    """What `default` gives a network: `curvature`, and `prototypes` of the labels a stage lacks."""
+    """What `default` gives a network: `curvature`, and prototypes of the labels a site lacks."""
+
+    def _prior(self, moment: Moment) -> float:
+        """None with images: it would hold an encoder near its random start."""
+        return 0.0 if moment.network.shape.pictures else self.prior
 
     def correct(self, site: Site, weights: Tensor, gradient: Tensor) -> None:
         from wardround_strategies.default.prototypes import add_replay
@@ -81,7 +90,9 @@ class Consolidation(Curvature):
     def summarise(self, site: Site) -> Store:
         from wardround_strategies.default.prototypes import label_sums
 
-        return super().summarise(site) | label_sums(site)
+        data = site.sample(IMAGES) if site.network.shape.pictures else site.data
+        sums = super().summarise(replace(site, data=data))
+        return {name: x * (len(site.data) / len(data)) for name, x in sums.items()} | label_sums(site)
 
     def consolidate(self, server: Server, summaries: Store) -> None:
         from wardround_strategies.default.prototypes import remember

@@ -2,6 +2,7 @@
 
 Curvature cannot: cross-entropy has none in the direction that makes every old label less likely
 than a new one. This follows the prototype augmentation of Zhu et al. (2021), and keeps no example.
+A site that has new labels and lacks old ones trains only the head, or those features would go stale.
 """
 
 import numpy as np
@@ -41,7 +42,7 @@ def _labels(moment: Moment) -> list[tuple[int, str]]:
 
 
 def label_sums(site: Site) -> Store:
-    """Per label that enough patients have: its count, and its features' sums and sums of squares."""
+    """Per label that enough patients have: its count, and its features' sums and squares."""
     if not (layers := _layers(site)):
         return {}
     network, sums = site.network, dict[str, Tensor]()
@@ -87,6 +88,9 @@ def add_replay(site: Site, weights: Tensor, gradient: Tensor) -> None:
         return
     batch, moments = site.scratch["absent"]
     named, gradients = site.layout.split(weights.detach()), site.layout.split(gradient)
+    for name, part in gradients.items() if site.scratch["holds"] else ():
+        if not name.startswith(tuple(moments)):
+            part.zero_()
     drawn, outputs = {}, weights.new_zeros(())
     for layer, (mean, spread) in moments.items():
         noise = torch.from_numpy(site.random.standard_normal(mean.shape, np.float32))
@@ -114,6 +118,7 @@ def _absent(site: Site) -> tuple[Batch, dict[str, tuple[Tensor, Tensor]]] | None
     ] * DRAWS
     if not absent:
         return None
+    site.scratch["holds"] = any(own and f"{key} count" not in shared for own, (_, key) in zip(present, labels, strict=True))
     places, targets, keys = zip(*absent, strict=True)
     counts, totals = (
         torch.stack([shared[f"{key} {x}"] for key in keys]) for x in ("count", "total")

@@ -59,7 +59,7 @@ class BlockNetwork(nn.Module):
         homes = {k: {"layer": x.layer, "branch": x.branch} for k, x in self.plan.blocks.items()}
         widths = {name: layer.width for name, layer in self.layers.items()}
         blocks = Blocks(self.axes, self.units, self.frozen, homes, widths)
-        head = [*self.blocks.values()][-1:]
+        head = [block.get_submodule("linear") for block in [*self.blocks.values()][-1:]]
         return Traits(head, not self.pictures, examples_apart=True, blocks=blocks)
 
     def forward(self, batch: Batch | Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Brings a server's state of format 1 up to date, when there is more to train.
 
-A finished model needs none of this: its encoding says which terms it has, and that it has no bounds.
-The strategies take over their own stores.
+A finished model needs none of this: its encoding says which terms it has, and that it has no
+bounds. The strategies take over their own stores.
 """
 
 from dataclasses import replace
