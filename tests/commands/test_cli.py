@@ -68,7 +68,7 @@ def test_list_shows_studies_strategies_models_and_options():
     ],
 )
 def test_bad_input_exits_2_with_one_message(tmp_path, arguments, message):
-    write_study(tmp_path, visits())
+    write_study(tmp_path, visits(), strategies=["curvature"])
     done = cli(*arguments, cwd=tmp_path)
     assert done.returncode == 2
     assert message in done.stderr

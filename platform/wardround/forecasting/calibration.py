@@ -31,7 +31,7 @@ Calibration = Mapping[str, Tensor]
 
 
 def public(calibration: Calibration) -> Store:
-    return {name: x for name, x in calibration.items() if not name.startswith("_")}
+    return {name: x for name, x in sorted(calibration.items()) if not name.startswith("_")}
 
 
 def _places(sites: Tensor, examples: Examples) -> tuple[Tensor, Tensor]:
@@ -78,29 +78,30 @@ def probabilities(calibration: Calibration, logits: list[Tensor], batch: Batch) 
 
 
 def link_losses(
-    tried: Tensor, network: Network, batch: Batch, calibration: Calibration, trained: bool
+    tried: Tensor,
+    network: Network,
+    batch: Batch,
+    responses: Tensor,
+    calibration: Calibration,
+    trained: bool,
 ) -> Tensor:
     """Per target, each link's summed loss and then the count. `trained` examples are left out."""
     weights = calibration["trial/weights"].to(network.device)
     both = [network.objective.linear_predictors(network.outputs(x, batch)) for x in weights]
     sums, first = batch.start.new_zeros(len(both[0]), len(tried) + 1).double(), 0
     for t, (start, *pair) in enumerate(zip(_starts(both[0], batch), *both, strict=True)):
-        at = batch.measured[:, t] > 0
-        truth, logits, first = (
-            batch.truth[at, t] - first,
-            torch.stack(pair)[:, at],
-            first + start.shape[1],
-        )
-        if not len(truth):
+        at, own_labels = batch.measured[:, t] > 0, slice(first, first := first + start.shape[1])
+        truth, logits = responses[at, own_labels], torch.stack(pair)[:, at]
+        if not len(truth) or (batch.votes is not None and not trained):  # It has no votes.
             continue
         if trained:
             own, leverage = (
                 calibration[x].to(logits) for x in (f"trial/own/{t}", "trial/leverage")
             )
-            logits = links.left_out(logits, own[:, truth], leverage[:, t, None, None])
+            logits = links.left_out(logits, truth @ own, leverage[:, t, None, None])
         logits = logits[0].lerp(logits[-1], tried[:, -1, None, None].to(logits))
         log_p = links.log_probabilities(tried, logits, start[at], calibration.get(f"linear/{t}"))
-        sums[t, :-1], sums[t, -1] = -log_p[:, torch.arange(len(truth)), truth].sum(1), len(truth)
+        sums[t, :-1], sums[t, -1] = -log_p.flatten(1) @ truth.flatten(), len(truth)
     return sums
 
 

@@ -10,13 +10,16 @@ from wardround.scoring.spread import FLOOR, Spread
 
 ERROR = 0.8
 """The standard error of the log of a mean absolute error, times the root of its count."""
+PRIOR = 2.0
+"""A group starts as if it had had this many errors of just the expected size."""
 UNSEEN = 1.05
 """A site that has not been seen has at least this multiple of the others' scale."""
 
 
 def shrunken(count: Tensor, observed: Tensor, expected: Tensor, doubt: float = 2) -> Tensor:
     """The ratio of two sums of absolute errors, which is one within `doubt` standard errors."""
-    gap = (observed / expected).clamp(1e-3, 1e3).log()
+    usual = PRIOR * expected / count
+    gap = ((observed + usual) / (expected + usual)).log()
     share = 1 - (doubt * ERROR) ** 2 / (count * gap.square())  # The non-negative garrote.
     return (gap * share.clamp(min=0)).nan_to_num(0, 0, 0).exp()
 

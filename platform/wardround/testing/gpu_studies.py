@@ -23,12 +23,15 @@ def families(folder: Path, patients: int = 48) -> dict[str, Keys]:
     items = columns | {"item": "item", "split": "split", "comparisons": _compared(table, random)}
     # Without features, a forecast rests on the image encoder alone.
     pictures = {"image_file": folder / "images.npy", "features": []}
+    grades = {"targets": ["grade"], "kind": "grade"}
     scans = {"scan": {"image_file": folder / "volumes.npy", "volumes": True}}
     convnet = {"name": "progressive", "channels": [8, 8], "flat": 16}
     densenet = {"name": "progressive", "encoder": "densenet", "depths": [1, 1], "growth_rate": 4}
     return {
-        "basis": _study(visits, "basis", strategies=["default"]),
-        "linear": _study(visits | {"targets": ["grade"], "kind": "grade"}, "linear"),
+        "basis": _study(visits, "basis", strategies=["curvature"]),
+        "basis, solved": _study(visits, "basis", strategies=["default"]),
+        "analytic, solved": _study(visits | pictures | grades, "analytic", strategies=["default"]),
+        "linear": _study(visits | grades, "linear"),
         "mlp": _study(visits, "mlp", strategies=["dmopwc"]),
         "node": _study(visits, {"name": "node", "cell": "gru", "clock": True}),
         "node, byol": _study(visits, "node", pretraining={"method": "byol", "rounds": 1}),

@@ -121,7 +121,7 @@ def _relevance(products: dict[str, Tensor], scale: Tensor) -> Tensor:
     """Per number, its largest squared z-score against a target, averaged over a target's labels."""
     scores = []
     for target in {name.partition("/")[0] for name in products}:
-        sums = torch.stack([*within(target, products).values()])
+        sums = torch.stack([x for _, x in sorted(within(target, products).items())])
         moments, totals, squares = sums[:, :-2], sums[:, -2:-1], sums[:, -1:]
         centred = moments - totals * moments.sum(0) / totals.sum().clamp(min=1) * (len(sums) > 1)
         scores.append((centred.square() / squares.clamp(min=1e-30)).sum(0) / max(len(sums) - 1, 1))

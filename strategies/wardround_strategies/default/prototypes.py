@@ -2,7 +2,7 @@
 
 Curvature cannot: cross-entropy has none in the direction that makes every old label less likely
 than a new one. This follows the prototype augmentation of Zhu et al. (2021), and keeps no example.
-A site that has new labels and lacks old ones trains only the head, or those features would go stale.
+A site that has new labels and lacks old ones trains only the head, or the features would go stale.
 """
 
 import numpy as np
@@ -118,7 +118,9 @@ def _absent(site: Site) -> tuple[Batch, dict[str, tuple[Tensor, Tensor]]] | None
     ] * DRAWS
     if not absent:
         return None
-    site.scratch["holds"] = any(own and f"{key} count" not in shared for own, (_, key) in zip(present, labels, strict=True))
+    site.scratch["holds"] = any(
+        own and f"{key} count" not in shared for own, (_, key) in zip(present, labels, strict=True)
+    )
     places, targets, keys = zip(*absent, strict=True)
     counts, totals = (
         torch.stack([shared[f"{key} {x}"] for key in keys]) for x in ("count", "total")

@@ -30,7 +30,7 @@ def test_files_and_arrays_give_the_same_run_in_any_order(run, files, tmp_path):
         ),
         run(TABLE[::-1], EYES | {"image_file": tmp_path / "back.npz"}, **SHORT),
     ]
-    assert results[0].study.model.name == "node"
+    assert results[0].study.model.name == "analytic"
     assert contents(results[1].folder, ["metrics.csv"]) == contents(
         results[0].folder, ["metrics.csv"]
     )

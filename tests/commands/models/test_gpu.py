@@ -51,7 +51,7 @@ def short(keys, stages=1, training=None, model=None, **sections):
 def on_pretend_gpu(keys, dropout=True):
     before = pretend_gpu.STATE["rounds"]
     outcome = gpu_check.learn(keys, "cuda", Instruments(pretend_gpu.steps, dropout))
-    assert pretend_gpu.STATE["rounds"] > before
+    assert (pretend_gpu.STATE["rounds"] > before) == (keys["strategies"] != ["default"])
     return outcome
 
 
@@ -59,6 +59,8 @@ def on_pretend_gpu(keys, dropout=True):
     "family, changes",
     [
         ("basis", {"training": {"learning_rate": "auto"}}),
+        ("basis, solved", {"stages": 2}),
+        ("analytic, solved", {"stages": 2}),
         ("linear", {"stages": 2, "strategies": ["lwf", "der", "fedprox"]}),
         ("mlp", {"stages": 2, "strategies": ["dmopwc", "agem"]}),
         ("mlp", {"stages": 2, "strategies": ["curvature", "replay", "scaffold", "si"]}),

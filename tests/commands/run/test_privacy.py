@@ -96,12 +96,19 @@ def test_a_history_does_not_carry_a_rare_measurement_either(run, replies):
 
 @pytest.mark.parametrize(
     "strategy",
-    ["evidence", "test_privacy:Careless", {"name": "test_privacy:Careless", "what": "column"}],
+    ["test_privacy:Careless", {"name": "test_privacy:Careless", "what": "column"}],
 )
 def test_a_strategys_rows_or_matrices_are_withheld(run, strategy):
     found = run(flat((7, 7), 12), FLAT, model="linear", strategies=[strategy], **RULE)
     assert set(sent(found).query("message == 'summarise'")["name"]) == {"withheld"}
     assert "withheld" in found.report.read_text()
+
+
+@pytest.mark.parametrize("strategy", ["default", "evidence"])
+def test_under_the_rule_no_sums_of_products_leave_and_the_run_says_why(run, strategy):
+    found = run(flat((7, 7), 12), FLAT, model="linear", strategies=[strategy], **RULE)
+    assert set(sent(found).query("message == 'summarise'")["name"]) == {"diagonal"}
+    assert any("in rounds" in note and "privacy rule" in note for note in found.notes)
 
 
 def test_no_update_leaves_from_batches_of_too_few_patients(run):

@@ -38,7 +38,9 @@ def test_days_or_years_give_the_same_forecasts(run):
     )
 
 
-@pytest.mark.parametrize("method", [{}, {"strategies": ["dmopwc"], "model": "mlp"}], ids=str)
+@pytest.mark.parametrize(
+    "method", [{}, {"model": "mlp"}, {"strategies": ["dmopwc"], "model": "mlp"}], ids=str
+)
 def test_resuming_from_every_checkpoint_gives_the_same_bytes(tmp_path, monkeypatch, method):
     sections = {"training": {"rounds": 2}, "engine": {"checkpoint_seconds": 0}}
     study, save = write_study(tmp_path, visits(), **sections, **method), storage.save_checkpoint
@@ -51,7 +53,7 @@ def test_resuming_from_every_checkpoint_gives_the_same_bytes(tmp_path, monkeypat
     monkeypatch.setattr(storage, "save_checkpoint", save_and_die)
     with pytest.raises(KeyboardInterrupt):
         wardround.run(study, tmp_path / "broken")
-    for _ in range(4 * 3 - 1):
+    for _ in range(4 * (3 if method else 1) - 1):
         with pytest.raises(KeyboardInterrupt):
             wardround.resume(tmp_path / "broken")
     assert contents(wardround.resume(tmp_path / "broken").folder) == contents(whole.folder)

@@ -48,7 +48,7 @@ def test_times_and_values_keep_all_their_digits(run):
 
 
 def test_a_run_that_diverges_at_once_frees_its_folder(tmp_path):
-    study = write_study(tmp_path, visits())
+    study = write_study(tmp_path, visits(), strategies=["curvature"])
     with pytest.raises(InputError, match="diverged"):
         wardround.run(study, tmp_path / "out", set={"training.learning_rate": 1e4})
     assert wardround.run(study, tmp_path / "out").report.exists()
@@ -106,10 +106,13 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+def test_a_run_in_rounds_shows_its_learning_curves(run):
+    assert "Learning curves" in run(visits(), strategies=[]).report.read_text()
+
+
 def test_the_report_is_complete_and_self_contained(done):
     page = (done / "report.html").read_text()
     for heading in (
-        "Learning curves",
         "matrix",
         "Per-site",
         "Attrition",
@@ -117,7 +120,7 @@ def test_the_report_is_complete_and_self_contained(done):
         "conditional on",
     ):
         assert heading in page
-    assert page.count("<svg") == 3 + page.count("<figcaption>Patient") > 6
+    assert page.count("<svg") == 2 + page.count("<figcaption>Patient") > 6
     assert not re.search(r"src=|href=|https?:|<script|\bnan\b", page)
 
 

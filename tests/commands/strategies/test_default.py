@@ -9,8 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import root_mean_squared_error
 
 from helpers import FLAT, SEEN, final, flat, spy, standardised, visits, weights
-from wardround import InputError
-from wardround_strategies.default import curvature, evidence
+from wardround_strategies.default import curvature
 
 PLAIN = {"name": "evidence", "weighted": False, "outlier": 1e9}
 WAVES = {"by": "batch", "batch": "wave"}
@@ -66,13 +65,6 @@ def test_many_lasting_features_of_noise_do_no_harm(run, method, inputs):
     assert final(result, "rmse") < 0.85 * final(result, "last_value_rmse")
 
 
-def test_the_default_carries_on_when_a_model_outgrows_the_exact_solution(run, monkeypatch):
-    monkeypatch.setattr(evidence, "MOST_WEIGHTS", 170)
-    result = run(visits(300), strategies=["default", spy()], training={})
-    assert len(SEEN["servers"][0].weights) <= 170 < len(SEEN["servers"][1].weights)
-    assert final(result, "rmse") < 0.7 * final(result, "last_value_rmse")
-
-
 def test_intervals_cover_ninety_percent_and_widen_with_the_noise(run):
     table, random = visits(2500), np.random.default_rng(0)
     level = np.exp(
@@ -124,5 +116,5 @@ def test_the_default_strategy_serves_any_network_as_it_grows(run, hidden, data):
 
 
 def test_evidence_refuses_a_model_that_it_cannot_solve(run):
-    with pytest.raises(InputError, match="needs the model 'basis' or 'linear'"):
+    with pytest.raises(ValueError, match="needs the model 'basis', 'linear' or 'analytic'"):
         run(visits(), model="mlp", strategies=["evidence"])

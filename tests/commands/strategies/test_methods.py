@@ -17,6 +17,11 @@ TABLE = flat(sizes=(20, 30, 50), inputs=3).assign(batch=lambda t: t["id"] % 3 + 
 TABLE["y"] += TABLE["x0"] * (TABLE["batch"] - 2) + (TABLE["clinic"] == "c0")
 DATA = FLAT | {"bounds": dict.fromkeys(["x0", "x1", "x2", "y"], (-2, 2))}
 TRAINING = {"rounds": ROUNDS, "local_steps": STEPS, "batch_size": 999, "learning_rate": RATE}
+UNBOUNDED = {
+    "data": FLAT | {"bounds": dict.fromkeys(["x0", "x1", "x2"], (-2, 2))},
+    "scaling": {"targets": False},
+}
+"""The same scales, but forecasts may be anything."""
 KEYS = {"model": "linear", "stream": {"by": "batch", "batch": "batch"}, "training": TRAINING}
 
 
@@ -199,7 +204,7 @@ def test_a_method_follows_its_equations(run, name):
 
 
 def test_a_personal_model_is_the_shared_one_after_the_sites_own_steps(run):
-    result, w = run(TABLE, DATA, strategies=["personalise"], **KEYS), FedAvg().train()
+    result, w = run(TABLE, strategies=["personalise"], **KEYS, **UNBOUNDED), FedAvg().train()
     assert fitted(result) == pytest.approx(w, abs=2e-5)
     for _ in range(10):
         w = w - 0.3 * RATE * slope(w, *STAGES[-1][1])
@@ -255,7 +260,8 @@ def test_robust_merging_survives_a_site_of_nonsense(run, name):
     table = flat(sizes=[40] * 7, inputs=3)
     table.loc[(table["clinic"] == "c0") & (table["split"] == "train"), "y"] = 60
     plain, robust = (
-        run(table, DATA, model="linear", strategies=x, training=TRAINING) for x in ([], [name])
+        run(table, model="linear", strategies=x, training=TRAINING, **UNBOUNDED)
+        for x in ([], [name])
     )
     assert final(robust, "rmse") < final(plain, "rmse") / 3
 

@@ -38,7 +38,7 @@ def test_every_method_runs_with_every_model_family_or_says_why_not(run, tmp_path
         try:
             result = run(table, data, model={"name": model} | options, strategies=[name], **keys)
             assert result.predictions.filter(like="p_").notna().all(axis=None), name
-        except wardround.InputError as error:
+        except ValueError as error:  # From the study's validation, or an `InputError`.
             assert name in str(error)
             refused.add(name)
     assert refused == {"evidence", "fedbn"} - {

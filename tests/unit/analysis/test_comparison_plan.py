@@ -17,7 +17,7 @@ def planned(methods, **sections):
 
 
 def test_a_budget_gives_each_method_as_many_trials():
-    methods = planned(["fine-tune", "dmopwc", "boosting", "default"], compare={"budget": 4})
+    methods = planned(["fine-tune", "dmopwc", "boosting", "evidence"], compare={"budget": 4})
     assert {len(method.candidates) for method in methods.values()} == {4}
     assert (
         methods["dmopwc"].at(0, methods["dmopwc"].candidates[0]).method()

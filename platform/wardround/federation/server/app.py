@@ -124,11 +124,11 @@ class Loop:
 
     def close_stage(self) -> None:
         state, outcome = self.state, self.model.outcome
-        errors = state.intervals.get("errors")
+        errors = None
         if any(state.counts):
             if outcome.intervals and not (state.encoding.solved or outcome.columns.compared):
                 errors = calibration.error_sums(self.federation)
-            self.method.consolidate(errors)
+            self.method.consolidate(state.intervals.get("errors") if errors is None else errors)
         if state.layout:
             self._calibrate(outcome, errors)
             evaluation.score_stage(self.federation, outcome)

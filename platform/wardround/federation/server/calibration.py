@@ -37,10 +37,15 @@ def fit_intervals(
 ) -> Store:
     """Fits the errors' spread, scales and half-widths. Returns the solver's reviews."""
     known = federation.state.intervals
-    if errors is None:
-        errors = normal_sums(known.get("_noise", torch.ones(len(outcome.columns.targets)).double()))
+    base = known.get("errors", 0)
+    if errors is None:  # No site has summed the stage's errors, so a new target needs a guess.
+        noise = known.get("_noise", torch.ones(len(outcome.columns.targets)).double())
+        earlier = known.get("errors", 0 * normal_sums(noise))
+        new = ((earlier[:, 0, 0] == 0) & (noise > 0))[:, None, None]
+        errors = earlier + new * normal_sums(noise)
+        base = errors
     found = federation.total(Calibrate(public(known), _since(known), errors, part))
-    known["errors"] = found.errors + known.get("errors", 0)
+    known["errors"] = found.errors + base
     spread = Spread(outcome.encoding.drivers(outcome.columns), known["errors"])
     _fit_scales(known, found, spread, federation.state.stage)
     train = known["_train"] = found.histograms[0] + known.get("_train", 0)
@@ -60,10 +65,14 @@ def fit_links(federation: Federation, network: Network, forecasts: bool) -> None
     train, validation = federation.total(TryLinks(public(known), _since(known))).sums
     train = known["_train"] = links.blended(known.get("_train", 0 * train), train)
     known["links"] = links.chosen(train, _with_earlier(known, validation), forecasts)
-    shares = torch.zeros_like(state.weights)
-    for part in network.layout.split(shares).values():
-        part.movedim(0, -1).copy_(known["links"][list(network.shape.targets), -1])
-    state.weights = known["trial/weights"][0].lerp(known["trial/weights"][-1], shares)
+    facts = state.weights.new_zeros(2, len(state.weights))
+    for part in network.layout.split(facts).values():
+        part.movedim(1, -1).movedim(0, -2).copy_(
+            known["links"][list(network.shape.targets)].T[[0, -1]]
+        )
+    state.weights = known["trial/weights"][0].lerp(known["trial/weights"][-1], facts[1])
+    if not forecasts:  # The scale goes into the weights, which are then log odds.
+        state.weights, known["links"][:, 0] = state.weights * facts[0], 1
     for name in under("trial", within("trial", known)):
         del known[name]
 

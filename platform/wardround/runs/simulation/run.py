@@ -32,7 +32,9 @@ class Run:
         """What has left the sites since the last checkpoint."""
         self.notes: list[str] = []
         if found := storage.recover_checkpoint(folder, self.notes):
-            state = migrated(found[0], scenario, folder.record().get("after", 0))
+            state = migrated(
+                found[0], scenario, folder.record().get("after", 0) if folder.begun else 0
+            )
             self.state, self.kept = (state, found[1]) if state else (self.state, {})
 
     def blank_state(self) -> State:

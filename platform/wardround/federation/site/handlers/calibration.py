@@ -137,7 +137,12 @@ def try_links(space: Workspace, contexts: Contexts, request: msg.TryLinks) -> Dr
             stride = max(-(-len(rows := pack.rows[node]) // most), 1)
             batch = pack.data[torch.arange(rows.start, rows.stop, stride)]
             losses = calibration.link_losses(
-                tried, space.network, batch, request.intervals, trained
+                tried,
+                space.network,
+                batch,
+                space.outcome.responses(batch),
+                request.intervals,
+                trained,
             )
             sums.append(stride * losses.cpu())
         yield Draft(msg.Losses(torch.stack(sums)))

@@ -1,0 +1,108 @@
+"""The default with wild values, repeated rows and unlike sites, and its intervals there."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import wardround
+from helpers import FLAT, SHARED, final, flat, needs_shared, visits
+
+COHORT = visits(300).assign(split=lambda t: np.where(t["id"].str[-1] < "3", "test", "train"))
+
+
+def width(found):
+    return found.eval("upper - lower").mean()
+
+
+@pytest.mark.parametrize("model", ["basis", "mlp"])
+@pytest.mark.parametrize(
+    "column, visit, value",
+    [("age", 0, 9999), ("age", 2, -1e12), ("score", 0, 9999), ("score", 1, 999)],
+)
+def test_one_wild_value_changes_little(run, model, column, visit, value):
+    long = COHORT.query("split == 'train'").groupby("id").filter(lambda rows: len(rows) > 3)
+    spoiled = COHORT.assign(
+        **{column: COHORT[column].mask(COHORT.index == long.index[visit], value)}
+    )
+    clean, ours = (run(x, {"split": "split"}, model=model, training={}) for x in (COHORT, spoiled))
+    assert final(ours, "rmse") < 1.02 * final(clean, "rmse")
+    assert width(ours.predictions) < 1.1 * width(clean.predictions)
+
+
+def test_a_rare_flag_with_a_large_effect_is_no_wild_value(run):
+    table = flat((1500, 1500))
+    table["xflag"] = (table.index % 500 == 0) | (table["split"] == "test")
+    table = table.astype({"xflag": int}).assign(y=lambda t: t["y"] + 15 * t["xflag"])
+    assert final(run(table, FLAT), "rmse") < 3
+
+
+@pytest.mark.parametrize("method", ["default", "ridge", "fine-tune"])
+def test_forecasts_and_intervals_keep_within_the_bounds(run, method):
+    table = COHORT.assign(score=COHORT["score"].clip(15, 25))
+    rows = run(table, {"bounds": {"score": [15, 25]}}, strategies=[method]).predictions
+    assert (rows["lower"].min(), rows["upper"].max()) == (15, 25)
+    assert rows["predicted"].between(rows["lower"], rows["upper"]).all()
+
+
+def test_small_updates_keep_the_intervals(run):
+    folder, widths = run(visits(400)).folder, []
+    for step in range(1, 7):
+        widths.append(width(wardround.predict(folder, COHORT)))
+        wardround.update(folder, visits(20, step).assign(id=lambda t, s=step: f"{s}" + t["id"]))
+    assert widths == pytest.approx([widths[0]] * 6, rel=0.1)
+
+
+def test_intervals_hold_at_each_unlike_site_and_in_a_noisier_last_stage(run):
+    random, site, batch = np.random.default_rng(0), np.arange(9000) % 4, np.arange(9000) // 3000
+    x = random.normal(size=(9000, 4))
+    noise = np.array([0.5, 1, 1, 3])[site] * np.array([1, 1, 2])[batch]
+    y = x.sum(1) + np.array([0, 2, -2, 1])[site] + noise * random.normal(size=9000)
+    table = pd.DataFrame(x).add_prefix("x").assign(y=y, clinic=site, batch=batch, id=range(9000))
+    result = run(
+        table, FLAT | {"split": None}, stream={"by": "batch", "batch": "batch"}, split={"test": 0.5}
+    )
+    cells = result.metrics.query("stage == 3 and split == 'test' and metric == 'coverage'")
+    assert len(cells) == 20 and cells["value"].between(0.85, 0.95).all()
+    assert final(result, "rmse", site="0") < 1.05 * 0.5 * 2**0.5
+    asked = table[:400].drop(columns="y")
+    known, unseen = (wardround.predict(result.folder, x) for x in (asked, asked.assign(clinic=9)))
+    assert width(unseen) > 1.1 * width(known)
+    pooled = unseen["predicted"] - x[unseen["patient"].astype(int)].sum(1)
+    assert abs(pooled - 0.25).mean() < 0.3
+
+
+def test_a_patients_rows_over_many_stages_are_not_new_evidence(run):
+    random, patient = np.random.default_rng(0), np.arange(40).repeat(60)
+    x = random.normal(size=(40, 15))[patient] + 0.1 * random.normal(size=(2400, 15))
+    table = (
+        pd.DataFrame(x)
+        .add_prefix("x")
+        .assign(id=patient, clinic=patient % 3, week=np.arange(2400) % 60)
+    )
+    table["y"] = random.normal(size=40)[patient] + 0.1 * random.normal(size=2400)
+    keys = {
+        "task": {"predict": "same-visit"},
+        "stream": {"by": "time", "stages": 10},
+        "split": {"test": 0.4},
+    }
+    result = run(table, FLAT | {"time": "week", "split": None}, **keys)
+    assert final(result, "rmse") < 1.1 * final(result, "constant_rmse")
+
+
+def test_independent_rows_of_few_patients_all_count(run):
+    table = flat((1000, 1000), inputs=20).assign(
+        id=lambda t: t["split"] + (t["id"] % 4).astype(str)
+    )
+    many = run(table.assign(id=table.index), FLAT)
+    assert final(run(table, FLAT), "rmse") < 1.1 * final(many, "rmse")
+
+
+@needs_shared
+def test_same_visit_parkinsons_is_no_worse_than_the_mean(tmp_path):
+    data = {"table": SHARED / "data/parkinsons_telemonitoring/parkinsons_updrs.csv"}
+    data |= {"patient": "subject#", "time": "test_time", "targets": "total_UPDRS"}
+    data["features"] = ["age", "sex", "Jitter*", "Shimmer*", "NHR", "HNR", "RPDE", "DFA", "PPE"]
+    studies = (wardround.Study(data=data, task={"predict": "same-visit"}, seed=x) for x in range(5))
+    found = [wardround.run(study, tmp_path / str(study.seed)) for study in studies]
+    ours, mean = (np.mean([final(x, name) for x in found]) for name in ("rmse", "constant_rmse"))
+    assert ours < 1.01 * mean
