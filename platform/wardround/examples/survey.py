@@ -62,7 +62,8 @@ def count_codes(codes: NDArray[Any], names: tuple[str, ...]) -> dict[str, int]:
 def alike(numbers: NDArray[np.float32], among: list[int]) -> NDArray[np.bool_]:
     """Marks those of these columns that are intensities, like pixels, if there are many.
 
-    They share their lowest value, and a quarter of them come near a shared highest one.
+    They share their lowest value, and a quarter of them come near a shared highest one. A column
+    that only does the latter is one of them too.
     """
     marks = np.zeros(numbers.shape[1], bool)
     if len(numbers) and FEWEST_ALIKE <= len(among) <= WIDEST:
@@ -70,7 +71,9 @@ def alike(numbers: NDArray[np.float32], among: list[int]) -> NDArray[np.bool_]:
         floors, counts = np.unique(low, return_counts=True)
         if (own := low == floors[counts.argmax()]).sum() >= FEWEST_ALIKE:
             most, top = np.quantile((high - low)[own], [0.75, 0.98])
-            marks[among] = own & (most > 0.9 * top)
+            reach = high - floors[counts.argmax()]
+            saturated = (low > floors[counts.argmax()]) & (abs(reach - top) <= 0.1 * top)
+            marks[among] = (own | saturated) & (most > 0.9 * top)
     return marks
 
 

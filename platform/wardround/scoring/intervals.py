@@ -13,6 +13,8 @@ EDGES = 2.0 ** (np.arange(-20 * 64, 12 * 64) / 64)
 """Upper ends of the bins, in units of the target's scale; each is 1% above the one before."""
 ENOUGH = 30
 """Fewer validation errors than this come from so few patients that they may all be lucky."""
+TRAINING_WORTH = 100
+"""The validation errors that a solved model's own are worth."""
 DOUBT = 2.0
 """The standard errors by which validation errors must contradict a solved model's own."""
 
@@ -42,12 +44,13 @@ def calibrate(train: Integers, validation: Integers) -> Floats:
 def checked(train: Integers, inflation: Floats, validation: Integers) -> Floats:
     """Half-widths from the many training errors, inflated to those of new examples.
 
-    They move towards the validation errors' as far as those clearly miss too often or too seldom.
+    They move towards the validation errors' by the number of those, and further if those clearly
+    miss too often or too seldom.
     """
     own, theirs, n = half_widths(train) * inflation, half_widths(validation), validation.sum(1)
     excess = (validation * (own[:, None] < EDGES)).sum(1) - (1 - LEVEL) * n
     share = 1 - DOUBT**2 * LEVEL * (1 - LEVEL) * n / np.maximum(excess**2, 1e-9)
-    moved = own * (theirs / own) ** share.clip(0)
+    moved = own * (theirs / own) ** share.clip(n / (n + TRAINING_WORTH))
     return np.where(np.isnan(own), theirs, np.where(n > 0, moved, own))
 
 

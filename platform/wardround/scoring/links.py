@@ -67,4 +67,13 @@ def chosen(train: Tensor, validation: Tensor, forecasts: bool) -> Tensor:
     doubt = (
         (links[:, 0] + links[:, 2]).clamp(min=1e-3).log().square() + 0.1 / links[:, 1] - links[:, 4]
     )
-    return links[((worth * train + validation)[:, :-1] + doubt).argmin(1)]
+    losses = (worth * train + validation)[:, :-1] + doubt
+    best, stride = losses.argmin(1), int((links[:, 0] == links[0, 0]).sum())
+    found = links[best]
+    if not forecasts:  # A parabola through the neighbouring scales finds the best one between.
+        around = (best[:, None] + stride * torch.arange(-1, 2)).clamp(0, len(links) - 1)
+        before, here, after = losses.gather(1, around).T
+        shift = ((before - after) / (2 * (before + after - 2 * here))).nan_to_num(0)
+        inner = (best >= stride) & (best < len(links) - stride)
+        found[:, 0] *= (links[stride, 0] / links[0, 0]) ** (shift * inner)
+    return found

@@ -14,7 +14,7 @@ from wardround.models.basis.module import GAIN
 TERMS = {"curve": -6, "tail": -6, "modifier": -6, "product": -7, "pair": -7, "step": -8}
 TERMS["last step"] = -9
 FAMILIES = {name: level - 2 * math.log(GAIN) for name, level in TERMS.items()}
-FAMILIES |= {"bias": 12, "linear": -4, "feature": -4, "site": -4, "site slope": -6}
+FAMILIES |= {"bias": 12, "linear": -4, "feature": -4, "site": -5, "site slope": -7.5}
 """The log of a column's prior variance before any data, relative to the noise's. Any other family
 is of many like columns, which together are expected to explain about as much as the noise does."""
 HISTORY = 1.5

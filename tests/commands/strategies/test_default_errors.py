@@ -102,7 +102,9 @@ def test_same_visit_parkinsons_is_no_worse_than_the_mean(tmp_path):
     data = {"table": SHARED / "data/parkinsons_telemonitoring/parkinsons_updrs.csv"}
     data |= {"patient": "subject#", "time": "test_time", "targets": "total_UPDRS"}
     data["features"] = ["age", "sex", "Jitter*", "Shimmer*", "NHR", "HNR", "RPDE", "DFA", "PPE"]
-    studies = (wardround.Study(data=data, task={"predict": "same-visit"}, seed=x) for x in range(5))
+    studies = (
+        wardround.Study(data=data, task={"predict": "same-visit"}, seed=x) for x in range(20)
+    )
     found = [wardround.run(study, tmp_path / str(study.seed)) for study in studies]
     ours, mean = (np.mean([final(x, name) for x in found]) for name in ("rmse", "constant_rmse"))
     assert ours < 1.01 * mean

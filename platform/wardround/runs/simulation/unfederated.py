@@ -32,6 +32,9 @@ from wardround.scoring import intervals
 OWN_SERVER = "server"
 """The payload in which an isolated site keeps the state of its own run."""
 
+IMAGE_WORTH = 32
+"""The columns whose variance all features of images have together, lest they drown the others."""
+
 Learned = tuple[dict[int, SiteState], dict[str, Tensor]]
 """What the sites keep, their forecasts included; and the weights, by name."""
 
@@ -147,6 +150,7 @@ def _image_inputs(run: Run, train: Examples) -> Callable[[Examples], Tensor] | N
         return features(galleries, torch.tensor(examples.pictures[:, forms]))
 
     spread, mean = torch.std_mean(raw(train), 0, correction=0)
+    spread *= (len(spread) / IMAGE_WORTH) ** 0.5
     return lambda examples: (
         raw(examples).sub_(mean).div_(spread.where(spread > 0, torch.inf)).nan_to_num_()
     )
