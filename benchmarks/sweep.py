@@ -3,6 +3,7 @@
     python benchmarks/sweep.py [features] [classes] [targets] [rows]
 
 Each table is at four sites, and arrives in five batches; classes arrive a fifth at a time.
+A table of 100 rows is drawn ten times.
 """
 
 import sys
@@ -20,9 +21,9 @@ import wardround
 TEST = 600
 
 
-def scores(features=20, rows=800, targets=1, truth="sparse"):
+def scores(features=20, rows=800, targets=1, truth="sparse", seed=0):
     """Noise of 1, and ten real inputs, or all, or five factors behind both inputs and targets."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     x = random.standard_normal((rows + TEST, features), np.float32)
     causes, weights = x, random.normal(size=(features, targets)) * (3.6 / features) ** 0.5
     if truth == "sparse":
@@ -34,9 +35,9 @@ def scores(features=20, rows=800, targets=1, truth="sparse"):
     return x, causes @ weights + random.normal(size=(len(x), targets))
 
 
-def classes(features=20, rows=2000, count=5, truth="normal"):
+def classes(features=20, rows=2000, count=5, truth="normal", seed=0):
     """Normal classes that differ in up to 20 inputs; or labels from a multinomial logit."""
-    random, real = np.random.default_rng(0), min(features, 20)
+    random, real = np.random.default_rng(seed), min(features, 20)
     x = random.standard_normal((rows + 4 * TEST, features), np.float32)
     centres = random.normal(size=(count, real)) * (0.4 + count**0.5 / 20)
     places = random.choice(features, real, replace=False)
@@ -99,7 +100,8 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     print("| table | ours | the better peer | gap | seconds |")
     for make, options in (case for name in sys.argv[1:] or SWEEPS for case in SWEEPS[name]):
-        ours, peer, seconds = run(*make(**options))
+        draws = range(10 if options.get("rows") == 100 else 1)
+        ours, peer, seconds = np.mean([run(*make(**options, seed=x)) for x in draws], 0)
         gap = f"{100 * (ours - peer):+.1f} points" if make is classes else f"{ours / peer - 1:+.1%}"
         print(
             f"| {make.__name__} {options} | {ours:.3f} | {peer:.3f} | {gap} | {seconds:.1f} |",

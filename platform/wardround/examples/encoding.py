@@ -181,7 +181,7 @@ def _unspoiled(sums: Floats) -> Floats:
     """Each column's sums over all its values or, if wild ones spoil those, over the usual ones."""
     with np.errstate(invalid="ignore", divide="ignore"):
         every, usual = sums[:, 2] / sums[:, 0] - (sums[:, 1] / sums[:, 0]) ** 2
-    return np.where((usual > 0) & (every > SPOILED**2 * usual), sums[1], sums[0])
+    return np.asarray(np.where((usual > 0) & (every > SPOILED**2 * usual), sums[1], sums[0]))
 
 
 def _settle(centre: Floats, scale: Floats, sums: Floats) -> tuple[Floats, Floats]:

@@ -1,7 +1,7 @@
 """The sums over a stage's training examples from which the server fixes the encoding."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,22 @@ class Survey(Sums):
         levels = [*map(count_codes, examples.categories.T, codebook.levels)]
         rest = float(examples.ahead.sum()), (examples.pictures >= 0).sum(0).tolist()
         return cls(len(examples), _sums(examples.numbers), _sums(values), levels, labels, *rest)
+
+    def without_unusual(self, fewest: int) -> "Survey":
+        """For the privacy rule: the two kinds of sum would differ by single patients' values."""
+
+        def usual(sums: Floats) -> Floats:
+            every, own = sums
+            share = every[0] / np.maximum(own[0], 1)
+            return np.stack(
+                [np.where(own[0] > 0, np.vstack([every[:1], own[1:] * share]), every), own]
+            )
+
+        return (
+            replace(self, numbers=usual(self.numbers), targets=usual(self.targets))
+            if fewest > 1
+            else self
+        )
 
 
 def count_codes(codes: NDArray[Any], names: tuple[str, ...]) -> dict[str, int]:

@@ -16,7 +16,7 @@ UNSEEN = 1.05
 """A site that has not been seen has at least this multiple of the others' scale."""
 
 
-def shrunken(count: Tensor, observed: Tensor, expected: Tensor, doubt: float = 2) -> Tensor:
+def shrunken(count: Tensor, observed: Tensor, expected: Tensor, *, doubt: float = 2) -> Tensor:
     """The ratio of two sums of absolute errors, which is one within `doubt` standard errors."""
     usual = PRIOR * expected / count
     gap = ((observed + usual) / (expected + usual)).log()
@@ -45,7 +45,7 @@ def fitted_scales(cells: Tensor, spread: Spread, between: Tensor | float) -> Ten
             sums = n[:, stage], seen[:, stage], due[:, stage] * scales[:, stage] * stage_scale
             stage_scale = stage_scale * shrunken(*(x.sum(0) for x in sums))
             scales[:, stage] *= stage_scale
-        scales *= shrunken(n, seen, due * scales, 3) ** (not split)
+        scales *= shrunken(n, seen, due * scales, doubt=3) ** (not split)
     doubt = 1 + 3 / max(len(scales), 1)  # Few sites say little of how far the next may lie.
     pooled = scales.square().mean(0)
     unseen = (pooled + doubt * (between + scales.var(0, correction=0))).sqrt()

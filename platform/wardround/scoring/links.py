@@ -67,7 +67,7 @@ def chosen(train: Tensor, validation: Tensor, forecasts: bool) -> Tensor:
     doubt = (
         (links[:, 0] + links[:, 2]).clamp(min=1e-3).log().square() + 0.1 / links[:, 1] - links[:, 4]
     )
-    losses = (worth * train + validation)[:, :-1] + doubt
+    losses: Tensor = (worth * train + validation)[:, :-1] + doubt
     best, stride = losses.argmin(1), int((links[:, 0] == links[0, 0]).sum())
     found = links[best]
     if not forecasts:  # A parabola through the neighbouring scales finds the best one between.

@@ -7,11 +7,12 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from wardround.errors import InputError
-from wardround.models import Analytic, Basis, Model, Siamese
+from wardround.models import Basis, Model
 from wardround.plugins import MOVED, load_file
 from wardround.references import Arrangement
 from wardround.strategy import Solver, Strategy, needs_rounds, overrides
 from wardround.study.data_keys import TABLES, Data, Scaling, Sites, Split, Stream, Task
+from wardround.study.default_model import with_default_model
 from wardround.study.form_keys import Form
 from wardround.study.label_keys import Graders, Labels
 from wardround.study.run_keys import Compare, Curriculum, Engine, Pretraining, Training
@@ -56,43 +57,8 @@ class Study(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _model_for_images(cls, given: Any) -> Any:
-        model = given.get("model", {}) if isinstance(given, dict) else None
-        if not isinstance(model := {"name": model} if isinstance(model, str) else model, dict):
-            return given
-
-        def has(section: Any, *keys: str) -> bool:
-            own = dict(section) if isinstance(section, dict | Section) else {}
-            return any(own.get(key) is not None for key in keys)
-
-        forms = given["forms"].values() if isinstance(given.get("forms"), dict) else ()
-        data = given.get("data")
-        images, graded = has(data, "images", "image_file"), has(data, "grades")
-        pictured = any(has(form, "images", "image_file") for form in forms)
-        compared = has(data, "comparisons") or has(given, "graders")
-        special = (
-            compared
-            or given.get("pretraining") is not None
-            or any(
-                has(form, "retired") or dict(form).get("volumes")
-                for form in forms
-                if isinstance(form, dict | Section)
-            )
-        )
-        fixed = model.keys() <= vars(Analytic()).keys() and model.get("frozen", True)
-        defaults = {
-            "analytic": (images or pictured) and fixed and not special,
-            "progressive": pictured or any(has(form, "retired") for form in forms),
-            "siamese": compared or (graded and images),
-            "node": images,
-        }
-        name = next((name for name, applies in defaults.items() if applies), None)
-        if name == "siamese" and not images and not model.keys() <= vars(Siamese()).keys():
-            return given
-        model = {"name": name} | model if name else model
-        if model.get("name") == "analytic" and has(data, "image_size"):
-            model = {"size": dict(data or {})["image_size"]} | model
-        return given | {"model": model} if name else given
+    def _default_model(cls, given: Any) -> Any:
+        return with_default_model(given) if isinstance(given, dict) else given
 
     @model_validator(mode="before")
     @classmethod

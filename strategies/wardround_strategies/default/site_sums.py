@@ -103,7 +103,7 @@ def _add_gram(blocks: list[Tensor], x: Tensor) -> None:
 
 def _triangle(blocks: list[Tensor]) -> Tensor:
     arrays = (block.cpu().numpy() for block in blocks)
-    lower = (x[np.tri(*x.shape, x.shape[1] - len(x), bool)] for x in arrays)
+    lower = (x[np.tri(len(x), x.shape[1], x.shape[1] - len(x), bool)] for x in arrays)
     return torch.from_numpy(np.concatenate([*lower]))
 
 

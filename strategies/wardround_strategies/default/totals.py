@@ -151,7 +151,8 @@ def design_effects(kept: Store, sizes: list[int]) -> Iterator[float]:
         x.split_with_sizes(sizes) for x in (kept["_moments"][:, 0], kept["_squares"])
     )
     for sums, total, square_ in zip(kept["_repeats"].tolist(), totals, squares, strict=True):
-        count, pairs, within_, freedom = max(sums[0], 1), *sums[1:]
+        count, pairs, within_, freedom = sums
+        count = max(count, 1)
         variance = float(square_.sum() / count - (total / count).square().sum())
         unlike = (within_ / max(variance, 1e-30) + ALIKE_WEIGHT * (1 - ALIKE)) / (
             freedom + ALIKE_WEIGHT

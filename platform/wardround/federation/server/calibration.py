@@ -37,15 +37,10 @@ def fit_intervals(
 ) -> Store:
     """Fits the errors' spread, scales and half-widths. Returns the solver's reviews."""
     known = federation.state.intervals
-    base = known.get("errors", 0)
-    if errors is None:  # No site has summed the stage's errors, so a new target needs a guess.
-        noise = known.get("_noise", torch.ones(len(outcome.columns.targets)).double())
-        earlier = known.get("errors", 0 * normal_sums(noise))
-        new = ((earlier[:, 0, 0] == 0) & (noise > 0))[:, None, None]
-        errors = earlier + new * normal_sums(noise)
-        base = errors
+    if errors is None:
+        errors = known["errors"] = _with_guesses(known, len(outcome.columns.targets))
     found = federation.total(Calibrate(public(known), _since(known), errors, part))
-    known["errors"] = found.errors + base
+    known["errors"] = found.errors + known.get("errors", 0)
     spread = Spread(outcome.encoding.drivers(outcome.columns), known["errors"])
     _fit_scales(known, found, spread, federation.state.stage)
     train = known["_train"] = found.histograms[0] + known.get("_train", 0)
@@ -65,16 +60,28 @@ def fit_links(federation: Federation, network: Network, forecasts: bool) -> None
     train, validation = federation.total(TryLinks(public(known), _since(known))).sums
     train = known["_train"] = links.blended(known.get("_train", 0 * train), train)
     known["links"] = links.chosen(train, _with_earlier(known, validation), forecasts)
-    facts = state.weights.new_zeros(2, len(state.weights))
-    for part in network.layout.split(facts).values():
-        part.movedim(1, -1).movedim(0, -2).copy_(
-            known["links"][list(network.shape.targets)].T[[0, -1]]
-        )
-    state.weights = known["trial/weights"][0].lerp(known["trial/weights"][-1], facts[1])
+    full, simple = known["trial/weights"][[0, -1]]
+    state.weights = full.lerp(simple, _by_weight(network, known["links"][:, -1]))
     if not forecasts:  # The scale goes into the weights, which are then log odds.
-        state.weights, known["links"][:, 0] = state.weights * facts[0], 1
+        state.weights *= _by_weight(network, known["links"][:, 0])
+        known["links"][:, 0] = 1
     for name in under("trial", within("trial", known)):
         del known[name]
+
+
+def _with_guesses(known: Store, targets: int) -> Tensor:
+    """The sums of errors so far, with normal ones of the solver's noise for a new target."""
+    noise = known.get("_noise", torch.ones(targets).double())
+    earlier = known.get("errors", 0 * normal_sums(noise))
+    return earlier + normal_sums(noise) * ((earlier[:, 0, 0] == 0) & (noise > 0))[:, None, None]
+
+
+def _by_weight(network: Network, of_target: Tensor) -> Tensor:
+    """Gives each weight its target's value. A solved model's parameters have a row per output."""
+    flat = torch.zeros(network.layout.size)
+    for part in network.layout.split(flat).values():
+        part.movedim(0, -1).copy_(of_target[list(network.shape.targets)])
+    return flat
 
 
 def _since(known: Store) -> int:

@@ -96,7 +96,7 @@ def _configuration(name: str) -> dict[str, Any]:
     import timm
 
     found = timm.is_model(name) and timm.models.get_pretrained_cfg(name, allow_unregistered=True)
-    return found.to_dict() if found else {}
+    return vars(found) if found else {}
 
 
 def _resized(images: Tensor, size: int) -> Tensor:

@@ -16,6 +16,7 @@ from wardround.federation.site.handlers import Contexts, Drafts, handles
 from wardround.federation.site.hooks import Hooks
 from wardround.federation.site.workspace import Pack, Workspace
 from wardround.forecasting import calibration
+from wardround.payloads import Store
 from wardround.scoring import links
 from wardround.scoring.error_scales import shrunken
 from wardround.scoring.intervals import as_if_normal, error_histogram
@@ -27,7 +28,7 @@ LINK_VALUES = 2**21
 
 @dataclass(frozen=True)
 class Misses:
-    """One site's errors on one split, in the targets' scales; NaN where not measured."""
+    """One site's errors on one split, in the targets' scales, on the host; NaN if not measured."""
 
     examples: Examples
     inputs: Tensor
@@ -35,12 +36,12 @@ class Misses:
     worth: Tensor
 
 
-def _misses(space: Workspace, pack: Pack, weights: Tensor, known: msg.Store) -> Iterator[Misses]:
+def _misses(space: Workspace, pack: Pack, weights: Tensor, known: Store) -> Iterator[Misses]:
     means = space.encoder.forecasts(space.network, weights, pack.examples, pack.data, known)
     errors = torch.from_numpy((pack.examples.targets - means) / space.outcome.encoding.units)
+    inputs, worth = pack.data.inputs.cpu(), pack.independence.cpu()
     for own in (slice(rows.start, rows.stop) for rows in pack.rows.values()):
-        parts = pack.data.inputs[own], errors[own].to(weights.device), pack.independence[own]
-        yield Misses(pack.examples[own], *parts)
+        yield Misses(pack.examples[own], inputs[own], errors[own], worth[own])
 
 
 @handles(msg.SumErrors)
@@ -49,8 +50,10 @@ def errors(space: Workspace, contexts: Contexts, request: msg.SumErrors) -> Draf
 
     def draft(own: Misses) -> Draft[msg.Errors]:
         rows = error_rows(space.encoder.drivers, own.inputs, own.errors)
-        coarse = lambda _: msg.Errors(error_sums(without_regressors(rows)))  # noqa: E731
-        return Draft(msg.Errors(error_sums(rows)), coarse=coarse)
+        return Draft(
+            msg.Errors(error_sums(rows)),
+            coarse=lambda _: msg.Errors(error_sums(without_regressors(rows))),
+        )
 
     pack = space.pack("train").part([context.node_id for context in contexts])
     return map(draft, _misses(space, pack, space.load(request), {}))
@@ -58,55 +61,51 @@ def errors(space: Workspace, contexts: Contexts, request: msg.SumErrors) -> Draf
 
 @handles(msg.Calibrate)
 def calibrate(space: Workspace, contexts: Contexts, request: msg.Calibrate) -> Drafts[msg.Fits]:
-    weights, nodes = space.load(request), [context.node_id for context in contexts]
-    packs = space.pack("train").part(nodes), space.validation(nodes, request.since)
-    found = (_misses(space, pack, weights, request.intervals) for pack in packs)
-    for context, train, validation in zip(contexts, *found, strict=True):
+    def draft(context: records.Context, train: Misses, validation: Misses) -> Draft[msg.Fits]:
         fits = partial(_fits, space, request, train, validation)
-        reply, spreads = fits(0)
+        reply, spreads = fits(coarse=False)
         if request.part is not None and len(train.examples):
             reply = replace(reply, reviews=_review(space, context, request, train, spreads))
-        yield Draft(reply, coarse=lambda fewest, fits=fits: fits(fewest)[0])  # type: ignore[misc]
+        return Draft(reply, coarse=lambda fewest: fits(coarse=True)[0] if fewest > 1 else reply)
+
+    weights, nodes = space.load(request), [context.node_id for context in contexts]
+    packs = space.pack("train").part(nodes), space.validation(nodes, request.since)
+    return map(draft, contexts, *(_misses(space, x, weights, request.intervals) for x in packs))
 
 
 def _fits(
-    space: Workspace, request: msg.Calibrate, train: Misses, validation: Misses, fewest: int
+    space: Workspace, request: msg.Calibrate, train: Misses, validation: Misses, coarse: bool
 ) -> tuple[msg.Fits, Tensor]:
     """Sums a site's errors, and returns the spread of each training error too.
 
     The histograms are in units of the error that the server will come to expect, as far as this
-    site can tell from its own. Under the privacy rule they show only the errors' size.
+    site can tell from its own. `coarse` ones, for the privacy rule, show only the errors' size.
     """
-    known, drivers, device = request.intervals, space.encoder.drivers, train.errors.device
-    deflated = (1 - known.get("leverage", torch.zeros(1))).sqrt().to(device)
-    both = replace(train, errors=train.errors / deflated), validation
+    known, drivers, newest = request.intervals, space.encoder.drivers, space.stage - 1
+    deflation = (1 - known.get("leverage", torch.zeros(1))).sqrt()
+    trained = replace(train.examples, stage=np.full(len(train.examples), newest))
+    both = replace(train, examples=trained, errors=train.errors / deflation), validation
     rows = [error_rows(drivers, own.inputs, own.errors) for own in both]
-    rows = [*map(without_regressors, rows)] if fewest else rows
-    sums, cells, counts = error_sums(rows[0]), dict[str, Tensor](), []
-    spread = Spread(drivers, request.errors.to(device) + sums)
+    rows = [*map(without_regressors, rows)] if coarse else rows
+    spread = Spread(drivers, request.errors + (sums := error_sums(rows[0])))
     sizes = [
-        spread.mean
-        * spread.relative(x.inputs)
-        * calibration.scales(known, x.examples, False).to(device)
+        spread.mean * spread.relative(x.inputs) * calibration.scales(known, x.examples, wary=False)
         for x in both
     ]
     worth = train.worth[:, None] * rows[0][..., 0]
     own_scale = shrunken(*((worth * x).sum(0) for x in (1, rows[0][..., -1], sizes[0])))
-    for split, (own, terms) in enumerate(zip(both, rows, strict=True)):
-        stage = torch.from_numpy(
-            own.examples.stage if split else own.examples.stage * 0 + space.stage - 1
-        )
-        newest = (stage == space.stage - 1)[:, None].to(device)
-        sizes[split] = sizes[split] * own_scale.where(newest, 1)
-        scaled = (own.errors / sizes[split]).cpu().numpy()
-        counts.append(error_histogram(as_if_normal(scaled) if fewest else scaled))
-        weighted = (terms * own.worth[:, None, None]).cpu()
+    cells, histograms = dict[str, Tensor](), []
+    for split, (own, terms, size) in enumerate(zip(both, rows, sizes, strict=True)):
+        stage, weighted = torch.from_numpy(own.examples.stage), terms * own.worth[:, None, None]
+        size[stage == newest] *= own_scale
+        scaled = (own.errors / size).numpy()
+        histograms.append(error_histogram(as_if_normal(scaled) if coarse else scaled))
         for site in np.unique(own.examples.site).tolist():
             at = torch.from_numpy(own.examples.site == site)
-            cell = cells.setdefault(str(site), weighted.new_zeros(2, space.stage, *terms.shape[1:]))
+            cell = cells.setdefault(str(site), terms.new_zeros(2, space.stage, *terms.shape[1:]))
             cell[split].index_add_(0, stage[at], weighted[at])
-    histograms = torch.from_numpy(np.stack(counts)).int()
-    return msg.Fits(sums, histograms, cells), sizes[0] * spread.rms / spread.mean
+    counts = torch.from_numpy(np.stack(histograms)).int()
+    return msg.Fits(sums, counts, cells), sizes[0] * spread.rms / spread.mean
 
 
 def _review(
@@ -115,12 +114,16 @@ def _review(
     request: msg.Calibrate,
     train: Misses,
     spreads: Tensor,
-) -> msg.Store:
+) -> Store:
     moments = space.moments(request.round, space.load(request))
     spread = space.spread(context.node_id, request.intervals.get("errors"))
     hooks = Hooks(space, context, moments, "review", spread=spread)
     assert request.part is not None
-    reviews = hooks.one(request.part, "review", train.errors.nan_to_num(), spreads)
+    reviews = hooks.one(
+        request.part,
+        "review",
+        *(x.to(space.network.device) for x in (train.errors.nan_to_num(), spreads)),
+    )
     hooks.close()
     return reviews
 

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from wardround.examples.arrays import PAIRS, Examples
 from wardround.examples.survey import WIDEST, Survey, alike, products
 from wardround.federation.messages import Greeting, Hello, TakeSurvey
@@ -27,13 +29,13 @@ def survey(hosted: HostedSites, contexts: Contexts, request: TakeSurvey) -> Draf
         )
         if request.solved:
             found = _for_a_solver(found, outcome, streams["train"][stage - 1])
-        yield Draft(replace(found, pairs=pairs, count=round(worth)))
+        found = replace(found, pairs=pairs, count=round(worth))
+        yield Draft(found, coarse=found.without_unusual)
 
 
 def _for_a_solver(found: Survey, outcome: Outcome, examples: Examples) -> Survey:
     numbers = examples.numbers
     if numbers.shape[1] > WIDEST and len(examples):
         found = replace(found, products=products(numbers, outcome.contrasts(examples)))
-    return replace(
-        found, alike=alike(numbers, outcome.columns.having("number")) * float(len(examples))
-    )
+    marks = alike(numbers, outcome.columns.having("number"))
+    return replace(found, alike=np.where(marks, float(len(examples)), 0))
