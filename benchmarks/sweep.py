@@ -49,7 +49,7 @@ def classes(features=20, rows=2000, count=5, truth="normal", seed=0):
 
 
 def run(x, y):
-    """Returns ours, the better peer's, and our seconds."""
+    """Returns ours, the two peers', and our seconds."""
     labelled, random = y.ndim == 1, np.random.default_rng(1)
     train = np.arange(len(x)) >= (4 * TEST if labelled else TEST)
     named = pd.DataFrame(y).add_prefix("y")
@@ -67,13 +67,13 @@ def run(x, y):
     seconds, x = time.time() - began, (x - x[train].mean(0)) / x[train].std(0)
     if labelled:
         peers = LinearDiscriminantAnalysis(), LogisticRegression()
-        best = max(peer.fit(x[train], y[train]).score(x[~train], y[~train]) for peer in peers)
-        return summary["accuracy"], best, seconds
+        found = [peer.fit(x[train], y[train]).score(x[~train], y[~train]) for peer in peers]
+        return summary["accuracy"], *found, seconds
     errors = [
         [np.std(peer.fit(x[train], own[train]).predict(x[~train]) - own[~train]) for own in y.T]
         for peer in (LassoCV(cv=3, alphas=20, eps=0.01), RidgeCV(np.logspace(-2, 6, 17)))
     ]
-    return summary["rmse"], np.mean(errors, 1).min(), seconds
+    return summary["rmse"], *np.mean(errors, 1), seconds
 
 
 WIDTHS = (10, 100, 1000, 4000, 5000, 20_000, 100_000)
@@ -98,12 +98,11 @@ SWEEPS = {
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    print("| table | ours | the better peer | gap | seconds |")
+    print("| table | ours | lasso or LDA | ridge or logistic | gap to the better | seconds |")
     for make, options in (case for name in sys.argv[1:] or SWEEPS for case in SWEEPS[name]):
         draws = range(10 if options.get("rows") == 100 else 1)
-        ours, peer, seconds = np.mean([run(*make(**options, seed=x)) for x in draws], 0)
+        ours, *peers, seconds = np.mean([run(*make(**options, seed=x)) for x in draws], 0)
+        peer = (max if make is classes else min)(peers)
         gap = f"{100 * (ours - peer):+.1f} points" if make is classes else f"{ours / peer - 1:+.1%}"
-        print(
-            f"| {make.__name__} {options} | {ours:.3f} | {peer:.3f} | {gap} | {seconds:.1f} |",
-            flush=True,
-        )
+        cells = f"{make.__name__} {options}", *(f"{x:.3f}" for x in (ours, *peers)), gap
+        print("|", " | ".join(cells), f"| {seconds:.1f} |", flush=True)

@@ -62,7 +62,11 @@ def hear_ctrl_c():
 
 
 def test_a_second_process_is_refused_and_ctrl_c_loses_nothing(tmp_path):
-    sections = {"training": {"rounds": 40}, "engine": {"checkpoint_seconds": 0.05}}
+    sections = {
+        "strategies": ["curvature"],
+        "training": {"rounds": 40},
+        "engine": {"checkpoint_seconds": 0.05},
+    }
     study, out = write_study(tmp_path, visits(), **sections), tmp_path / "out"
     with subprocess.Popen(
         command("run", study, "--out", out), stderr=subprocess.PIPE, preexec_fn=hear_ctrl_c
@@ -107,7 +111,11 @@ def test_fifty_kills_at_random_moments_change_no_byte(tmp_path):
 
 @pytest.mark.parametrize("once_there_is", ["run.json", "checkpoint.safetensors"])
 def test_kill_9_and_resume_give_the_same_bytes(tmp_path, once_there_is):
-    sections = {"training": {"rounds": 60}, "engine": {"checkpoint_seconds": 0.05}}
+    sections = {
+        "strategies": ["curvature"],
+        "training": {"rounds": 60},
+        "engine": {"checkpoint_seconds": 0.05},
+    }
     study, out = write_study(tmp_path, visits(), **sections), tmp_path / "killed"
     with subprocess.Popen(command("run", study, "--out", out)) as process:
         while process.poll() is None and not (out / once_there_is).exists():

@@ -279,7 +279,9 @@ class Fits(Sums):
     errors: Tensor
     """As in `Errors`."""
     histograms: Tensor
-    """Of the training errors and the validation errors, each over its expected size."""
+    """Of the training errors, and of each stage's validation errors, over their expected sizes."""
+    expected: Tensor
+    """For each of those and each target: the sum of the expected sizes."""
     cells: Store
     """By the id of a real site, or 0: the sums from which `fitted_scales` come."""
     reviews: Store = field(default_factory=dict)

@@ -5,9 +5,9 @@
 | `errors`, `half_widths` | the sums behind `Spread`; an average interval, in table units |
 | `sites`, `scales` | the sites' ids, and their `fitted_scales` |
 | `term_sites`, `site_terms` | their own offsets and slopes, `[sites, a one and inputs, targets]` |
-| `links`, `linear/T` | each target's link and, for a forecast, what `links` calls `linear` |
+| `links`, `linear/T` | each target's link and, if that needs it, the map to its indicators |
 | `trial/weights` | from a `Solver`, until the links are chosen: its weights and simpler ones |
-| `trial/own/T`, `trial/leverage` | for each of those two, what `left_out` needs |
+| `trial/own/T`, `trial/leverage`, `trial/linear/T` | for each of those, what `links` needs |
 | `leverage`, `between` | from a `Solver`, per target |
 | `thresholds` | with comparisons, between the grades |
 
@@ -67,14 +67,14 @@ def scales(calibration: Calibration, examples: Examples, wary: bool = True) -> T
 
 def probabilities(calibration: Calibration, logits: list[Tensor], batch: Batch) -> Tensor:
     """The labels' probabilities under each target's link, target after target."""
-    starts, chosen = _starts(logits, batch), calibration["links"].split(1)
-    parts = (
-        links.log_probabilities(link, own, start, calibration.get(f"linear/{t}"))[0]
-        if own.shape[1]
-        else own
-        for t, (link, own, start) in enumerate(zip(chosen, logits, starts, strict=True))
-    )
-    return torch.cat([*parts], 1).exp()
+    parts = []
+    for t, (own, start) in enumerate(zip(logits, _starts(logits, batch), strict=True)):
+        if own.shape[1]:
+            linear = calibration.get(f"linear/{t}")
+            indicators = 0.0 if linear is None else links.log_indicators(own, linear)
+            own = links.log_probabilities(calibration["links"][[t]], own, start, indicators)[0]
+        parts.append(own)
+    return torch.cat(parts, 1).exp()
 
 
 def link_losses(
@@ -99,8 +99,10 @@ def link_losses(
                 calibration[x].to(logits) for x in (f"trial/own/{t}", "trial/leverage")
             )
             logits = links.left_out(logits, truth @ own, leverage[:, t, None, None])
-        logits = logits[0].lerp(logits[-1], tried[:, -1, None, None].to(logits))
-        log_p = links.log_probabilities(tried, logits, start[at], calibration.get(f"linear/{t}"))
+        blend = tried[:, -1].to(logits)
+        indicators = links.log_indicators(logits, calibration[f"trial/linear/{t}"])[-blend.long()]
+        logits = logits[0].lerp(logits[-1], blend[:, None, None])
+        log_p = links.log_probabilities(tried, logits, start[at], indicators)
         sums[t, :-1], sums[t, -1] = -log_p.flatten(1) @ truth.flatten(), len(truth)
     return sums
 

@@ -12,6 +12,8 @@ ERROR = 0.8
 """The standard error of the log of a mean absolute error, times the root of its count."""
 PRIOR = 2.0
 """A group starts as if it had had this many errors of just the expected size."""
+LEAST = 0.01
+"""No scale is smaller, not even where a target has not varied."""
 UNSEEN = 1.05
 """A site that has not been seen has at least this multiple of the others' scale."""
 
@@ -24,6 +26,11 @@ def shrunken(count: Tensor, observed: Tensor, expected: Tensor, *, doubt: float 
     return (gap * share.clamp(min=0)).nan_to_num(0, 0, 0).exp()
 
 
+def expected_errors(cells: Tensor, spread: Spread) -> Tensor:
+    """The sum of the absolute errors that `spread` expects, from sums of `error_rows`."""
+    return (cells[..., :-1] * spread.slopes).sum(-1).maximum(FLOOR * cells[..., 0] * spread.mean)
+
+
 def fitted_scales(cells: Tensor, spread: Spread, between: Tensor | float) -> Tensor:
     """The scales `[sites + 1, stages, targets]`, of which the last is an unseen site's.
 
@@ -31,21 +38,19 @@ def fitted_scales(cells: Tensor, spread: Spread, between: Tensor | float) -> Ten
     Training errors are each from their own stage's model, and validation errors from the newest.
     `between` is the variance of the sites' own terms, relative to the noise's.
     """
-    count, observed = cells[..., 0], cells[..., -1]
-    expected = (cells[..., :-1] * spread.slopes).sum(-1).maximum(FLOOR * count * spread.mean)
+    count, observed, expected = cells[..., 0], cells[..., -1], expected_errors(cells, spread)
     scales = torch.ones_like(count[:, 0])
     for split in 0, 1:
         n, seen, due = count[:, split], observed[:, split], expected[:, split]
-        if split:  # What all validation errors share is in the half-width.
-            due = due * (seen.sum((0, 1)) / (due * scales).sum((0, 1))).nan_to_num(1, 1, 1)
         stage_scale = torch.ones_like(spread.mean)
-        scales *= shrunken(*(x.sum(1, keepdim=True) for x in (n, seen, due * scales)))
         for stage in range(scales.shape[1]):  # A stage is like the one before, unless it shows not.
             stage_scale = stage_scale ** (not split)
             sums = n[:, stage], seen[:, stage], due[:, stage] * scales[:, stage] * stage_scale
             stage_scale = stage_scale * shrunken(*(x.sum(0) for x in sums))
             scales[:, stage] *= stage_scale
+        scales *= shrunken(*(x.sum(1, keepdim=True) for x in (n, seen, due * scales)))
         scales *= shrunken(n, seen, due * scales, doubt=3) ** (not split)
+        scales.clamp_(min=LEAST)
     doubt = 1 + 3 / max(len(scales), 1)  # Few sites say little of how far the next may lie.
     pooled = scales.square().mean(0)
     unseen = (pooled + doubt * (between + scales.var(0, correction=0))).sqrt()

@@ -25,6 +25,15 @@ def error_histogram(errors: Floats) -> Integers:
     return np.stack([np.bincount(own, minlength=len(EDGES)) for own in bins])
 
 
+def rescaled(histograms: Integers, ratios: Floats) -> Integers:
+    """The histograms `[..., bins]` of the same errors times these ratios."""
+    shifts = np.log2(ratios.clip(1e-12)) / np.log2(EDGES[1] / EDGES[0])
+    *which, bins = np.nonzero(histograms)
+    moved, found = bins + shifts[*which].round().astype(int), np.zeros_like(histograms)
+    np.add.at(found, (*which, moved.clip(0, len(EDGES) - 1)), histograms[*which, bins])
+    return found
+
+
 def as_if_normal(errors: Floats) -> Floats:
     """Replaces the errors by as many normal quantiles, scaled by their root mean square."""
     blurred = np.full(errors.shape, np.nan)

@@ -82,7 +82,8 @@ class Data(Section):
     levels: list[str | float] | None = None
     """Grades that are words, from lowest to highest."""
     bounds: dict[str, tuple[float, float]] = {}
-    """`column = [low, high]`: scale this feature or target by its bounds instead of its rows."""
+    """`column = [low, high]`: scale this feature or target by its bounds instead of its rows. A
+    target's forecasts and intervals keep within them."""
     missing: list[str | float] = []
     """Marks of a missing value besides the usual ones, such as `999`."""
     decimal: Literal[".", ","] | None = None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from wardround.learning.model import Meaning
 from wardround.payloads import Store, under, within
@@ -73,6 +74,10 @@ class Solution:
             f"trial/own/{t}": x.new_zeros(len(x), size, size)
             for t, (x, size) in enumerate(zip(logits, self.sizes, strict=True))
         }
+        known |= {
+            f"trial/linear/{t}": pad(known[f"trial/own/{t}"], (0, 0, 1, 0))
+            for t in range(len(logits))
+        }
         known["trial/leverage"] = logits[0].new_zeros(len(choices), len(self.sizes))
         for choice, columns in enumerate(choices):
             for solved in self._solved(columns):
@@ -85,7 +90,7 @@ class Solution:
                     found.own,
                 )
                 known["trial/leverage"][choice, t] = solved.fit.leverage
-                known |= {f"linear/{t}": found.linear} if forecasts else {}
+                known[f"trial/linear/{t}"][choice] = found.linear
         outputs = self.network.objective.outputs_for(torch.cat(logits, 2))
         known["trial/weights"] = torch.stack([*map(self.design.weights, outputs)])
         return Revision(known["trial/weights"][0], calibration=known)

@@ -108,3 +108,21 @@ def test_same_visit_parkinsons_is_no_worse_than_the_mean(tmp_path):
     found = [wardround.run(study, tmp_path / str(study.seed)) for study in studies]
     ours, mean = (np.mean([final(x, name) for x in found]) for name in ("rmse", "constant_rmse"))
     assert ours < 1.01 * mean
+
+
+@pytest.mark.parametrize("quiet", [0, 1 / 30])
+def test_a_first_stage_that_barely_varies_does_not_widen_the_intervals(run, quiet):
+    table = flat((500, 500)).assign(batch=lambda t: t["id"] % 2, split=None)
+    table["y"] *= np.where(table["batch"] == 0, quiet, 1)
+    result = run(table, FLAT | {"split": None}, stream={"by": "batch", "batch": "batch"})
+    assert width(result.predictions) < 1.2 * 3.29 * final(result, "rmse")  # As for normal errors.
+    assert 0.85 < final(result, "coverage") < 0.95
+
+
+def test_a_rare_outcome_with_a_rare_risk_factor_gets_its_true_risk(run):
+    random, table = np.random.default_rng(0), flat((2500, 2500), inputs=4)
+    table["xflag"] = (random.random(len(table)) < 0.05) * 1
+    table["y"] = (random.random(len(table)) < np.where(table["xflag"], 0.3, 0.02)) * 1
+    folder = run(table, FLAT | {"kind": "class"}).folder
+    risks = [wardround.predict(folder, table[table["xflag"] == x])["p_1"].mean() for x in (0, 1)]
+    assert risks == pytest.approx(table.groupby("xflag")["y"].mean().tolist(), rel=0.25)

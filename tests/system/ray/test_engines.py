@@ -68,7 +68,10 @@ def test_ray_resumes_with_its_sites_stores_and_leaves_no_child(tmp_path, monkeyp
 
 
 def test_nothing_of_ray_outlives_a_kill_9(tmp_path):
-    study, out = write_study(tmp_path, visits(), training={"rounds": 150}), tmp_path / "out"
+    study, out = (
+        write_study(tmp_path, visits(), strategies=["curvature"], training={"rounds": 150}),
+        tmp_path / "out",
+    )
     with subprocess.Popen(command("run", study, "--engine", "ray", "--out", out)) as process:
         while process.poll() is None and not (out / File.CHECKPOINT).exists():
             time.sleep(0.05)

@@ -15,8 +15,11 @@ from wardround.learning.network import Network
 from wardround.outcomes import Outcome
 from wardround.payloads import Store, under, within
 from wardround.scoring import intervals, links
-from wardround.scoring.error_scales import fitted_scales
+from wardround.scoring.error_scales import expected_errors, fitted_scales
 from wardround.scoring.spread import Spread, normal_sums
+
+ROUNDING = 1e-4
+"""The narrowest half-width, in a target's scale: forecasts are computed in float32."""
 
 
 def settle(calibration: Store, stages: int) -> None:
@@ -42,15 +45,19 @@ def fit_intervals(
     found = federation.total(Calibrate(public(known), _since(known), errors, part))
     known["errors"] = found.errors + known.get("errors", 0)
     spread = Spread(outcome.encoding.drivers(outcome.columns), known["errors"])
-    _fit_scales(known, found, spread, federation.state.stage)
-    train = known["_train"] = found.histograms[0] + known.get("_train", 0)
-    validation = _with_earlier(known, found.histograms[1])
+    expected = _fit_scales(known, found, spread, federation.state.stage)
+    # The sites could only guess what these sums would make the server expect.
+    ratios = (found.expected / expected).nan_to_num(1, 1, 1).numpy()
+    histograms = torch.from_numpy(intervals.rescaled(found.histograms.numpy(), ratios))
+    train = known["_train"] = histograms[0] + known.get("_train", 0)
+    validation = _with_earlier(known, histograms[1:].sum(0))
     if "leverage" in known:
         inflation = (1 - known["leverage"].numpy()) ** -0.5
         multiples = intervals.checked(train.numpy(), inflation, validation.numpy())
     else:
         multiples = intervals.calibrate(train.numpy(), validation.numpy())
-    known["half_widths"] = torch.from_numpy(multiples * outcome.encoding.units) * spread.mean
+    widths = (torch.from_numpy(multiples) * spread.mean).clamp(min=ROUNDING)
+    known["half_widths"] = widths * torch.from_numpy(outcome.encoding.units)
     return found.reviews
 
 
@@ -62,9 +69,14 @@ def fit_links(federation: Federation, network: Network, forecasts: bool) -> None
     known["links"] = links.chosen(train, _with_earlier(known, validation), forecasts)
     full, simple = known["trial/weights"][[0, -1]]
     state.weights = full.lerp(simple, _by_weight(network, known["links"][:, -1]))
-    if not forecasts:  # The scale goes into the weights, which are then log odds.
-        state.weights *= _by_weight(network, known["links"][:, 0])
-        known["links"][:, 0] = 1
+    factors = torch.ones(len(known["links"]))
+    for target, link in enumerate(known["links"]):
+        known.pop(f"linear/{target}", None)
+        if link[2]:
+            known[f"linear/{target}"] = known[f"trial/linear/{target}"][-int(link[-1])].clone()
+        else:  # The scale goes into the weights, which are then log odds.
+            factors[target], link[0] = float(link[0]), 1
+    state.weights *= _by_weight(network, factors)
     for name in under("trial", within("trial", known)):
         del known[name]
 
@@ -93,7 +105,8 @@ def _with_earlier(known: Store, validation: Tensor) -> Tensor:
     return known["_validation"]
 
 
-def _fit_scales(known: Store, found: Fits, spread: Spread, stages: int) -> None:
+def _fit_scales(known: Store, found: Fits, spread: Spread, stages: int) -> Tensor:
+    """Fits the scales, and returns what they expect of the errors in each of the histograms."""
     cells = {
         site: pad(x, (0, 0, 0, 0, 0, stages - x.shape[1]))
         for site, x in within("_cells", known).items()
@@ -107,3 +120,10 @@ def _fit_scales(known: Store, found: Fits, spread: Spread, stages: int) -> None:
         known["sites"] = torch.tensor(sites, dtype=torch.float64)
         table = torch.stack([cells[str(site)] for site in sites])
         known["scales"] = fitted_scales(table, spread, known.get("between", 0.0))
+    total = torch.zeros_like(found.expected)
+    for site, own in found.cells.items():
+        sizes = expected_errors(own, spread)
+        if "scales" in known:
+            sizes *= known["scales"][sites.index(int(site)) if int(site) in sites else -1]
+        total += torch.cat([sizes[0, -1:], sizes[1]])
+    return total

@@ -79,7 +79,7 @@ def _fits(
     """Sums a site's errors, and returns the spread of each training error too.
 
     The histograms are in units of the error that the server will come to expect, as far as this
-    site can tell from its own. `coarse` ones, for the privacy rule, show only the errors' size.
+    site can tell. `coarse` ones, for the privacy rule, show only the errors' size.
     """
     known, drivers, newest = request.intervals, space.encoder.drivers, space.stage - 1
     deflation = (1 - known.get("leverage", torch.zeros(1))).sqrt()
@@ -94,18 +94,20 @@ def _fits(
     ]
     worth = train.worth[:, None] * rows[0][..., 0]
     own_scale = shrunken(*((worth * x).sum(0) for x in (1, rows[0][..., -1], sizes[0])))
-    cells, histograms = dict[str, Tensor](), []
+    cells, histograms, expected = dict[str, Tensor](), [], []
     for split, (own, terms, size) in enumerate(zip(both, rows, sizes, strict=True)):
         stage, weighted = torch.from_numpy(own.examples.stage), terms * own.worth[:, None, None]
         size[stage == newest] *= own_scale
-        scaled = (own.errors / size).numpy()
-        histograms.append(error_histogram(as_if_normal(scaled) if coarse else scaled))
+        for at in (stage == x for x in range(0 if split else newest, space.stage)):
+            scaled = (own.errors[at] / size[at]).numpy()
+            histograms.append(error_histogram(as_if_normal(scaled) if coarse else scaled))
+            expected.append((weighted[at, :, 0] * size[at]).sum(0))
         for site in np.unique(own.examples.site).tolist():
             at = torch.from_numpy(own.examples.site == site)
             cell = cells.setdefault(str(site), terms.new_zeros(2, space.stage, *terms.shape[1:]))
             cell[split].index_add_(0, stage[at], weighted[at])
     counts = torch.from_numpy(np.stack(histograms)).int()
-    return msg.Fits(sums, counts, cells), sizes[0] * spread.rms / spread.mean
+    return msg.Fits(sums, counts, torch.stack(expected), cells), sizes[0] * spread.rms / spread.mean
 
 
 def _review(
