@@ -16,10 +16,10 @@ from wardround.models import Analytic
 from wardround.models.image_encoders import build_backbone
 
 FILTERS, SIDE, STRIDE, GRID, LARGEST = 160, 5, 2, 4, 64
-REACH, COLOUR, FLOOR = 5.0, 0.1, 0.1
+REACH, COLOUR, FLOOR = 5.0, 0.4, 0.1
 """A photograph's pixels decorrelate over `REACH` pixels, and its channels share all but `COLOUR` of
 their variance. Whitening stops at directions with `FLOOR` of a pixel's variance."""
-FAINT = 0.02
+FAINT = 0.2
 """The variance that is added to a patch's before it is normalised."""
 
 
