@@ -86,7 +86,7 @@ if __name__ == "__main__":
         found = (
             mnist(folder)
             if "mnist" in name
-            else cifar10(folder, *[4000] * 2 * (name == "resnet18"))
+            else cifar10(folder, *[2000] * 2 * (name == "resnet18"))
         )
         options = {"model": ENCODER} if name == "resnet18" else {"columns": "columns" in name}
         for sites, order in LAYOUTS:

@@ -1,6 +1,8 @@
 """Fixed features of images: random filters, or a frozen backbone. No patient's data shapes them."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -92,6 +94,17 @@ class Backbone(nn.Module):
         return features
 
 
+@lru_cache(maxsize=1)
+def _loaded(options: Analytic, stamp: int) -> Backbone:
+    """A model is built anew in each stage, which should not ask the model hub each time."""
+    return Backbone(options)
+
+
+def _stamp(options: Analytic) -> int:
+    file = Path(str(options.pretrained))
+    return file.stat().st_mtime_ns if file.is_file() else 0
+
+
 def _configuration(name: str) -> dict[str, Any]:
     import timm
 
@@ -117,7 +130,11 @@ class ImageFeatures:
         for form, (_, side, _) in pictures.items():
             size = min(side, LARGEST) if options.size == "own" else options.size
             plain = options.encoder == "filters"
-            encoder = Filters(FILTERS // len(pictures), size) if plain else Backbone(options)
+            encoder = (
+                Filters(FILTERS // len(pictures), size)
+                if plain
+                else _loaded(options, _stamp(options))
+            )
             self._encoders.append(encoder)
             self.families += [f"{form} {family}" for family in (*encoder.families, "flag")]
 
