@@ -13,8 +13,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, softplus
 
-EDGE = 0.02
+EDGE = 0.01
 """Fitted indicators bend towards zero at about this probability."""
+RELUCTANCE = 3.0
+"""The log likelihood that a same-visit link must gain to use them."""
 TRAINING_WORTH = 200.0
 """Beside validation examples, all training examples together count as this many at most."""
 
@@ -73,6 +75,7 @@ def chosen(train: Tensor, validation: Tensor, forecasts: bool) -> Tensor:
     doubt = (
         (links[:, 0] + links[:, 2]).clamp(min=1e-3).log().square() + 0.1 / links[:, 1] - links[:, 4]
     )
+    doubt += RELUCTANCE * (links[:, 2] > 0) * (not forecasts)
     losses: Tensor = (worth * train + validation)[:, :-1] + doubt
     best, stride = losses.argmin(1), len(BENDS) * len(BLENDS)
     found: Tensor = links[best]

@@ -116,7 +116,7 @@ def test_a_torn_checkpoint_or_a_full_disk_loses_nothing(tmp_path, monkeypatch, d
         assert "No space left" in str(caught.value)
     else:
         good, torn = (out / File.SPARE).read_bytes(), out / File.CHECKPOINT
-        torn.write_bytes(good[:-900] + bytes(900) if damage == "zeroed" else good[:-900])
+        torn.write_bytes(good[:-20_000] + bytes(20_000) if damage == "zeroed" else good[:-900])
         (out / File.SPARE).write_bytes(good[: 10 if damage == "both" else None])
     resumed = wardround.resume(out)
     assert any("damaged" in note for note in resumed.notes) == (damage != "full disk")

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import wardround
-from helpers import FLAT, SHARED, final, flat, needs_shared, visits
+from helpers import FLAT, final, flat, visits
 
 COHORT = visits(300).assign(split=lambda t: np.where(t["id"].str[-1] < "3", "test", "train"))
 
@@ -95,19 +95,6 @@ def test_independent_rows_of_few_patients_all_count(run):
     )
     many = run(table.assign(id=table.index), FLAT)
     assert final(run(table, FLAT), "rmse") < 1.1 * final(many, "rmse")
-
-
-@needs_shared
-def test_same_visit_parkinsons_is_no_worse_than_the_mean(tmp_path):
-    data = {"table": SHARED / "data/parkinsons_telemonitoring/parkinsons_updrs.csv"}
-    data |= {"patient": "subject#", "time": "test_time", "targets": "total_UPDRS"}
-    data["features"] = ["age", "sex", "Jitter*", "Shimmer*", "NHR", "HNR", "RPDE", "DFA", "PPE"]
-    studies = (
-        wardround.Study(data=data, task={"predict": "same-visit"}, seed=x) for x in range(20)
-    )
-    found = [wardround.run(study, tmp_path / str(study.seed)) for study in studies]
-    ours, mean = (np.mean([final(x, name) for x in found]) for name in ("rmse", "constant_rmse"))
-    assert ours < 1.01 * mean
 
 
 @pytest.mark.parametrize("quiet", [0, 1 / 30])

@@ -88,10 +88,15 @@ def _fits(
     rows = [error_rows(drivers, own.inputs, own.errors) for own in both]
     rows = [*map(without_regressors, rows)] if coarse else rows
     spread = Spread(drivers, request.errors + (sums := error_sums(rows[0])))
-    sizes = [
-        spread.mean * spread.relative(x.inputs) * calibration.scales(known, x.examples, wary=False)
-        for x in both
-    ]
+    before = Spread(drivers, request.errors)
+
+    def expected_sizes(own: Misses) -> Tensor:
+        """Earlier stages' scales go with the spread as it was, without this site's new errors."""
+        now, then = (x.mean * x.relative(own.inputs) for x in (spread, before))
+        size = now.where(torch.from_numpy(own.examples.stage == newest)[:, None], then)
+        return size * calibration.scales(known, own.examples, wary=False)
+
+    sizes = [*map(expected_sizes, both)]
     worth = train.worth[:, None] * rows[0][..., 0]
     own_scale = shrunken(*((worth * x).sum(0) for x in (1, rows[0][..., -1], sizes[0])))
     cells, histograms, expected = dict[str, Tensor](), [], []
