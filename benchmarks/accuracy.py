@@ -11,7 +11,7 @@ from pathlib import Path
 
 import wardround
 
-METHODS = ["default", "last-value", "ridge", "boosting", "pooled+default"]
+METHODS = ["default", "last-value", "ridge", "boosting"]
 
 
 def cohorts(folder):

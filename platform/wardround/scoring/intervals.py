@@ -26,10 +26,10 @@ def error_histogram(errors: Floats) -> Integers:
 
 
 def rescaled(histograms: Integers, ratios: Floats) -> Integers:
-    """The histograms `[..., bins]` of the same errors times these ratios."""
+    """The histograms `[..., bins]` of the same errors times these ratios. Zero stays zero."""
     shifts = np.log2(ratios.clip(1e-12)) / np.log2(EDGES[1] / EDGES[0])
     *which, bins = np.nonzero(histograms)
-    moved, found = bins + shifts[*which].round().astype(int), np.zeros_like(histograms)
+    moved, found = bins + shifts[*which].round().astype(int) * (bins > 0), np.zeros_like(histograms)
     np.add.at(found, (*which, moved.clip(0, len(EDGES) - 1)), histograms[*which, bins])
     return found
 

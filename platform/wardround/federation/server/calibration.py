@@ -49,7 +49,9 @@ def fit_intervals(
     # The sites could only guess what these sums would make the server expect.
     ratios = (found.expected / expected).nan_to_num(1, 1, 1).numpy()
     histograms = torch.from_numpy(intervals.rescaled(found.histograms.numpy(), ratios))
-    train = known["_train"] = histograms[0] + known.get("_train", 0)
+    earlier = known.get("_train", 0 * histograms[0])
+    varied = earlier[:, 1:].any(1, keepdim=True)  # A constant target's errors have no shape.
+    train = known["_train"] = histograms[0] + earlier * varied
     validation = _with_earlier(known, histograms[1:].sum(0))
     if "leverage" in known:
         inflation = (1 - known["leverage"].numpy()) ** -0.5

@@ -18,7 +18,7 @@ from wardround.federation.site.workspace import Pack, Workspace
 from wardround.forecasting import calibration
 from wardround.payloads import Store
 from wardround.scoring import links
-from wardround.scoring.error_scales import shrunken
+from wardround.scoring.error_scales import LEAST, shrunken
 from wardround.scoring.intervals import as_if_normal, error_histogram
 from wardround.scoring.spread import Spread, error_rows, error_sums, without_regressors
 
@@ -94,7 +94,7 @@ def _fits(
         """Earlier stages' scales go with the spread as it was, without this site's new errors."""
         now, then = (x.mean * x.relative(own.inputs) for x in (spread, before))
         size = now.where(torch.from_numpy(own.examples.stage == newest)[:, None], then)
-        return size * calibration.scales(known, own.examples, wary=False)
+        return (size * calibration.scales(known, own.examples, wary=False)).maximum(LEAST * now)
 
     sizes = [*map(expected_sizes, both)]
     worth = train.worth[:, None] * rows[0][..., 0]
