@@ -269,7 +269,7 @@ class Strategy:
 class Solver(Strategy):
     """A strategy that gets the weights from sums, without rounds: `summarise`, then `consolidate`.
 
-    Its `Revision` gives the weights. For labels these are of logits, and are then calibrated.
+    Its `Revision` gives the weights. For labels these are of logits, which count as they are.
     """
 
     jobs: ClassVar = ("solve for the weights",)

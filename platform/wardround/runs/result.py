@@ -7,7 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from wardround.runs.folder import File
-from wardround.runs.results.tables import TEXT, read_table, summarise
+from wardround.runs.results.summary import Summary
+from wardround.runs.results.tables import TEXT, read_table
 from wardround.study import Study
 from wardround.text import title
 
@@ -54,12 +55,16 @@ class Result:
     @property
     def summary(self) -> pd.DataFrame:
         """The final model's metrics on all test examples, beside the reference forecast's."""
-        return summarise(self.metrics, self.study)
+        return self._summary("test")
+
+    def _summary(self, split: str) -> pd.DataFrame:
+        updated = (self.folder / File.EARLIER_METRICS).exists()
+        return Summary(self.metrics, self.study, updated, split).table()
 
     @property
     def warnings(self) -> list[str]:
         """A warning for each target whose validation error is over 5% above the reference's."""
-        rows = summarise(self.metrics, self.study, "validation")
+        rows = self._summary("validation")
         metrics = self.study.data.outcome.metrics
         errors = rows[(rows["metric"] == metrics.headline) & (metrics.headline in metrics.errors)]
         return [

@@ -87,7 +87,7 @@ def assemble(
         site_keys,
         tuple(staging.names[:stages]),
         cohort.targets.spelling,
-        (*cohort.notes, *(labelled.notes if labelled else ()), *notes),
+        (*cohort.notes, *(labelled.notes if labelled else ()), *staging.notes, *notes),
         describing.ledger_of(cohort, pairs, sizes, site_keys, past),
         codebook,
         benchmark,

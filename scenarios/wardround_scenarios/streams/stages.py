@@ -34,6 +34,14 @@ class Staging:
     batches: Sequence[Any] = ()
     """As in `Scenario`."""
 
+    @property
+    def notes(self) -> list[str]:
+        merged = self.stream.stages == MOST_BATCHES < len(self.batches)
+        return [
+            f"Of the {len(self.batches):,} batches, those from number {MOST_BATCHES} on share the "
+            "last stage. Set stream.stages for more stages."
+        ] * merged
+
 
 @dataclass(frozen=True)
 class Placing:

@@ -86,6 +86,16 @@ def test_sites_join_late_and_leave(run):
         run(visits(), faults={"joins": {"Berne": 2}})
 
 
+def test_after_a_site_left_the_summary_is_the_final_models(run):
+    found = run(visits(), faults={"leaves": {"Cork": 3}})
+    rmse = found.summary.set_index("metric").loc["rmse"]
+    assert rmse["n"] == len(found.predictions)
+    assert rmse["model"] ** 2 == pytest.approx(
+        found.predictions.eval("(predicted - observed) ** 2").mean(), rel=1e-4
+    )
+    assert not any("new table" in note for note in found.notes)
+
+
 def test_short_of_a_quorum_the_others_are_asked_again_and_then_the_run_stops(run):
     calm = run(visits(), **PLAIN)
     stormy = run(visits(), **PLAIN, faults={"drop_out": 0.3}, quorum={"share": 1})

@@ -104,6 +104,15 @@ def test_a_strategys_rows_or_matrices_are_withheld(run, strategy):
     assert "withheld" in found.report.read_text()
 
 
+def test_the_weakest_rule_still_withholds_an_entry_for_each_example(run):
+    keys = {"model": "linear", "privacy": {"min_patients": 1}}
+    found = run(flat((7, 7), 12), FLAT, strategies=["test_privacy:Careless"], **keys)
+    assert set(sent(found).query("message == 'summarise'")["name"]) == {"withheld"}
+    # Each site has as many training examples as the sums have columns for repeats.
+    solved = run(flat((7, 7), 12).groupby(["clinic", "split"]).head(4), FLAT, **keys)
+    assert "withheld" not in set(sent(solved)["name"])
+
+
 @pytest.mark.parametrize("strategy", ["default", "evidence"])
 def test_under_the_rule_no_sums_of_products_leave_and_the_run_says_why(run, strategy):
     found = run(flat((7, 7), 12), FLAT, model="linear", strategies=[strategy], **RULE)

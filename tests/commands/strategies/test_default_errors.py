@@ -6,6 +6,7 @@ import pytest
 
 import wardround
 from helpers import FLAT, final, flat, visits
+from wardround_strategies.default.evidence import Evidence
 
 COHORT = visits(300).assign(split=lambda t: np.where(t["id"].str[-1] < "3", "test", "train"))
 
@@ -27,6 +28,18 @@ def test_one_wild_value_changes_little(run, model, column, visit, value):
     clean, ours = (run(x, {"split": "split"}, model=model, training={}) for x in (COHORT, spoiled))
     assert final(ours, "rmse") < 1.02 * final(clean, "rmse")
     assert width(ours.predictions) < 1.1 * width(clean.predictions)
+
+
+def test_errors_are_reviewed_with_the_weights_that_they_were_summed_with(run, monkeypatch):
+    seen, trust = {}, Evidence._trust
+
+    def noted(self, site):
+        seen.setdefault((site.name, site.stage), []).append(trust(self, site))
+        return trust(self, site)
+
+    monkeypatch.setattr(Evidence, "_trust", noted)
+    run(COHORT)
+    assert all(summed.std() > 0 and summed.equal(reviewed) for summed, reviewed in seen.values())
 
 
 def test_a_rare_flag_with_a_large_effect_is_no_wild_value(run):

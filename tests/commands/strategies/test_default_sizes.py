@@ -167,6 +167,15 @@ def test_each_named_batch_is_a_stage(run):
     )
 
 
+def test_batches_beyond_a_hundred_are_merged_with_a_note():
+    study = wardround.Study(
+        data=CLASSES | {"table": digits().eval("batch = id % 120")}, stream=BATCHES
+    )
+    found = wardround.check(study)
+    assert found.stages == 100
+    assert any("120 batches" in note for note in found.notes)
+
+
 def test_a_stage_takes_four_messages_and_one_triangle(run):
     x = np.random.default_rng(0).normal(size=(600, 5))
     table, data = table_of(x, x[:, :3] + x[:, 3:4] ** 2), FLAT | {"targets": ["y", "y1", "y2"]}

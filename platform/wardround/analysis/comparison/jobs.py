@@ -16,7 +16,7 @@ from wardround.data.scenario import Scenario
 from wardround.data.source import build_scenario
 from wardround.errors import DivergedError, InputError
 from wardround.runs.folder import File, RunFolder
-from wardround.runs.results.tables import final_rows
+from wardround.runs.results.summary import final_rows
 
 MOST_FEATURES = 2000
 

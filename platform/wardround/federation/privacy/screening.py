@@ -1,6 +1,5 @@
 """The privacy rule: removes what is too rare from the examples, before any handler sees them."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -76,7 +75,7 @@ class Exposure:
 
     def objection(self) -> str | None:
         """The reason why the tensors may not leave the site, or None if they may."""
-        for name, tensor in self.tensors.items() if self.widest < sys.maxsize else ():
+        for name, tensor in self.tensors.items():
             if tensor.dim() > 1 and min(tensor.shape[-2:]) > max(self.widest, 1):
                 return f"'{name}', a matrix that may give rows away"
             if self.examples in tensor.shape and self.examples not in (1, self.weights):

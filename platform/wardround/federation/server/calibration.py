@@ -40,9 +40,10 @@ def fit_intervals(
 ) -> Store:
     """Fits the errors' spread, scales and half-widths. Returns the solver's reviews."""
     known = federation.state.intervals
+    shown = public(known)  # Without guesses: a review must weigh examples as their summary did.
     if errors is None:
         errors = known["errors"] = _with_guesses(known, len(outcome.columns.targets))
-    found = federation.total(Calibrate(public(known), _since(known), errors, part))
+    found = federation.total(Calibrate(shown, _since(known), errors, part))
     known["errors"] = found.errors + known.get("errors", 0)
     spread = Spread(outcome.encoding.drivers(outcome.columns), known["errors"])
     expected = _fit_scales(known, found, spread, federation.state.stage)

@@ -9,10 +9,8 @@ import pandas as pd
 from wardround.disk import replacing
 from wardround.examples.arrays import SCORED, Columns, Floats
 from wardround.outcomes import KINDS
-from wardround.runs.results.whole_model import pooled_rows, stale_stages
 from wardround.scoring.continual import continual
 from wardround.scoring.tallies import Scores
-from wardround.study import Study
 from wardround.text import inert, live
 
 TEXT = ("site", "patient", "series", "target", "eval_stage")
@@ -84,26 +82,3 @@ def read_table(path: Path, text: Sequence[str] = TEXT) -> pd.DataFrame:
         if any(cell.startswith("'") for cell in table[name].dropna().unique()):
             table[name] = table[name].map(live, na_action="ignore")
     return table
-
-
-def final_rows(metrics: pd.DataFrame, split: str) -> pd.DataFrame:
-    """The last model's metrics on all sites and stages of a split."""
-    pooled = "eval_stage == 'all' and site == 'all'"
-    return metrics.query(f"split == '{split}' and {pooled} and stage == stage.max()")
-
-
-def summarise(metrics: pd.DataFrame, study: Study, split: str = "test") -> pd.DataFrame:
-    """Lists final metrics as `target, metric, model, last_value, n` (`constant` if same-visit)."""
-    reference = "last_value" if study.task.forecasts else "constant"
-    final = final_rows(metrics, split)
-    if stale_stages(metrics, study, split):
-        final = pd.concat([final, pooled_rows(metrics, study, split)])
-    found = {(row.target, row.metric): row for row in final.itertuples()}
-    rows = [
-        (target, metric, own.value, naive.value if naive else float("nan"), own.n)
-        for target in study.data.targets
-        for metric in (*study.data.outcome.metrics.ranges, "pair_accuracy")
-        if (own := found.get((target, metric)))
-        for naive in [found.get((target, f"{reference}_{metric}"))]
-    ]
-    return pd.DataFrame(rows, columns=["target", "metric", "model", reference, "n"])

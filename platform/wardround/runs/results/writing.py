@@ -1,6 +1,6 @@
 """A finished run's tables, and the files that are written from them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -15,8 +15,8 @@ from wardround.runs.results.features import rank_inputs
 from wardround.runs.results.forecasts import Forecasts, public_columns
 from wardround.runs.results.grading import grading_tables, pair_rows
 from wardround.runs.results.server_notes import best_rows, cycles_table, run_notes, state_tables
-from wardround.runs.results.tables import metrics_table, summarise, write_table
-from wardround.runs.results.whole_model import update_notes
+from wardround.runs.results.summary import Summary
+from wardround.runs.results.tables import metrics_table, write_table
 
 
 @dataclass(frozen=True)
@@ -27,18 +27,25 @@ class Results:
     state: State
     tables: dict[File, pd.DataFrame]
     notes: list[str]
+    summary: Summary
 
     @classmethod
     def of(
-        cls, data: Description, state: State, notes: Sequence[str], *more: pd.DataFrame
+        cls,
+        data: Description,
+        state: State,
+        notes: Sequence[str],
+        more: Iterable[pd.DataFrame] = (),
+        earlier: Sequence[pd.DataFrame] = (),
     ) -> "Results":
-        """Builds the results from the server's state. `more` has further rows of metrics."""
+        """Builds the results from the server's state, and `more` and `earlier` rows of metrics."""
         metrics = metrics_table(state.scores, list(data.site_keys), data.columns)
-        metrics = pd.concat([metrics, *more, *best_rows(data, state), *pair_rows(data, state)])
-        tables = {File.METRICS: metrics.reset_index(drop=True)} | state_tables(state)
+        parts = *earlier, metrics, *more, *best_rows(data, state), *pair_rows(data, state)
+        summary = Summary(pd.concat(parts, ignore_index=True), data.study, updated=bool(earlier))
+        tables = {File.METRICS: summary.metrics} | state_tables(state)
         if data.study.watched and state.cycles:
             tables[File.CYCLES] = cycles_table(state)
-        return cls(data, state, tables, [*notes, *run_notes(data, state)])
+        return cls(data, state, tables, [*notes, *run_notes(data, state), *summary.notes], summary)
 
     @classmethod
     def simulated(
@@ -47,10 +54,8 @@ class Results:
         """Builds the results with the tables that need examples, and with `earlier` metrics."""
         scenario: Scenario = forecasts.scenario
         more = () if scenario.study.privacy else forecasts.by_horizon()
-        found = cls.of(scenario, state, notes, *more)
+        found = cls.of(scenario, state, notes, more, earlier)
         tables = found.tables
-        tables[File.METRICS] = pd.concat([*earlier, tables[File.METRICS]], ignore_index=True)
-        found.notes.extend(update_notes(tables[File.METRICS], scenario.study))
         tables |= {File.PREDICTIONS: forecasts.table(), File.FEATURES: rank_inputs(scenario, state)}
         tables |= grading_tables(scenario, state)
         return found
@@ -65,8 +70,7 @@ class Results:
             save_ledger(folder, data.ledger)
             save_model(folder, data, state)
             tables = {file.name.lower(): table for file, table in self.tables.items()}
-            tables["summary"] = summarise(self.tables[File.METRICS], data.study)
-            notes = [*data.notes, *run_notes(data, state)]
-            notes += update_notes(self.tables[File.METRICS], data.study)
+            tables["summary"] = self.summary.table()
+            notes = [*data.notes, *run_notes(data, state), *self.summary.notes]
             write_text(folder / File.REPORT, run_page(title, data, state, tables, notes))
         (folder / File.SPARE).unlink(missing_ok=True)

@@ -24,7 +24,7 @@ from wardround.learning.training import batches, loop, pair_batches
 from wardround.learning.training.optimisers import Optimiser
 from wardround.learning.training.proximal import Regulariser
 from wardround.payloads import under, within
-from wardround.strategy import Store, call
+from wardround.strategy import Solver, Store, call
 
 Seen = Callable[[], list[np.ndarray]]
 STACK_VALUES = {"cpu": 2**19, "cuda": 2**26}
@@ -137,9 +137,10 @@ def summarise(space: Workspace, contexts: Contexts, request: msg.Summarise) -> D
             part, "summarise", data=data, train=partial(_further, space, context, request)
         )
         hooks.close()
-        yield Draft(
-            msg.Summary(summary), exposure=partial(space.exposure, context.node_id, summary)
-        )
+        # A solver runs only where its matrices may leave. Their sides may equal any count.
+        solves = isinstance(space.method[part], Solver)
+        exposure = None if solves else partial(space.exposure, context.node_id, summary)
+        yield Draft(msg.Summary(summary), exposure=exposure)
 
 
 def _further(
