@@ -30,6 +30,9 @@ from wardround.scoring.spread import Drivers, Spread
 
 KNEE = 5.0
 """Inputs further than this many scales from their centre grow only logarithmically."""
+LAST_KNEE = 25.0
+"""The same for a solved model's last values. A forecast starts from the whole of one, so only an
+input that is whole too can take a spike back."""
 DURATION_GAIN = 2.0
 """Makes the slope of a duration's logarithm 1 at the duration's typical size."""
 
@@ -165,6 +168,9 @@ class Encoder:
             x[:, i] = DURATION_GAIN * (x[:, i] / (1 + centre[i] / scale[i])).log1p()
         x.nan_to_num_(nan=0.0)
         if x.numel() and (x.max() > KNEE or x.min() < -KNEE):
-            far = x.abs() > KNEE
-            x[far] = x[far].sign() * (KNEE + (x[far].abs() - KNEE).log1p())
+            last = np.isin(chosen, self.outcome.columns.having("last")) & encoding.solved
+            knees = torch.from_numpy(np.where(last, LAST_KNEE, KNEE)).float()
+            far = x.abs() > knees
+            own = knees.expand_as(x)[far]
+            x[far] = x[far].sign() * (own + (x[far].abs() - own).log1p())
         return x

@@ -26,9 +26,9 @@ class Evidence(Solver):
     solves. For labels, a discriminant analysis of the fitted indicators gives the logits.
     """
 
-    search: ClassVar = {"caution": (1.25, 1.0, 2.0), "outlier": (3.0, 2.0, 10.0)}
+    search: ClassVar = {"caution": (1.75, 1.25, 2.5), "outlier": (3.0, 2.0, 10.0)}
 
-    caution: Annotated[float, Ge(1), "Divides the evidence for a wider prior."] = 1.25
+    caution: Annotated[float, Ge(1), "Divides the evidence for a wider prior."] = 1.75
     outlier: Annotated[
         Annotated[float, Gt(0)] | None, "A score's error counts up to this many spreads (Huber)."
     ] = 3.0

@@ -5,15 +5,13 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from wardround.learning.model import Meaning
 from wardround.payloads import Store, under, within
 from wardround.strategy import Revision, Server
 from wardround_strategies.default import totals
+from wardround_strategies.default.combinations import Combinations
 from wardround_strategies.default.design import Design
 from wardround_strategies.default.discriminant import dimensions, discriminant
-from wardround_strategies.default.factors import loadings
 from wardround_strategies.default.posterior import Fit, Normal, Responses, fit
 from wardround_strategies.default.prior import TERMS, Prior
 from wardround_strategies.default.totals import Totals
@@ -41,10 +39,8 @@ class Solution:
         totals.follow(self.kept, self.design.keys, totals.response_keys(self.outcome))
         totals.add(self.kept, sums)
         self.sizes = [len(names) for names in self.outcome.response_names]
-        self.groups, self.meanings = (
-            totals.regroup(self.kept, len(self.sizes)),
-            self.design.meanings(),
-        )
+        self.groups = totals.regroup(self.kept, len(self.sizes))
+        self.meanings = self.design.meanings()
 
     def of_scores(self, again: bool) -> Revision:
         """Solves for the shared and the sites' own terms; `again` from the last fit's prior."""
@@ -69,64 +65,51 @@ class Solution:
         plain = every[[family not in BENT for family, _ in self.meanings]]
         forecasts = self.outcome.columns.forecasts
         choices = [every] if forecasts or len(plain) == len(every) else [every, plain]
-        logits = [torch.zeros(len(choices), len(every), size).double() for size in self.sizes]
-        known = {
-            f"trial/own/{t}": x.new_zeros(len(x), size, size)
-            for t, (x, size) in enumerate(zip(logits, self.sizes, strict=True))
-        }
-        known |= {
-            f"trial/linear/{t}": pad(known[f"trial/own/{t}"], (0, 0, 1, 0))
-            for t in range(len(logits))
-        }
-        known["trial/leverage"] = logits[0].new_zeros(len(choices), len(self.sizes))
+        count, known = len(choices), dict[str, Tensor]()
+        logits = [torch.zeros(count, len(every), size).double() for size in self.sizes]
+        known["trial/leverage"] = torch.zeros(count, len(self.sizes)).double()
+        for t, size in enumerate(self.sizes):
+            known[f"trial/own/{t}"] = torch.zeros(count, size, size).double()
+            known[f"trial/linear/{t}"] = torch.zeros(count, 1 + size, size).double()
         for choice, columns in enumerate(choices):
             for solved in self._solved(columns):
-                found, t = (
-                    discriminant(solved.totals.gram, solved.responses, solved.fit),
-                    solved.target,
-                )
-                logits[t][choice, columns], known[f"trial/own/{t}"][choice] = (
-                    found.logits,
-                    found.own,
-                )
-                known["trial/leverage"][choice, t] = solved.fit.leverage
+                t = solved.target
+                found = discriminant(solved.totals.gram, solved.responses, solved.fit)
+                logits[t][choice, columns] = found.logits
+                known[f"trial/own/{t}"][choice] = found.own
                 known[f"trial/linear/{t}"][choice] = found.linear
+                known["trial/leverage"][choice, t] = solved.fit.leverage
         outputs = self.network.objective.outputs_for(torch.cat(logits, 2))
         known["trial/weights"] = torch.stack([*map(self.design.weights, outputs)])
         return Revision(known["trial/weights"][0], calibration=known)
 
     def _solved(self, columns: Tensor, again: bool = False) -> Iterator[Solved]:
-        kept, sizes, meanings = self.kept, self.sizes, [self.meanings[i] for i in columns.tolist()]
-        effects, squares = (
-            [*totals.design_effects(kept, sizes)],
-            kept["_squares"].split_with_sizes(sizes),
-        )
+        """Fits each target that has examples on these shared columns."""
+        roles = self.network.shape.roles
         for group in self.groups:
-            if not (count := float(kept["_repeats"][group[0], 0])):
+            if not (count := float(self.kept["_repeats"][group[0], 0])):
                 continue
-            total = Totals.of(kept, group, columns)
-            each: list[Meaning] = [
-                ("site", ()),
-                *(("site slope", (i,)) for i in range(total.own - 1)),
-            ]
-            roles, unseen = self.network.shape.roles, self.design.dropped
-            named = meanings + each * len(total.sites)
-            combined = loadings(total.gram, named, roles)
-            wide = total.widened(combined)
-            prior = Prior.of(named + [("factor", ())] * combined.shape[1], roles, wide.gram, unseen)
-            normal, moments = Normal(wide.gram, count), wide.moments.split_with_sizes(sizes, 1)
-            for t in group:
-                worth = dimensions(moments[t][0]) if self.outcome.labelled else 1.0
-                y = Responses(moments[t], float(squares[t].sum()), count, effects[t], worth)
-                start = within(f"_fit/{t}", kept) if again else {}
-                found = fit(normal, prior, y, self.caution, start)
+            total = Totals.of(self.kept, group, columns)
+            named = [self.meanings[i] for i in columns.tolist()] + total.site_meanings
+            combined = Combinations.of(total.gram, named, roles)
+            normal = Normal(combined.gram(total.gram), count)
+            prior = Prior.of(named + combined.factors, roles, normal.gram, self.design.dropped)
+            for target, y in zip(group, self._responses(total, group, count), strict=True):
+                start = within(f"_fit/{target}", self.kept) if again else {}
+                own = replace(y, moments=combined.sums(y.moments))
+                found = fit(normal, prior, own, self.caution, start)
                 if self.outcome.intervals:
-                    kept.update(under(f"_fit/{t}", found.start))
-                own, factors = found.mean.tensor_split([len(named)])
-                found = replace(
-                    found, mean=own + combined @ factors, variance=found.variance[: len(named)]
-                )
-                yield Solved(t, total, replace(y, moments=y.moments[: len(named)]), found)
+                    self.kept.update(under(f"_fit/{target}", found.start))
+                mean, variance = combined.coefficients(found.mean), found.variance[: len(named)]
+                yield Solved(target, total, y, replace(found, mean=mean, variance=variance))
+
+    def _responses(self, total: Totals, group: list[int], count: float) -> Iterator[Responses]:
+        effects = [*totals.design_effects(self.kept, self.sizes)]
+        squares = self.kept["_squares"].split_with_sizes(self.sizes)
+        moments = total.moments.split_with_sizes(self.sizes, 1)
+        for t in group:
+            worth = dimensions(moments[t][0]) if self.outcome.labelled else 1.0
+            yield Responses(moments[t], float(squares[t].sum()), count, effects[t], worth)
 
 
 def _site_terms(own: dict[int, dict[int, Tensor]], targets: int) -> Store:

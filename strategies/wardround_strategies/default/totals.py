@@ -6,7 +6,7 @@ is new counts as zero in all earlier rows.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from wardround import seeds
+from wardround.learning.model import Meaning
 from wardround.outcomes import Outcome
 from wardround.payloads import Store, within
 from wardround_strategies.default.site_sums import targets_name
@@ -111,6 +112,11 @@ class Totals:
     own: int
     """The columns that each of those sites has."""
 
+    @property
+    def site_meanings(self) -> list[Meaning]:
+        slopes: list[Meaning] = [("site slope", (i,)) for i in range(self.own - 1)]
+        return [("site", ()), *slopes] * len(self.sites)
+
     @classmethod
     def of(cls, kept: Store, group: list[int], columns: Tensor) -> "Totals":
         """The sums of these shared columns. Only labels, which have no sites' own, take a part."""
@@ -127,18 +133,6 @@ class Totals:
         gram = torch.cat([torch.cat([gram, across.T], 1), torch.cat([across, alone], 1)])
         theirs = (_first(kept[f"_moments/{site}"].T, own) for site in sites)
         return cls(gram, torch.cat([moments, *theirs]), [*map(int, sites)], own)
-
-    def widened(self, loadings: Tensor) -> "Totals":
-        """Returns the totals with a last column for each of these combinations of the others."""
-        if not loadings.shape[1]:
-            return self
-        across = self.gram @ loadings
-        gram = torch.cat(
-            [torch.cat([self.gram, across], 1), torch.cat([across, loadings.T @ across]).T]
-        )
-        return replace(
-            self, gram=gram, moments=torch.cat([self.moments, loadings.T @ self.moments])
-        )
 
 
 def _first(rows: Tensor, count: int) -> Tensor:

@@ -42,6 +42,21 @@ def test_errors_are_reviewed_with_the_weights_that_they_were_summed_with(run, mo
     assert all(summed.std() > 0 and summed.equal(reviewed) for summed, reviewed in seen.values())
 
 
+def test_a_spike_in_the_last_value_is_taken_back(run):
+    """Visits are independent, so the best forecast is the mean, whatever the last value."""
+    random, week = np.random.default_rng(0), np.tile(range(5), 600)
+    spikes = (week > 0) * (random.random(3000) < 0.03) * random.uniform(8, 22, 3000)
+    table = pd.DataFrame({"id": np.arange(600).repeat(5), "week": week})
+    table = table.assign(y=random.normal(size=3000) + spikes, x=0.0, clinic="a")
+    folder = run(table, FLAT | {"time": "week", "split": None}).folder
+    asked = table[(table["week"] < 3) & (table["id"] < 50)]
+    for spike in 8, 15, 22:
+        found = wardround.predict(
+            folder, asked.assign(y=asked["y"].mask(asked["week"] == 2, spike))
+        )
+        assert found["predicted"].mean() == pytest.approx(spikes[week > 0].mean(), abs=1)
+
+
 def test_a_rare_flag_with_a_large_effect_is_no_wild_value(run):
     table = flat((1500, 1500))
     table["xflag"] = (table.index % 500 == 0) | (table["split"] == "test")

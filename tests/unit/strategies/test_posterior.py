@@ -13,6 +13,7 @@ from wardround.learning.inputs.batch import Batch
 from wardround.models import Basis, Linear
 from wardround.outcomes.score import Squared
 from wardround_strategies.default import posterior, totals
+from wardround_strategies.default.combinations import Combinations
 from wardround_strategies.default.design import Design
 from wardround_strategies.default.discriminant import discriminant
 from wardround_strategies.default.posterior import Fit, Normal, Responses
@@ -66,6 +67,19 @@ def test_without_shrinkage_the_discriminant_is_scikit_learns(labels):
     assert (phi @ found.logits).softmax(1).numpy() == pytest.approx(peer, abs=2e-3)
     fitted = pad(phi @ found.logits, (1, 0), value=1) @ found.linear
     assert fitted.numpy() == pytest.approx((phi @ fit.mean).numpy(), abs=1e-6)
+
+
+def test_a_products_combination_does_not_depend_on_its_inputs_centres():
+    x, meanings = random(500, 2), [("bias", ()), ("linear", (0,)), ("linear", (1,))]
+    product = x[:, 0] * x[:, 1]
+    for a, b in (0, 0), (2, -1):
+        own = x + torch.tensor([a, b])
+        phi = torch.column_stack([torch.ones(500), own, own.prod(1)])
+        found = Combinations.of(phi.T @ phi, [*meanings, ("pair", (0, 1))], ["number"] * 2)
+        combined = found.sums(phi.T).T
+        assert np.corrcoef(combined[:, 3], product)[0, 1] > 0.99
+        torch.testing.assert_close(found.gram(phi.T @ phi), combined.T @ combined)
+        torch.testing.assert_close(phi @ found.coefficients(random(4, 3)), combined @ random(4, 3))
 
 
 def test_a_narrowed_table_has_weights_that_give_its_columns_forecasts():
