@@ -2,12 +2,15 @@
 
     python benchmarks/accuracy.py DATA
 
-DATA holds cdystonia/cdystonia.csv, paquid/paquid.csv and msm_cav/cav.csv, which are not bundled.
+DATA holds cdystonia/cdystonia.csv, paquid/paquid.csv, msm_cav/cav.csv and
+parkinsons_telemonitoring/parkinsons_updrs.csv, which are not bundled.
 """
 
 import sys
 import tempfile
 from pathlib import Path
+
+import pandas as pd
 
 import wardround
 
@@ -48,11 +51,20 @@ def cohorts(folder):
     }
 
 
+def coverages(out):
+    """Of each site, stage and stage at a site that has 100 test examples over the splits."""
+    rows = pd.concat(map(pd.read_csv, out.glob("default/seed-*/metrics.csv")))
+    rows = rows.query("split == 'test' and metric == 'coverage' and stage == stage.max()")
+    sums = rows.eval("value = value * n").groupby(["site", "eval_stage"])[["value", "n"]].sum()
+    return sums.query("n >= 100").eval("value / n")
+
+
 def main(folder):
-    print(f"| cohort | {' | '.join(METHODS)} | against the better peer | coverage | better than |")
+    print("| cohort |", " | ".join(METHODS), "| gap | coverage | by site and stage | better than |")
     for name, data in cohorts(folder).items():
         with tempfile.TemporaryDirectory() as out:
             found = wardround.compare(wardround.Study(data=data), METHODS, 10, out)
+            covered = coverages(Path(out))
         means = found.summary.set_index(["metric", "method"])["mean"]
         rmse = means["rmse"][METHODS]
         behind = rmse["default"] / rmse[["ridge", "boosting"]].min() - 1
@@ -64,8 +76,20 @@ def main(folder):
             *(f"{x:.4g}" for x in rmse),
             f"{behind:+.1%}",
             f"{means['coverage', 'default']:.1%}",
+            f"{covered.min():.1%} to {covered.max():.1%} in {len(covered)}",
         ]
         print(f"| {' | '.join(cells)} | {', '.join(wins['other'])} |", flush=True)
+
+
+def repeated_rows(folder, splits=100):
+    """Same-visit scores of 42 patients with some 140 recordings each, beside their mean."""
+    data = {"table": folder / "parkinsons_telemonitoring/parkinsons_updrs.csv"}
+    data |= {"patient": "subject#", "time": "test_time", "targets": "total_UPDRS"}
+    data["features"] = ["age", "sex", "Jitter*", "Shimmer*", "NHR", "HNR", "RPDE", "DFA", "PPE"]
+    study = wardround.Study(data=data, task={"predict": "same-visit"})
+    with tempfile.TemporaryDirectory() as out:
+        means = wardround.compare(study, "default", splits, out).summary.set_index("metric")["mean"]
+    print(f"| parkinsons | {means['rmse']:.4g} | the mean: {means['constant_rmse']:.4g} |")
 
 
 def node(folder):
@@ -84,5 +108,5 @@ def node(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
-    node(Path(sys.argv[1]))
+    for part in main, repeated_rows, node:
+        part(Path(sys.argv[1]))

@@ -11,12 +11,22 @@ USUAL = np.random.default_rng(0).normal(size=(60, 1))
     "values, count",
     [
         (np.vstack([USUAL, [[9999]]]), 1),
+        (np.vstack([USUAL, [[-999]] * 6]), 6),
+        (np.exp(2 * USUAL), 0),
         (np.array([[0.3], [-9999]]), 1),
         (np.vstack([USUAL, [[12]]]), 0),
         (USUAL + 500, 0),
         (np.vstack([0 * USUAL, [[400]]]), 0),
     ],
-    ids=["a typo", "at a tiny site", "a long tail", "another unit", "a rare event"],
+    ids=[
+        "a typo",
+        "a repeated code",
+        "a skewed column",
+        "at a tiny site",
+        "a long tail",
+        "another unit",
+        "a rare event",
+    ],
 )
 def test_only_a_value_far_from_the_study_and_from_its_site_is_wild(values, count):
     assert wild(values, np.zeros(1), np.ones(1)).sum() == count

@@ -64,4 +64,5 @@ def build_scenario(
     training = study.training.filled(study.deep, study.architecture().blocks)
     study = study.changed(training=training, arms={}, compare=Compare())
     scenario = data_source().scenario(study, past, only)
-    return replace(scenario, notes=(*scenario.notes, *idle_notes(scenario.study)))
+    idle = idle_notes(scenario.study, None if past else study.stream.stages)
+    return replace(scenario, notes=(*scenario.notes, *idle))

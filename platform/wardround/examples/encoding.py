@@ -55,7 +55,7 @@ class Encoding:
     alike: list[int] = field(default_factory=list)
     """The numbers that are intensities, like pixels. They share one centre and one scale."""
     bounded: bool = False
-    """Whether forecasts keep within the targets' bounds. Those of a model of format 1 do not."""
+    """Whether forecasts keep within the targets' bounds: in all but a model of format 1."""
 
     def __post_init__(self) -> None:
         for name in "levels", "outputs":  # JSON turns tuples into lists.

@@ -9,8 +9,9 @@ from wardround.examples.arrays import Examples, Floats
 
 FEWEST = 5
 """Fewer values than this have no range of their own."""
-TRIMMED = 50
-"""One in so many values at each end, and at least one, may be wild."""
+TRIMMED, APART = 50, 8
+"""One in `TRIMMED` values at each end, and at least one, may be wild. So may one in `APART` if they
+lie beyond a gap of `WILD` ranges, as a repeated code does."""
 USUAL, WILD = 2.0, 6.0
 """A column's range counts as at least its centre plus or minus `USUAL` scales. A value is left out
 of training if it is more than `WILD` such ranges outside."""
@@ -22,6 +23,12 @@ def inner_range(values: NDArray[np.floating]) -> tuple[Floats, Floats]:
     if len(values) < FEWEST:
         return count * np.nan, count * np.nan
     ordered, cut = np.sort(values, axis=0), np.maximum(count // TRIMMED, 1)
+    depth = np.minimum(np.arange(max(len(values) // APART, 1) + 1)[:, None], count // APART)
+    lows, highs = (ordered[np.maximum(x, 0), columns] for x in (depth, count - 1 - depth))
+    for ends, opposite in (lows, highs[-1]), (highs, lows[-1]):
+        ranges = abs(ends[1:] - opposite)
+        gaps = (abs(np.diff(ends, axis=0)) > WILD * ranges) & (ranges > 0)
+        cut = np.maximum(cut, (gaps * depth[1:]).max(0))
     low, high = ordered[cut, columns], ordered[count - 1 - cut, columns]
     return np.where(count < FEWEST, np.nan, low), np.where(count < FEWEST, np.nan, high)
 

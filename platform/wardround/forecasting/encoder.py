@@ -23,16 +23,14 @@ from wardround.learning.inputs.batch import Batch
 from wardround.learning.inputs.gallery import Gallery
 from wardround.learning.inputs.timeline import Timeline
 from wardround.learning.losses.pairwise import Graded
-from wardround.learning.model import Model
+from wardround.learning.model import Model, Shape
 from wardround.learning.network import Network
 from wardround.outcomes import Outcome
 from wardround.scoring.spread import Drivers, Spread
 
-KNEE = 5.0
-"""Inputs further than this many scales from their centre grow only logarithmically."""
 LAST_KNEE = 25.0
-"""The same for a solved model's last values. A forecast starts from the whole of one, so only an
-input that is whole too can take a spike back."""
+"""In place of `Shape.KNEE`, for a solved model's last values. A forecast starts from the whole of
+one, so only an input that is whole too can take a spike back."""
 DURATION_GAIN = 2.0
 """Makes the slope of a duration's logarithm 1 at the duration's typical size."""
 
@@ -120,10 +118,8 @@ class Encoder:
         values = self.forecasts(network, weights, examples, batch, intervals)
         if not self.outcome.intervals:
             return values
-        spread, sizes = (
-            self.spread(intervals.get("errors")),
-            calibration.scales(intervals, examples),
-        )
+        spread = self.spread(intervals.get("errors"))
+        sizes = calibration.scales(intervals, examples)
         sizes = sizes * spread.relative(batch.inputs).cpu() if spread else sizes
         return np.hstack([values, (sizes * intervals["half_widths"]).numpy()])
 
@@ -167,9 +163,9 @@ class Encoder:
         for i in np.flatnonzero(np.isin(chosen, self.outcome.columns.durations)).tolist():
             x[:, i] = DURATION_GAIN * (x[:, i] / (1 + centre[i] / scale[i])).log1p()
         x.nan_to_num_(nan=0.0)
-        if x.numel() and (x.max() > KNEE or x.min() < -KNEE):
+        if x.numel() and max(x.max(), -x.min()) > Shape.KNEE:
             last = np.isin(chosen, self.outcome.columns.having("last")) & encoding.solved
-            knees = torch.from_numpy(np.where(last, LAST_KNEE, KNEE)).float()
+            knees = torch.from_numpy(np.where(last, LAST_KNEE, Shape.KNEE)).float()
             far = x.abs() > knees
             own = knees.expand_as(x)[far]
             x[far] = x[far].sign() * (own + (x[far].abs() - own).log1p())

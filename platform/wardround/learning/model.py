@@ -18,6 +18,8 @@ class Shape:
     """The inputs and outputs of a module. Later stages only append to them."""
 
     FLAGS: ClassVar = ("level", "last label", "absence")
+    KNEE: ClassVar = 5.0
+    """Inputs further than this many scales from their centre grow only logarithmically."""
 
     roles: tuple[str, ...]
     """Per input. Of the features: `number`, `intensity`, `level`, `absence`. Of time: `ahead`,

@@ -151,6 +151,12 @@ class Network:
             for hook in hooks:
                 hook.remove()
 
+    @property
+    def head_prefixes(self) -> list[str]:
+        """For each layer of the head, how the names of its parameters begin."""
+        names = {layer: name for name, layer in self.module.named_modules()}
+        return [f"{names[x]}.".lstrip(".") for x in self.traits.head if x is not None]
+
     def features(self, weights: Tensor, batch: Batch) -> Tensor:
         """The inputs of the model's head, `[examples, features]`, in evaluation mode."""
         self.bind(weights)

@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 
 STAY = 2.0
 """The logit by which the starting forecast prefers the last class, or each grade nearer to it."""
-SHUT_OUT = 1000.0
-"""The logit by which another task's labels are out of the running."""
 
 
 class Softmax(Objective):
@@ -226,9 +224,11 @@ class Label(Outcome):
             distance = distance if self.ordered else np.minimum(distance, 1)
             starts.append(-STAY * distance * (self.from_last_value & (last >= 0))[:, None])
             if (heads := self.columns.heads) is not None:
+                from wardround.scoring.links import SHUT_OUT
+
                 tasks = self.codebook.levels[heads]
                 other = np.array([[not x.startswith(f"{task}/") for x in known] for task in tasks])
-                starts[-1] = -SHUT_OUT * other[examples.categories[:, heads]]
+                starts[-1] = SHUT_OUT * other[examples.categories[:, heads]]
             offset += len(known)
         return np.maximum(truth, 0), truth >= 0, np.concatenate(starts, axis=1)
 

@@ -177,8 +177,9 @@ class Outcome(ABC):
         count, encoding = examples.numbers.shape[1], self.encoding
         numbers = wild(examples.numbers, encoding.centre[:count], encoding.scale[:count])
         targets = np.zeros(examples.targets.shape, bool)
-        for values in () if self.labelled else (examples.targets, examples.last):
-            targets |= wild(values, encoding.target_centre, encoding.target_scale)
+        centre, now, last = encoding.target_centre, examples.targets, examples.last
+        for values in () if self.labelled else (now, last, centre + now - last):
+            targets |= wild(values, centre, encoding.target_scale)
         return blanked(examples, numbers, targets)
 
     def decode(self, examples: Examples, forecast: Floats) -> Floats:

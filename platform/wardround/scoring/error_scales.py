@@ -14,6 +14,8 @@ PRIOR = 2.0
 """A group starts as if it had had this many errors of just the expected size."""
 LEAST = 0.01
 """No scale is smaller, not even where a target has not varied."""
+PASSES = 3
+"""Sites and stages are fitted in turn. Sites go first, so what could be either is a site's."""
 UNSEEN = 1.05
 """A site that has not been seen has at least this multiple of the others' scale."""
 
@@ -40,18 +42,28 @@ def fitted_scales(cells: Tensor, spread: Spread, between: Tensor | float) -> Ten
     """
     count, observed, expected = cells[..., 0], cells[..., -1], expected_errors(cells, spread)
     scales = torch.ones_like(count[:, 0])
+    present = count.sum(1) > 0
+    # What a minority of the sites shows of a stage says nothing of the absent ones.
+    follows = present | (2 * present.sum(0) > len(present))
     for split in 0, 1:
-        n, seen, due = count[:, split], observed[:, split], expected[:, split]
-        stage_scale = torch.ones_like(spread.mean)
-        for stage in range(scales.shape[1]):  # A stage is like the one before, unless it shows not.
-            stage_scale = stage_scale ** (not split)
-            sums = n[:, stage], seen[:, stage], due[:, stage] * scales[:, stage] * stage_scale
-            stage_scale = stage_scale * shrunken(*(x.sum(0) for x in sums))
-            scales[:, stage] *= stage_scale
-        scales *= shrunken(*(x.sum(1, keepdim=True) for x in (n, seen, due * scales)))
-        scales *= shrunken(n, seen, due * scales, doubt=3) ** (not split)
-        scales.clamp_(min=LEAST)
+        n, seen, due = count[:, split], observed[:, split], expected[:, split] * scales
+        stages = torch.ones_like(scales)
+        for _ in range(PASSES):
+            sites = shrunken(*(x.sum(1, keepdim=True) for x in (n, seen, due * stages)))
+            stages = _stage_scales(n, seen, due * sites, follows, chained=not split)
+        own = shrunken(n, seen, due * sites * stages, doubt=3) ** (not split)
+        scales = (scales * sites * stages * own).clamp(min=LEAST)
     doubt = 1 + 3 / max(len(scales), 1)  # Few sites say little of how far the next may lie.
     pooled = scales.square().mean(0)
     unseen = (pooled + doubt * (between + scales.var(0, correction=0))).sqrt()
     return torch.cat([scales, unseen.maximum(UNSEEN * pooled.sqrt())[None]])
+
+
+def _stage_scales(n: Tensor, seen: Tensor, due: Tensor, follows: Tensor, chained: bool) -> Tensor:
+    """If `chained`, a stage is like the one before unless it shows not."""
+    last, found = torch.ones_like(n[:, 0]), []
+    for stage in range(n.shape[1]):
+        guess = last**chained
+        change = shrunken(*(x.sum(0) for x in (n[:, stage], seen[:, stage], due[:, stage] * guess)))
+        found.append(last := (guess * change).where(follows[:, stage], last))
+    return torch.stack(found, 1)

@@ -1,4 +1,4 @@
-"""Split-conformal prediction intervals, from histograms of the sites' absolute errors."""
+"""Prediction intervals, from histograms of the sites' absolute errors."""
 
 from statistics import NormalDist
 

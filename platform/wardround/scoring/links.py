@@ -19,12 +19,10 @@ RELUCTANCE = 3.0
 """The log likelihood that a same-visit link must gain to use them."""
 TRAINING_WORTH = 200.0
 """Beside validation examples, all training examples together count as this many at most."""
-
-
 SCALES = [2 ** (x / 2) for x in range(-7, 6)]
 BENDS, BLENDS = [2, 8, 1000], [0, 0.5, 1]
-SHUT_OUT = -100.0
-"""A starting logit below this is of a label that is out of the running."""
+SHUT_OUT = -1000.0
+"""The starting logit of another task's label, which is out of the running."""
 
 
 def candidates(forecasts: bool) -> Tensor:
@@ -52,7 +50,7 @@ def log_probabilities(
 ) -> Tensor:
     """One target's `[links, examples, labels]`, from blended logits and `log_indicators`."""
     scale, bend, indicated, started, _ = links.to(logits.device).T[..., None, None]
-    best = (logits + start.where(start < SHUT_OUT, 0)).amax(-1, keepdim=True)
+    best = (logits + start.where(start <= SHUT_OUT, 0)).amax(-1, keepdim=True)
     bent = bend * (scale * (best - logits).clamp(min=0) / bend).log1p()
     total: Tensor = started * start + indicated * indicators - bent
     return total.log_softmax(-1)

@@ -10,13 +10,16 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 RIDGE = 20.0
 """The slopes start as if this many examples had shown them to be zero."""
 FLOOR = 0.5
 """No forecast is expected to err by less than this share of the mean."""
 LARGEST = 10.0
-"""An error counts as at most this many times the mean."""
+"""An error counts as at most this many times a usual one."""
+RARE = 20
+"""The largest one in so many errors, and at least one, have no say in what is usual."""
 TERMS = 8
 """A one, six regressors and the absolute error."""
 
@@ -24,11 +27,21 @@ Drivers = Sequence[Sequence[int | None]]
 """Per target, the inputs that are the time ahead, its last value and its last change."""
 
 
-def error_rows(drivers: Drivers, inputs: Tensor, errors: Tensor) -> Tensor:
+def error_rows(
+    drivers: Drivers, inputs: Tensor, errors: Tensor, usual: Tensor | None = None
+) -> Tensor:
     """`[examples, targets, TERMS]`, which are all zero where an error is NaN."""
-    size = errors.abs().minimum(LARGEST * errors.abs().nanmean(0))
+    size = errors.abs().minimum(LARGEST * (_usual(errors.abs()) if usual is None else usual))
     rows = torch.cat([_regressors(drivers, inputs), size[..., None]], -1)
     return rows.where(~errors.isnan()[..., None], 0)
+
+
+def _usual(sizes: Tensor) -> Tensor:
+    """Each target's mean size, once the largest are pulled in."""
+    count = (~sizes.isnan()).sum(0, keepdim=True)
+    ordered = pad(sizes, (0, 0, 0, 1), value=torch.nan).sort(0).values
+    top = ordered.gather(0, (count - 2 - count // RARE).clamp(min=0))
+    return sizes.minimum(top.where(top > 0, torch.inf)).nanmean(0)
 
 
 def error_sums(rows: Tensor) -> Tensor:

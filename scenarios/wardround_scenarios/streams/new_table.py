@@ -25,6 +25,7 @@ from wardround_scenarios.cohorts.histories import (
 from wardround_scenarios.cohorts.recognition import example_keys, read_as_it_was, recognised
 from wardround_scenarios.streams.describing import visit_names
 from wardround_scenarios.tables.records import read_table
+from wardround_scenarios.tables.variables import late_notes
 
 
 def read_after_run(
@@ -49,6 +50,7 @@ def read_after_run(
     site_checks.require_same_names(table, cohort, past)
     if not ungraded:
         cohort = recognised(cohort, own, past.ledger, table.name)
+        cohort = replace(cohort, notes=cohort.notes + late_notes(table, own, past))
     return cohort, own, table.name
 
 

@@ -69,6 +69,19 @@ def _past_features(
     return numeric, text, set(text), forms
 
 
+def late_notes(table: Table, study: Study, past: EarlierRun) -> list[str]:
+    """Names the columns that match `data.features` now, but that the run's table did not have."""
+    columns, masked = past.columns, any(form.masked for form in study.forms.values())
+    known = {*map(fold, (*columns.numbers, *columns.categories, *columns.targets))}
+    globs = [x for x in study.data.features if "*" in x and not masked]
+    matches = expand(table, globs, "data.features", _roles(table, study))
+    late = [name for name in matches if fold(name) not in known]
+    return [
+        f"Columns that the run's table lacked, and that are ignored: {', '.join(late[:20])}. For a "
+        "model to take a column in later, its first table must have it, even if blank."
+    ] * bool(late)
+
+
 def read_features(table: Table, study: Study, past: EarlierRun | None) -> Features:
     """Reads the features. After a run they are that run's, and a whole form may be absent."""
     numeric, text, declared, forms = _past_features(table, past) if past else _chosen(table, study)

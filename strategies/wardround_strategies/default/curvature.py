@@ -92,9 +92,8 @@ class Consolidation(Curvature):
 
         data = site.sample(IMAGES) if site.network.shape.pictures else site.data
         sums = super().summarise(replace(site, data=data))
-        return {name: x * (len(site.data) / len(data)) for name, x in sums.items()} | label_sums(
-            site
-        )
+        stride = len(site.data) / len(data)
+        return {name: stride * x for name, x in sums.items()} | label_sums(site)
 
     def consolidate(self, server: Server, summaries: Store) -> None:
         from wardround_strategies.default.prototypes import remember

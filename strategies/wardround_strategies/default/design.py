@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wardround import seeds
 from wardround.errors import InputError
 from wardround.examples.survey import WIDEST
 from wardround.learning.inputs.batch import Batch
@@ -27,9 +28,7 @@ class Design:
     """A network's fixed features, narrowed to the `kept` inputs and the buckets if it is wide."""
 
     def __init__(self, network: Network, kept: Tensor | None) -> None:
-        self.network, self.kept = network, kept
-        names = {layer: name for name, layer in network.module.named_modules()}
-        self._names = [f"{names[x]}.".lstrip(".") for x in network.traits.head if x is not None]
+        self.network, self.kept, self._names = network, kept, network.head_prefixes
         shapes = dict(network.layout.shapes)
         matrices = [shapes.pop(f"{name}weight", ()) for name in self._names]
         outputs = network.shape.outputs
@@ -54,7 +53,10 @@ class Design:
         """A number for each column that stays the same as the model grows."""
         first, *rest = map(torch.arange, self._widths)
         parts = [first, first[:0]] if self.kept is None else [self.kept.cpu(), first[:BUCKETS]]
-        return torch.cat([x + (i << 32) for i, x in enumerate([torch.arange(1), *parts, *rest])])
+        # A layer goes by its name, since one before it may join later.
+        homes = 0, 1, 2, *(3 + seeds.key(name) % 2**30 for name in self._names[1:])
+        numbered = zip(homes, [torch.arange(1), *parts, *rest], strict=True)
+        return torch.cat([x + (home << 32) for home, x in numbered])
 
     def meanings(self) -> list[Meaning]:
         terms, unknown = self.network.traits.terms, [("unit", ())] * sum(self._widths)
@@ -95,12 +97,8 @@ class Design:
 
 def choose_inputs(server: Server) -> None:
     """Shares the inputs that keep their columns, if there are too many for all to."""
-    encoding, private, count = (
-        server.outcome.encoding,
-        server.private,
-        Design(server.network, None).inputs,
-    )
-    if count <= WIDEST:
+    encoding, private = server.outcome.encoding, server.private
+    if (count := Design(server.network, None).inputs) <= WIDEST:
         return
     for name, sums in under("_products", server.survey.products if server.survey else {}).items():
         private[name] = sums + private.get(name, 0)

@@ -46,11 +46,11 @@ def discriminant(gram: Tensor, y: Responses, fitted: Fit) -> Discriminant:
     scores = directions / shares.sqrt()[:, None]
     mean, h = mean @ scores, max(fitted.leverage - y.effect / float(total), 0)
     within = ((mean * (gram @ mean)).sum(0) / total - fits.square()).clamp(min=0)
-    # Left out, an example would lose the share h of its fit that comes from its own label.
-    apart, within = (
-        (fits - h).clamp(min=0) / (1 - h),
-        within / (1 - h) ** 2 + 1e-4 * fits.abs() + 1e-12,
-    )
+    # Left out, an example would lose the share h of its fit that comes from its own label. The
+    # directions bear that in proportion: sorting has already made the weak ones seem weaker.
+    lost = h * fits.sum() / fits.square().sum().clamp(min=1e-30)
+    apart = fits * (1 - lost).clamp(min=0) / (1 - h)
+    within = within / (1 - h) ** 2 + 1e-4 * fits.abs() + 1e-12
     scores = scores - shares @ scores
     slopes = (scores * apart / within).T
     offsets = shares.log() - (scores.square() * apart.square() / within).sum(1) / 2

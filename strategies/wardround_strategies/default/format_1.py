@@ -24,10 +24,8 @@ def adopt_sums(server: Server) -> None:
     sums = {"moments": old["force"].new_zeros(count, size)}
     for target, own, curvature in _blocks(server.network, old):
         places, gram = column_of[own], curvature.new_zeros(size, size)
-        gram[places[:, None], places], sums["moments"][target, places] = (
-            curvature,
-            old["force"][own],
-        )
+        gram[places[:, None], places] = curvature
+        sums["moments"][target, places] = old["force"][own]
         sums[f"gram/{target}"] = totals.triangle(gram)
     rows, sums["squares"] = (
         torch.stack([old[f"{x} {t}"] for t in range(count)]) for x in ("count", "squares")

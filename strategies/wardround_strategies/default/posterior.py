@@ -111,51 +111,58 @@ class Fit:
 
 def fit(normal: Normal, prior: Prior, y: Responses, caution: float, start: Store) -> Fit:
     """Fits the prior to the evidence, from the beginning or from an earlier fit."""
-    nothing, single = torch.zeros_like(prior.base), prior.single
+    nothing, count = torch.zeros_like(prior.base), y.count / y.effect
     found = Fit(nothing.new_zeros(prior.tags.shape[1]), nothing, 0 * y.moments, nothing)
     found = replace(found, **start)  # type: ignore[arg-type]
-    mixture, count, chosen = (
-        torch.cat([SLABS.new_ones(1), 0.01 / SLABS.log()]),
-        y.count / y.effect,
-        0.0,
-    )
-    wary, gains, last = (
-        1 + (caution - 1) * prior.own,
-        torch.ones_like(found.levels),
-        0 * found.levels,
-    )
-    tuned = 0.0
+    search = Search(prior, y.dimensions, caution)
     for iteration in range(ITERATIONS):
-        shared = (
-            (prior.base + prior.tags @ found.levels).clamp(min=-30).minimum(prior.ceiling).exp()
-        )
-        variance = shared + found.extra
+        variance = prior.variance(found.levels) + found.extra
         mean, determined = normal.solve(variance / y.effect, y.moments)
         determined, step = determined.clamp(1e-14, 1 - 1e-14), mean - found.mean
         left = max(y.squares - float((mean * y.moments).sum()), 1e-10 * y.squares + 1e-30)
         noise, used = left / y.count * count / max(count - 1, 0.5), float(determined.sum())
-        leverage = min(
-            (used + chosen + tuned / y.dimensions) / max(count, 1e-9), 1 - 0.5 / max(count, 1)
-        )
+        leverage = min((used + search.freedom) / max(count, 1e-9), 1 - 0.5 / max(count, 1))
         found = replace(found, mean=mean, variance=variance, noise=noise, leverage=leverage)
         moved = float((step * (normal.gram @ step)).sum()) / y.effect / noise
         if ((start or iteration > 1) and moved < SETTLED * used) or iteration == ITERATIONS - 1:
             break
+        found = search.step(found, determined)
+    return found
+
+
+class Search:
+    """The steps towards the prior with the most evidence."""
+
+    def __init__(self, prior: Prior, dimensions: float, caution: float) -> None:
+        self.prior, self.dimensions = prior, dimensions
+        self.wary = 1 + (caution - 1) * prior.own
+        self.mixture = torch.cat([SLABS.new_ones(1), 0.01 / SLABS.log()])
+        self.gains = prior.base.new_ones(prior.tags.shape[1])
+        self.last = 0 * self.gains
+        self.freedom = 0.0
+        """The degrees of freedom that the choice of the prior has used."""
+
+    def step(self, found: Fit, determined: Tensor) -> Fit:
+        """Returns the fit with its next levels and extra variances."""
+        tags, single, variance = self.prior.tags, self.prior.single, found.variance
+        shared, extra = self.prior.variance(found.levels), torch.zeros_like(variance)
         # The evidence's slope in a log variance is (size - determined) / 2.
-        size, share = mean.square().sum(1) / (noise * variance), y.dimensions * shared / variance
-        slope = prior.tags.T @ (share * (size / wary - determined)) / 2 - found.levels / FREEDOM**2
-        bend = (prior.tags.T * (share * (size / wary + determined) / 4)) @ prior.tags
+        size = found.mean.square().sum(1) / (found.noise * variance)
+        share = self.dimensions * shared / variance
+        slope = tags.T @ (share * (size / self.wary - determined)) / 2 - found.levels / FREEDOM**2
+        bend = (tags.T * (share * (size / self.wary + determined) / 4)) @ tags
         bend.diagonal().add_(FREEDOM**-2)
-        tuned = len(bend) - float(bend.inverse().trace()) / FREEDOM**2
+        self.freedom = (len(bend) - float(bend.inverse().trace()) / FREEDOM**2) / self.dimensions
         move = torch.linalg.solve(bend, slope)
         # Where columns outnumber rows those steps are too short, so they grow while they agree.
-        gains, last = (GROWTH * gains).clamp(max=LONGEST).where(move * last > 0, 1), move
-        levels, extra = found.levels + (gains * move).clamp(-2, 2), nothing.clone()
+        self.gains = (GROWTH * self.gains).clamp(max=LONGEST).where(move * self.last > 0, 1)
+        self.last = move
         if len(single):
             own = shared[single], variance[single], determined[single], size[single]
-            extra[single], mixture, chosen = _singled_out(*own, mixture, prior.unseen, y.dimensions)
-        found = replace(found, levels=levels, extra=extra)
-    return found
+            rest = self.mixture, self.prior.unseen, self.dimensions
+            extra[single], self.mixture, chosen = _singled_out(*own, *rest)
+            self.freedom += chosen
+        return replace(found, levels=found.levels + (self.gains * move).clamp(-2, 2), extra=extra)
 
 
 def _singled_out(

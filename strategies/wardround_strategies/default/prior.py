@@ -15,6 +15,7 @@ TERMS = {"curve": -6, "tail": -6, "modifier": -6, "product": -7, "pair": -7, "st
 TERMS["last step"] = -9
 FAMILIES = {name: level - 2 * math.log(GAIN) for name, level in TERMS.items()}
 FAMILIES |= {"bias": 12, "linear": -4, "feature": -4, "site": -5, "site slope": -7.5}
+FAMILIES["excess"] = -6
 """The log of a column's prior variance before any data, relative to the noise's. Any other family
 is of many like columns, which together are expected to explain about as much as the noise does."""
 HISTORY = 1.5
@@ -44,6 +45,9 @@ class Prior:
     """The columns that may each matter far more than their family does."""
     unseen: int
     """The inputs that have no column, since they seemed not to matter."""
+
+    def variance(self, levels: Tensor) -> Tensor:
+        return (self.base + self.tags @ levels).clamp(min=-30).minimum(self.ceiling).exp()
 
     @classmethod
     def of(

@@ -22,16 +22,10 @@ HEAVIEST = 4.0
 def _layers(moment: Moment) -> list[str]:
     """The head's layers, if the logits are their sum and follow from the features alone."""
     network, columns = moment.network, moment.outcome.columns
-    if (
-        not moment.outcome.labelled
-        or columns.forecasts
-        or columns.compared
-        or columns.heads is not None
-    ):
+    plain = not (columns.forecasts or columns.compared) and columns.heads is None
+    if not (moment.outcome.labelled and plain):
         return []
-    names = {layer: name for name, layer in network.module.named_modules()}
-    layers = [f"{names[x]}.".lstrip(".") for x in network.traits.head if x is not None]
-    shapes = network.layout.shapes
+    layers, shapes = network.head_prefixes, network.layout.shapes
     return [x for x in layers if shapes.get(f"{x}weight", ())[:-1] == (network.shape.outputs,)]
 
 
@@ -56,10 +50,8 @@ def label_sums(site: Site) -> Store:
     network.bind(site.weights)
     for part in network.pieces(site.data):
         with torch.no_grad():
-            shares, calls = (
-                site.outcome.responses(part).float().T,
-                network.recorded(part, modules)[1],
-            )
+            calls = network.recorded(part, modules)[1]
+        shares = site.outcome.responses(part).float().T
         found = {"count": shares.sum(1)}
         for layer, x, _ in calls:
             for power in 1, 2:

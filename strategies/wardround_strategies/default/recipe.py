@@ -21,7 +21,7 @@ class Default(Strategy):
     def parts(self, model: Model) -> list[Strategy]:
         if model.fixed_features:
             return [Evidence()]
-        pruning = replace(PRUNING, budget=None if model.freezes else "auto")
-        return [Consolidation(), pruning][
-            : 1 + model.blocks
-        ]  # Frozen blocks would soon fill a budget.
+        if not model.blocks:
+            return [Consolidation()]
+        budget = None if model.freezes else "auto"  # Frozen blocks would soon fill one.
+        return [Consolidation(), replace(PRUNING, budget=budget)]

@@ -88,9 +88,8 @@ def regroup(kept: Store, targets: int) -> list[list[int]]:
     having = {name: {*map(int, name.split(","))} for name in within("_gram", kept)}
     groups: dict[tuple[str, ...], list[int]] = {}
     for target in range(targets):
-        groups.setdefault(tuple(sorted(x for x in having if target in having[x])), []).append(
-            target
-        )
+        names = tuple(sorted(x for x in having if target in having[x]))
+        groups.setdefault(names, []).append(target)
     groups.pop((), None)
     old = {name: kept.pop(name) for name in [*kept] if name.startswith(("_gram", "_rows"))}
     for names, group in groups.items():

@@ -30,6 +30,65 @@ def test_one_wild_value_changes_little(run, model, column, visit, value):
     assert width(ours.predictions) < 1.1 * width(clean.predictions)
 
 
+def noisy(rows=4000, **noise):
+    """Three sites whose errors have these standard deviations, or else one."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(rows, 3))).add_prefix("x").assign(id=range(rows))
+    table["clinic"] = random.choice([*"abc"], rows)
+    table["split"] = random.choice(["train", "validation", "test"], rows, p=[0.6, 0.1, 0.3])
+    errors = random.normal(size=rows) * table["clinic"].map(noise).fillna(1)
+    return table.assign(y=table["x0"] + errors)
+
+
+def widths(folder, table):
+    """By site, as the standard deviations of normal errors."""
+    found = wardround.predict(folder, table.drop(columns="y"))
+    return (found.eval("upper - lower").groupby(found["site"]).mean() / 3.29).to_dict()
+
+
+def test_a_wild_validation_target_leaves_the_intervals(run):
+    table = noisy()
+    table.loc[table["split"].eq("validation").idxmax(), "y"] = 9999
+    assert widths(run(table, FLAT).folder, table) == pytest.approx(dict.fromkeys("abc", 1), rel=0.1)
+
+
+@pytest.mark.parametrize("column", ["y", "x0"])
+def test_a_repeated_code_counts_as_missing_and_is_named(run, column):
+    table = noisy()
+    coded = table["split"].eq("train") & (table["id"] % 20 == 0)
+    result = run(table.assign(**{column: table[column].mask(coded, 9999)}), FLAT)
+    assert final(result, "rmse") < 1.02 * final(run(table, FLAT), "rmse")
+    assert any(f"{column} ({coded.sum()})" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("noise, known", [(0.3, False), (3, False), (3, True)])
+def test_an_update_from_one_site_leaves_the_others_intervals(run, noise, known):
+    table = noisy(c=noise)
+    later = table["clinic"].eq("c") & (table["id"] >= 3000 * known)
+    folder = run(table[~later], FLAT).folder
+    wardround.update(folder, table[later])
+    assert widths(folder, table) == pytest.approx({"a": 1, "b": 1, "c": noise}, rel=0.12)
+
+
+def test_a_long_tail_counts_in_full_where_its_effect_is_linear(run):
+    table = noisy().eval("x1 = exp(1.5 * x1)").eval("y = y + x1 / 2")
+    assert final(run(table, FLAT), "rmse") < 1.05  # The noise's.
+
+
+def test_sums_keep_their_columns_when_the_first_number_joins_later(run):
+    table = noisy().eval("batch = id % 2").assign(x1=lambda t: t["x1"].gt(0).map(str))
+    table["x2"] = table["x2"].gt(0).map(str)
+    table["y"] += 4 * (table["x1"] == table["x2"]) - table["x0"]
+    table["x0"] = table["x0"].where(table["batch"] == 1)
+    assert final(run(table, FLAT, stream={"by": "batch", "batch": "batch"}), "rmse") < 1.05
+
+
+def test_a_column_that_only_an_update_has_is_named(run):
+    table = noisy(400)
+    folder = run(table[:200].drop(columns="x2"), FLAT).folder
+    assert any("ignored: x2" in note for note in wardround.update(folder, table[200:]).notes)
+
+
 def test_errors_are_reviewed_with_the_weights_that_they_were_summed_with(run, monkeypatch):
     seen, trust = {}, Evidence._trust
 

@@ -186,6 +186,13 @@ def test_a_stage_takes_four_messages_and_one_triangle(run):
         assert sent[sent["name"].str.startswith("gram")]["shape"].tolist() == [str(6 * 7 // 2)]
 
 
+def test_keys_that_the_data_gives_no_effect_are_reported():
+    data = CLASSES | {"table": digits(), "image_size": 32, "bounds": {"y": [0, 9]}}
+    notes = wardround.check(wardround.Study(data=data, stream={"by": "none", "stages": 3})).notes
+    for key in "data.image_size", "data.bounds", "stream.stages":
+        assert any(note.startswith(f"No effect: {key}") for note in notes)
+
+
 def test_settings_without_effect_are_reported(run):
     keys = {"strategies": ["default", "fedprox"], "faults": {"late": 0.1}, "curriculum": {}}
     (note,) = (x for x in run(digits(), CLASSES, model="linear", **keys).notes if "No effect" in x)

@@ -97,11 +97,8 @@ class Workspace:
 
     def __init__(self, hosted: HostedSites, briefing: Briefing, device: torch.device) -> None:
         study = hosted.study
-        self.hosted, self.stage, self.method = (
-            hosted,
-            briefing.stage,
-            study.running(briefing.encoding.solved),
-        )
+        self.hosted, self.stage = hosted, briefing.stage
+        self.method = study.running(briefing.encoding.solved)
         known = briefing.encoding, hosted.codebook, study.task.from_last_value
         self.outcome, self.briefing = outcome_of(hosted.columns, *known), briefing
         rule = self.stage, hosted.columns, study.fewest
@@ -155,7 +152,8 @@ class Workspace:
     def validation(self, nodes: Sequence[int], since: int) -> Pack:
         """These sites' validation examples of the stages after `since`, up to the current one."""
         streams = (self.hosted.sites[node].streams["validation"] for node in nodes)
-        return self._packed(nodes, [Examples.join(own[since : self.stage]) for own in streams])
+        parts = (Examples.join(own[since : self.stage]) for own in streams)
+        return self._packed(nodes, [*map(self.outcome.without_wild_values, parts)])
 
     def _packed(self, nodes: Sequence[int], parts: Sequence[Examples]) -> Pack:
         rows, examples = (

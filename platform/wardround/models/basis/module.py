@@ -5,6 +5,7 @@ stages lose nothing against pooling the rows. Every term is zero where its input
 terms are listed in the order in which their inputs joined, so growth only ever appends.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,8 @@ MOST_PAIRED = {"number": 14, "flag": 8}
 MOST_LAST_VALUES = 3
 MOST_UNITS, UNITS_EACH = 2048, 12
 """Random features of intensities: in all, and for each of them."""
+FARTHEST = 300.0
+"""The scales up to which a number may count in full."""
 GAIN = 0.3
 """Scales the nonlinear terms, so that plain gradient steps fit the linear ones first."""
 
@@ -140,6 +143,24 @@ class Expansion(nn.Module):
         return torch.unflatten(values.T, 0, inputs.shape[:-1])
 
 
+class Excess(nn.Module):
+    """What the encoding's knee took off each of these inputs. It has no weights.
+
+    With it the evidence decides whether a long tail counts in full, or only by its logarithm.
+    """
+
+    columns: Tensor
+
+    def __init__(self, columns: list[int]) -> None:
+        super().__init__()
+        self.register_buffer("columns", torch.tensor(columns, dtype=torch.long), False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        x = inputs.index_select(-1, self.columns)
+        beyond = (x.abs() - Shape.KNEE).clamp(0, math.log(FARTHEST))
+        return x.sign() * (beyond.expm1() - beyond)
+
+
 class RandomUnits(nn.Module):
     """The sizes of random contrasts of the intensities. It has no weights, and no data shapes it.
 
@@ -164,7 +185,7 @@ class RandomUnits(nn.Module):
 
 
 class BasisModule(nn.Module):
-    """A linear path, curves and interactions; and, if it is solved, tails and random units.
+    """A linear path, curves and interactions; and, if it is solved, tails, excesses and units.
 
     In rounds, only each target's first output has interactions.
     """
@@ -188,26 +209,31 @@ class BasisModule(nn.Module):
         self.joint = head_layer(len(self.terms[1]), len(leads))
         self.tails = head_layer(len(self.terms[2]), shape.outputs)
         self.units = head_layer(self.random.width if self.random else 0, shape.outputs)
+        numbers = [i for i in _numbers(shape) if shape.roles[i] == "number"]
+        self.excess = Excess(numbers if extended else [])
+        self.far = head_layer(len(self.excess.columns), shape.outputs)
         self.expansion = Expansion([term for own in self.terms for term in own])
         self.register_buffer("leads", leads, False)
 
     def forward(self, inputs: Tensor) -> Tensor:
         outputs: Tensor = self.output(inputs)
         if any(self.terms):
-            curved, joint, far = self.expansion(inputs).split([*map(len, self.terms)], -1)
+            curved, joint, ends = self.expansion(inputs).split([*map(len, self.terms)], -1)
             outputs = outputs + self.curves(curved) if self.curves else outputs
             outputs = outputs + self.joint(joint) @ self.leads if self.joint else outputs
-            outputs = outputs + self.tails(far) if self.tails else outputs
+            outputs = outputs + self.tails(ends) if self.tails else outputs
+        outputs = outputs + self.far(self.excess(inputs)) if self.far else outputs
         return outputs + self.units(self.random(inputs)) if self.random and self.units else outputs
 
     def traits(self) -> Traits:
-        head = [self.output, self.curves, self.joint, self.tails, self.units]
+        head = [self.output, self.curves, self.joint, self.tails, self.far, self.units]
         return Traits(head, stacks=True, terms=self)
 
     def meanings(self) -> list[Meaning]:
         meanings: list[Meaning] = [("linear", (i,)) for i in range(self.shape.inputs)]
         for own in self.terms:
             meanings += [(x.family, tuple(factor.input for factor in x.factors)) for x in own]
+        meanings += [("excess", (i,)) for i in self.excess.columns.tolist()]
         return meanings + [("unit", ())] * (self.random.width if self.random else 0)
 
 

@@ -17,6 +17,7 @@ from wardround.runs.results.grading import grading_tables, pair_rows
 from wardround.runs.results.server_notes import best_rows, cycles_table, run_notes, state_tables
 from wardround.runs.results.summary import Summary
 from wardround.runs.results.tables import metrics_table, write_table
+from wardround.runs.results.wild_values import wild_notes
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,15 @@ class Results:
     data: Description
     state: State
     tables: dict[File, pd.DataFrame]
-    notes: list[str]
     summary: Summary
+    findings: list[str]
+    """The notes that the report shows."""
+    events: Sequence[str]
+    """Those on this command alone, such as a checkpoint that was recovered."""
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.events, *self.findings]
 
     @classmethod
     def of(
@@ -45,7 +53,7 @@ class Results:
         tables = {File.METRICS: summary.metrics} | state_tables(state)
         if data.study.watched and state.cycles:
             tables[File.CYCLES] = cycles_table(state)
-        return cls(data, state, tables, [*notes, *run_notes(data, state), *summary.notes], summary)
+        return cls(data, state, tables, summary, [*run_notes(data, state), *summary.notes], notes)
 
     @classmethod
     def simulated(
@@ -55,6 +63,7 @@ class Results:
         scenario: Scenario = forecasts.scenario
         more = () if scenario.study.privacy else forecasts.by_horizon()
         found = cls.of(scenario, state, notes, more, earlier)
+        found.findings.extend(wild_notes(scenario, state.encoding))
         tables = found.tables
         tables |= {File.PREDICTIONS: forecasts.table(), File.FEATURES: rank_inputs(scenario, state)}
         tables |= grading_tables(scenario, state)
@@ -71,6 +80,6 @@ class Results:
             save_model(folder, data, state)
             tables = {file.name.lower(): table for file, table in self.tables.items()}
             tables["summary"] = self.summary.table()
-            notes = [*data.notes, *run_notes(data, state), *self.summary.notes]
+            notes = [*data.notes, *self.findings]
             write_text(folder / File.REPORT, run_page(title, data, state, tables, notes))
         (folder / File.SPARE).unlink(missing_ok=True)

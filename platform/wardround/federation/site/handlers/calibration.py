@@ -85,8 +85,8 @@ def _fits(
     deflation = (1 - known.get("leverage", torch.zeros(1))).sqrt()
     trained = replace(train.examples, stage=np.full(len(train.examples), newest))
     both = replace(train, examples=trained, errors=train.errors / deflation), validation
-    rows = [error_rows(drivers, own.inputs, own.errors) for own in both]
-    rows = [*map(without_regressors, rows)] if coarse else rows
+    shown = without_regressors if coarse else lambda rows: rows
+    rows = [shown(error_rows(drivers, train.inputs, both[0].errors))]
     spread = Spread(drivers, request.errors + (sums := error_sums(rows[0])))
     before = Spread(drivers, request.errors)
 
@@ -99,6 +99,9 @@ def _fits(
     sizes = [*map(expected_sizes, both)]
     worth = train.worth[:, None] * rows[0][..., 0]
     own_scale = shrunken(*((worth * x).sum(0) for x in (1, rows[0][..., -1], sizes[0])))
+    # A site may have too few validation errors to tell a wild one by the others.
+    usual = sizes[1] * own_scale.clamp(min=1)
+    rows.append(shown(error_rows(drivers, validation.inputs, validation.errors, usual)))
     cells, histograms, expected = dict[str, Tensor](), [], []
     for split, (own, terms, size) in enumerate(zip(both, rows, sizes, strict=True)):
         stage, weighted = torch.from_numpy(own.examples.stage), terms * own.worth[:, None, None]
