@@ -148,6 +148,8 @@ def _from_array(table: Table, form: Form, key: str) -> Images:
         values = _bytes(array[number], f"{source}, image {number}")
         if form.volumes:
             return volumes.fitted(values, size)
+        if values.shape in ((size, size, 1), (size, size, 3)):
+            return values.repeat(3 // values.shape[2], 2)
         return _fitted(Image.fromarray(values[..., 0] if array.shape[3] == 1 else values), size)
 
     original = functools.partial(decode, size=min(own_size, SHOWN))
@@ -232,6 +234,10 @@ def _cached(
         return file
     shape = count, *each[1:], each[0]
     header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+
+    def decoded(numbers: np.ndarray) -> bytes:  # A task for each small image would cost the most.
+        return b"".join(decode(number).tobytes() for number in numbers.tolist())
+
     with explained(f"Cannot keep decoded images in {folder}", "Set WARDROUND_CACHE.", OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if np.prod(shape) > shutil.disk_usage(folder).free:
@@ -240,8 +246,8 @@ def _cached(
             with Path(scratch, "images").open("wb") as out:
                 np.lib.format.write_array_header_1_0(out, header)
                 for start in range(0, count, 256):
-                    images = pool.map(decode, range(count)[start : start + 256])
-                    out.writelines(image.tobytes() for image in images)
+                    numbers = np.arange(start, min(start + 256, count))
+                    out.writelines(pool.map(decoded, np.array_split(numbers, 16)))
                 out.flush()
                 os.fsync(out.fileno())
             Path(scratch, "images").replace(file)

@@ -115,6 +115,7 @@ def fit(normal: Normal, prior: Prior, y: Responses, caution: float, start: Store
     found = Fit(nothing.new_zeros(prior.tags.shape[1]), nothing, 0 * y.moments, nothing)
     found = replace(found, **start)  # type: ignore[arg-type]
     search = Search(prior, y.dimensions, caution)
+    explained = normal.gram @ found.mean if start else found.mean
     for iteration in range(ITERATIONS):
         variance = prior.variance(found.levels) + found.extra
         mean, determined = normal.solve(variance / y.effect, y.moments)
@@ -123,7 +124,8 @@ def fit(normal: Normal, prior: Prior, y: Responses, caution: float, start: Store
         noise, used = left / y.count * count / max(count - 1, 0.5), float(determined.sum())
         leverage = min((used + search.freedom) / max(count, 1e-9), 1 - 0.5 / max(count, 1))
         found = replace(found, mean=mean, variance=variance, noise=noise, leverage=leverage)
-        moved = float((step * (normal.gram @ step)).sum()) / y.effect / noise
+        before, explained = explained, y.moments - y.effect * mean / variance[:, None]  # X'X mean
+        moved = float((step * (explained - before)).sum()) / y.effect / noise
         if ((start or iteration > 1) and moved < SETTLED * used) or iteration == ITERATIONS - 1:
             break
         found = search.step(found, determined)

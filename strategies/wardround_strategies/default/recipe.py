@@ -23,5 +23,5 @@ class Default(Strategy):
             return [Evidence()]
         if not model.blocks:
             return [Consolidation()]
-        budget = None if model.freezes else "auto"  # Frozen blocks would soon fill one.
-        return [Consolidation(), replace(PRUNING, budget=budget)]
+        # Frozen blocks would soon fill a budget.
+        return [Consolidation(), replace(PRUNING, budget=None if model.freezes else "auto")]

@@ -51,9 +51,9 @@ class Summary:
             "which count as an earlier model scored them. Any other score is of the new table "
             "alone.",
             *(
-                f"On the new table's {row.n:,} test examples alone, {row.target} has "
-                f"{title(named.headline)} {figure(row.value)}."
-                for row in own[own["metric"] == named.headline].head(10).itertuples()
+                f"On the new table's {row['n']:,} test examples alone, {row['target']} has "
+                f"{title(named.headline)} {figure(row['value'])}."
+                for row in own[own["metric"] == named.headline].head(10).to_dict("records")
             ),
         ]
 
