@@ -66,14 +66,19 @@ def blended(earlier: Tensor, new: Tensor) -> Tensor:
     return new + earlier * (earlier[:, -1:] / (earlier + new)[:, -1:]).nan_to_num(0)
 
 
-def chosen(train: Tensor, validation: Tensor, forecasts: bool) -> Tensor:
-    """Each target's best link. With few examples, that is near the discriminant as it stands."""
+def chosen(train: Tensor, validation: Tensor, forecasts: bool, arrived: Tensor) -> Tensor:
+    """Each target's best link. With few examples, that is near the discriminant as it stands.
+
+    Where most labels `arrived` later, the last ones' examples must not decide which label wins. So
+    a same-visit link then goes without the indicators.
+    """
     links = candidates(forecasts)
     worth = (TRAINING_WORTH / train[:, -1:]).clamp(max=1).where(validation[:, -1:] > 0, 1)
     doubt = (
         (links[:, 0] + links[:, 2]).clamp(min=1e-3).log().square() + 0.1 / links[:, 1] - links[:, 4]
     )
-    doubt += RELUCTANCE * (links[:, 2] > 0) * (not forecasts)
+    reluctance = torch.where(arrived, torch.inf, RELUCTANCE)[:, None]
+    doubt = doubt + reluctance.where((links[:, 2] > 0) & (not forecasts), 0)
     losses: Tensor = (worth * train + validation)[:, :-1] + doubt
     best, stride = losses.argmin(1), len(BENDS) * len(BLENDS)
     found: Tensor = links[best]

@@ -14,8 +14,9 @@ from torch import Tensor
 from wardround.payloads import Store
 from wardround_strategies.default.prior import FREEDOM, Prior
 
-ITERATIONS, SETTLED = 30, 0.001
-"""A fit has settled once its forecasts move by this share of their own variance."""
+ITERATIONS, SETTLED, NOISE_SHARE = 30, 0.001, 0.25
+"""A fit has settled once its forecasts move by the share `SETTLED` of their own variance or, if that
+is more, of the `NOISE_SHARE` of the errors'."""
 GROWTH, LONGEST = 1.7, 6.0
 SLABS = 4.0 ** torch.arange(1, 9, dtype=torch.float64)
 """The variances that a single input may have on top, in units of a coefficient's squared error."""
@@ -126,7 +127,8 @@ def fit(normal: Normal, prior: Prior, y: Responses, caution: float, start: Store
         found = replace(found, mean=mean, variance=variance, noise=noise, leverage=leverage)
         before, explained = explained, y.moments - y.effect * mean / variance[:, None]  # X'X mean
         moved = float((step * (explained - before)).sum()) / y.effect / noise
-        if ((start or iteration > 1) and moved < SETTLED * used) or iteration == ITERATIONS - 1:
+        settled = moved < SETTLED * max(used, NOISE_SHARE * count)
+        if (settled and (start or iteration > 1)) or iteration == ITERATIONS - 1:
             break
         found = search.step(found, determined)
     return found
@@ -140,7 +142,7 @@ class Search:
         self.wary = 1 + (caution - 1) * prior.own
         self.mixture = torch.cat([SLABS.new_ones(1), 0.01 / SLABS.log()])
         self.gains = prior.base.new_ones(prior.tags.shape[1])
-        self.last = 0 * self.gains
+        self.last, self.shift = 0 * self.gains, 0 * prior.base
         self.freedom = 0.0
         """The degrees of freedom that the choice of the prior has used."""
 
@@ -164,6 +166,10 @@ class Search:
             rest = self.mixture, self.prior.unseen, self.dimensions
             extra[single], self.mixture, chosen = _singled_out(*own, *rest)
             self.freedom += chosen
+            # Inputs that stand in for each other would rise and fall together without end.
+            turned = (extra - found.extra) * self.shift < 0
+            extra = extra.where(~turned, (extra + found.extra) / 2)
+            self.shift = extra - found.extra
         return replace(found, levels=found.levels + (self.gains * move).clamp(-2, 2), extra=extra)
 
 

@@ -69,7 +69,11 @@ def fit_links(federation: Federation, network: Network, forecasts: bool) -> None
     state, known = federation.state, federation.state.intervals
     train, validation = federation.total(TryLinks(public(known), _since(known))).sums
     train = known["_train"] = links.blended(known.get("_train", 0 * train), train)
-    known["links"] = links.chosen(train, _with_earlier(known, validation), forecasts)
+    labels = torch.tensor([known[f"trial/own/{t}"].shape[-1] for t in range(len(train))])
+    first = known.get("_first_labels", labels)
+    first = known["_first_labels"] = first.where(first > 0, labels)
+    arrived = labels > 2 * first
+    known["links"] = links.chosen(train, _with_earlier(known, validation), forecasts, arrived)
     full, simple = known["trial/weights"][[0, -1]]
     state.weights = full.lerp(simple, _by_weight(network, known["links"][:, -1]))
     factors = torch.ones(len(known["links"]))
