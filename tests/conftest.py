@@ -5,6 +5,7 @@ import os
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
@@ -36,6 +37,13 @@ def run(tmp_path):
         return wardround.run(study, tmp_path / f"run-{next(numbers)}")
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def _on_the_cpu(request, monkeypatch):
+    """Most tests look at the sites' tensors, or expect the same bytes, so they leave a GPU alone."""
+    if request.path.name != "test_real_gpu.py":
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
 
 
 @pytest.fixture(autouse=True)

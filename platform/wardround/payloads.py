@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, get_origin, get_type_hints
 
 import numpy as np
+from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -112,7 +113,7 @@ def _forms(cls: Any) -> list[tuple[str, Any]]:
     from torch import Tensor
 
     def form(hint: Any) -> Any:
-        if get_origin(hint) is np.ndarray:
+        if get_origin(hint) is get_origin(NDArray[np.float64]):  # From NumPy 2.5, an alias.
             return "array"
         plain = {Tensor: "tensor", Tensor | None: "tensor", dict[str, Tensor]: "store"}
         return hint if is_dataclass(hint) else plain.get(hint, "fact")

@@ -47,9 +47,10 @@ def discriminant(gram: Tensor, y: Responses, fitted: Fit) -> Discriminant:
     mean, h = mean @ scores, max(fitted.leverage - y.effect / float(total), 0)
     within = ((mean * (gram @ mean)).sum(0) / total - fits.square()).clamp(min=0)
     # Left out, an example would lose the share h of its fit that comes from its own label. The
-    # directions bear that in proportion: sorting has already made the weak ones seem weaker.
+    # directions bear that in proportion: sorting has already made the weak ones seem weaker. Only
+    # those that fit less than chance would are left out.
     lost = h * fits.sum() / fits.square().sum().clamp(min=1e-30)
-    apart = fits * (1 - lost).clamp(min=0) / (1 - h)
+    apart = fits * (1 - lost).clamp(min=0) / (1 - h) * (fits / (h + 1e-12)).clamp(0, 1).square()
     within = within / (1 - h) ** 2 + 1e-4 * fits.abs() + 1e-12
     scores = scores - shares @ scores
     slopes = (scores * apart / within).T

@@ -77,7 +77,7 @@ def test_scores_are_within_five_percent_of_pooled_lasso_and_ridge(
     assert ours["rmse"] < 1.05 * min(peers)
 
 
-@pytest.mark.parametrize("classes, features", [(2, 10), (22, 20), (120, 20), (5, 400)])
+@pytest.mark.parametrize("classes, features", [(2, 10), (22, 20), (200, 20), (5, 400)])
 def test_classes_that_arrive_are_within_three_points_of_pooled_models(run, classes, features):
     random = np.random.default_rng(0)
     y = random.integers(classes, size=1400 + 40 * classes)
