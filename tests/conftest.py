@@ -41,7 +41,7 @@ def run(tmp_path):
 
 @pytest.fixture(autouse=True)
 def _on_the_cpu(request, monkeypatch):
-    """Most tests look at the sites' tensors, or expect the same bytes, so they leave a GPU alone."""
+    """Most tests look at the sites' tensors or expect the same bytes, so they use no GPU."""
     if request.path.name != "test_real_gpu.py":
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
 

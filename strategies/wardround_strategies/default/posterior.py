@@ -15,8 +15,8 @@ from wardround.payloads import Store
 from wardround_strategies.default.prior import FREEDOM, Prior
 
 ITERATIONS, SETTLED, NOISE_SHARE = 30, 0.001, 0.25
-"""A fit has settled once its forecasts move by the share `SETTLED` of their own variance or, if that
-is more, of the `NOISE_SHARE` of the errors'."""
+"""A fit has settled once its forecasts move by the share `SETTLED` of their own variance or, if
+that is more, of the `NOISE_SHARE` of the errors'."""
 GROWTH, LONGEST = 1.7, 6.0
 SLABS = 4.0 ** torch.arange(1, 9, dtype=torch.float64)
 """The variances that a single input may have on top, in units of a coefficient's squared error."""
