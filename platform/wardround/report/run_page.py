@@ -130,13 +130,14 @@ def _target(
         Series("At the end", stages, matrix[-1, :-1], 0, "marked"),
         Series(title(scenario.columns.reference), stages, baseline[:-1], -1, "dashed"),
     ]
+    scope = "all stages; an update on its table" if UPDATE in scenario.stage_names else "all stages"
     return {
         "name": target,
         "metric": metric,
         "lower_is_better": metric in ERRORS,
         "summary": summary[summary["target"] == target].to_numpy(),
         "charts": [
-            Chart(f"{title(metric)} on all stages", "after training stage", overall, ticks),
+            Chart(f"{title(metric)} on {scope}", "after training stage", overall, ticks),
             Chart(f"{title(metric)} on each stage", "stage scored", each, ticks),
         ],
         "matrix": [list(zip(row, _gain(row, baseline, metric), strict=True)) for row in matrix],
