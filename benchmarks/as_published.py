@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from wardround import Model, Strategy
+from wardround_strategies.continual.lwf import LwF
 from wardround_strategies.continual.mas import MAS
 from wardround_strategies.continual.si import SI
 
@@ -42,3 +43,11 @@ class GradientSI(ByGradient, SI): ...
 
 @dataclass(frozen=True)
 class GradientMAS(ByGradient, MAS): ...
+
+
+@dataclass(frozen=True)
+class RisingLwF(LwF):
+    """The old stages weigh as many times as there are of them, where our weight is constant."""
+
+    def loss(self, site, batch, outputs):
+        return (site.stage - 1) * super().loss(site, batch, outputs)

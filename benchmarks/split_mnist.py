@@ -66,6 +66,7 @@ CAUSES = {
         "SI": THEIRS | {"strategies": [{"name": "as_published:GradientSI", "strength": 3000}]},
         "MAS": THEIRS | {"strategies": [{"name": "as_published:GradientMAS", "strength": 2500}]},
     },
+    "class": {"LwF": {"strategies": [{"name": "as_published:RisingLwF", "joint": True}]}},
 }
 """The cells that miss, with the authors' first weights and their way of taking a penalty."""
 ALPHAS = (0.1, 1.0)

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from wardround.learning.parts import handed
+
 INDEXES = {"labels", "features"}
-HANDED = "_handed"
-"""A tensor with a list under this name gets each dict of views that is split from it, and those."""
 
 
 class Layout:
@@ -54,10 +54,7 @@ class Layout:
     def split(self, flat: Tensor) -> dict[str, Tensor]:
         """Views of the parameters in `[..., size]`, by name."""
         parts = zip(self.shapes.items(), flat.split_with_sizes(self._sizes, -1), strict=True)
-        views = {name: part.view(flat.shape[:-1] + shape) for (name, shape), part in parts}
-        if (handed := vars(flat).get(HANDED)) is not None:
-            handed.append((views, [*views.values()]))
-        return views
+        return handed({name: part.view(flat.shape[:-1] + shape) for (name, shape), part in parts})
 
     def join(self, named: Mapping[str, Tensor]) -> Tensor:
         """The flat vector of these parameters."""

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from wardround import seeds
+from wardround.errors import HookError, suggest
 from wardround.learning.head import Head
-from wardround.learning.inputs.batch import Batch
+from wardround.learning.inputs.batch import Batch, whole_batch
 from wardround.learning.layers import Dense
 from wardround.learning.layout import Layout
 from wardround.learning.losses.objective import Objective
@@ -134,10 +135,12 @@ class Network:
 
     def frozen_mask(self) -> Tensor:
         """A flat mask that is True for the weights of frozen blocks."""
-        return self.mask(self.frozen)
+        return self.mask(self.layout.shapes.keys() & self.frozen)
 
     def mask(self, names: Collection[str]) -> Tensor:
         """A flat mask that is True for the weights of these parameters."""
+        for name in ({names} if isinstance(names, str) else {*names}) - self.layout.shapes.keys():
+            raise HookError(f"the model has no '{name}'. {suggest(name, self.layout.shapes)}")
         mask = torch.zeros(self.layout.size, dtype=torch.bool, device=self.device)
         for name, part in self.layout.split(mask).items():
             part.fill_(name in names)
@@ -169,7 +172,7 @@ class Network:
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The inputs of the model's head, `[examples, features]`, and the outputs."""
-        features, outputs = self.traced(batch)
+        features, outputs = self.traced(whole_batch(batch))
         return features(), outputs
 
     def traced(self, batch: Batch) -> tuple[Callable[[], Tensor], Tensor]:

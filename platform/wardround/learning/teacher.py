@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from wardround.errors import HookError
-from wardround.learning.inputs.batch import Batch
+from wardround.learning.inputs.batch import Batch, whole_batch
 from wardround.learning.network import Network
 from wardround.payloads import Store
 
@@ -36,7 +36,7 @@ class Teacher:
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The features and the outputs."""
         network = self.network
-        learns = batch.inputs.requires_grad and torch.is_grad_enabled()
+        learns = whole_batch(batch).inputs.requires_grad and torch.is_grad_enabled()
         with network.evaluating(self.weights, self.buffers), torch.set_grad_enabled(learns):
             features, outputs = zip(*map(network.forward, network.pieces(batch)), strict=True)
             return torch.cat(features), torch.cat(outputs)

@@ -4,27 +4,29 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Real
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import cosine_similarity
 
 from wardround.errors import HookError, InputError
 from wardround.learning.head import Head
 from wardround.learning.inputs.batch import Batch
-from wardround.learning.layout import HANDED, Layout
+from wardround.learning.layout import Layout
+from wardround.learning.parts import watching
 from wardround.learning.training.penalties import Pull, Shrink
 from wardround.strategy.contract import More, Revision, Strategy, overrides
 from wardround.strategy.views import Moment, Server, Site
 
 Check = Callable[[Any, Moment], bool]
+MOST_ATTEMPTS = 1000
 
 
 def call(strategy: Strategy, hook: str, moment: Moment, *arguments: Any) -> Any:
     """Calls a hook. An exception keeps its own traceback, and gets a note of where it happened."""
     version, options = moment.weights._version, _changeable(strategy)
-    flat = arguments[hook == "correct"] if hook in ("correct", "update") else None
-    lost = None if flat is None else _watch(flat)
     try:
-        result = getattr(strategy, hook)(moment, *arguments)
-        if lost and lost() and (result is None or result is flat):
+        with watching() as lost:
+            result = getattr(strategy, hook)(moment, *arguments)
+        if lost:
             raise HookError("assigning to the dict from `split` changes nothing. Use `copy_`.")
         if hook in ("regularise", "select") and isinstance(result, Iterable):
             result = result if isinstance(result, Tensor | str) else list(result)
@@ -32,9 +34,9 @@ def call(strategy: Strategy, hook: str, moment: Moment, *arguments: Any) -> Any:
             raise HookError("it changed the shared weights in place. Change a copy.")
         if options and _changeable(strategy) != options:
             raise HookError("it changed an option. Keep state in `shared`, `private` or `local`.")
-        if isinstance(moment, Server):
-            require_tensors(moment.shared | moment.private, moment.model.network.layout)
         _require_usable(strategy, hook, moment, result)
+        if isinstance(moment, Server):
+            _require_sound(hook, moment, result, arguments)
     except HookError as error:
         raise mistake(strategy, hook, moment, str(error)) from error
     except Exception as error:
@@ -61,19 +63,6 @@ def _where(strategy: Strategy, hook: str, moment: Moment) -> str:
     name = ".".join(filter(None, [type(strategy).__name__, hook]))
     place = f" at site '{moment.name}'" if isinstance(moment, Site) else ""
     return f"{name}{place}, stage {moment.stage}, round {moment.round}"
-
-
-def _watch(flat: Tensor) -> Callable[[], bool]:
-    """Returns a test of whether views of a tensor were replaced, while it stayed as it was."""
-    version, handed = flat._version, list[tuple[dict[str, Tensor], list[Tensor]]]()
-    vars(flat)[HANDED] = handed
-
-    def lost() -> bool:
-        del vars(flat)[HANDED]
-        replaced = ({*map(id, now.values())} - {*map(id, views)} for now, views in handed)
-        return flat._version == version and any(replaced)
-
-    return lost
 
 
 def _changeable(strategy: Strategy) -> list[str]:
@@ -103,6 +92,38 @@ def _require_usable(strategy: Strategy, hook: str, moment: Moment, result: Any) 
     readers = () if moment.fewest else READERS.get(hook, ())
     if readers and result and not any(overrides(strategy, reader) for reader in readers):
         raise HookError(f"nothing reads its tensors. They go to `{readers[0]}`, which is missing.")
+
+
+def _require_sound(hook: str, server: Server, result: Any, arguments: tuple[Any, ...]) -> None:
+    """Refuses what a hook at the server left behind or asked for, if it cannot be meant."""
+    require_tensors(server.shared | server.private, server.model.network.layout)
+    for key, x in server.shared.items():
+        untrained = isinstance(x, nn.Parameter) and x.requires_grad and x.grad is None
+        if untrained and all(x is not own for own in server.network.module.parameters()):
+            raise HookError(
+                f"nothing would train the parameter {key!r} in `shared`. Return it from "
+                "`own_parameters` or, if it is to stay as it is, detach it."
+            )
+    again = isinstance(result, More) or (isinstance(result, Revision) and result.again)
+    if again and server.attempt >= MOST_ATTEMPTS:
+        raise HookError(
+            f"it has asked for more {MOST_ATTEMPTS:,} times. It is called again until it stops "
+            "asking; `server.attempt` counts the calls."
+        )
+    # Only the first weights are random, so that no change to them can be mistaken for them.
+    if isinstance(result, Tensor) and (server.stage, server.round) == (1, 1):
+        first = server.weights
+        if hook == "decompress_update" and (result - first).norm() < first.norm() / 5:
+            raise HookError("it should return the change to the weights, not the weights.")
+        if hook in ("update", "combine") and _is_change(result, first, arguments[0]):
+            raise HookError("it should return the weights, not a change to `server.weights`.")
+
+
+def _is_change(result: Tensor, before: Tensor, after: Tensor) -> bool:
+    """Whether a result is small beside the weights, and lies nearer their change than them."""
+    change = after.reshape(-1, len(before)).mean(0) - before
+    along, across = (cosine_similarity(result.float(), x, 0).abs() for x in (change, before))
+    return bool(max(result.norm(), change.norm()) < before.norm() / 2 and along > across)
 
 
 def learns(term: object) -> bool:
@@ -135,7 +156,8 @@ def _mask(result: Any, moment: Moment) -> bool:
 
 def _names(result: Any, moment: Moment) -> bool:
     assert isinstance(moment, Server)
-    return isinstance(result, list) and all(name in moment.sites for name in result)
+    known = isinstance(result, list) and all(name in moment.sites for name in result)
+    return known and len({*result}) == len(result)
 
 
 def _ending(result: Any, moment: Moment) -> bool:
@@ -178,7 +200,7 @@ RESULTS: dict[str, tuple[str, Check]] = {
         "the mean loss, or each example's",
         lambda result, _: isinstance(result, Tensor) and result.dim() < 2,
     ),
-    "select": ("a list of the names of sites", _names),
+    "select": ("a list of the names of sites, each once", _names),
     "extend": ("`More` or None", lambda result, _: not result or isinstance(result, More)),
 }
 """What each hook should return, in words and as a test."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from wardround.errors import HookError, suggest
 from wardround.strategy.contract import HOOKS, Solver, Strategy, overrides
-from wardround.strategy.reflection import discarded_argument, words_of
+from wardround.strategy.reflection import discarded_argument, discarded_calls, words_of
 
 if TYPE_CHECKING:
     from wardround.models import Model
@@ -22,6 +22,8 @@ SOLE_HOOKS = {
     "compress_update": "compress what sites send",
 }
 FLAGS = ("needs_labels", "needs_matrices", "is_fedavg", "remembers", "validates", "search", "jobs")
+TENSORS = {"correct": (2, 3), **dict.fromkeys(("update", "combine", "compress_update"), (2,))}
+"""The places of the arguments that a hook may mean to change, after `self` and its view."""
 
 
 def expanded(strategy: Strategy, model: Model) -> list[Strategy]:
@@ -78,6 +80,12 @@ def _faults(cls: type[Strategy]) -> Iterator[str]:
         changes = name in ("own", "correct") and inspect.isfunction(value)
         if changes and (argument := discarded_argument(value)):
             yield f".{name} gives `{argument}` a value that nothing sees. Change it in place."
+        for place, method in discarded_calls(value) if inspect.isfunction(value) else ():
+            copies = place in TENSORS.get(name, ()) and not method.endswith("_")
+            if copies or (name in HOOKS and (place, method) == (1, "train")):
+                yield f".{name} drops the result of `{method}`, which changes nothing in place."
+        if name in options and _hides(value, cls.__dataclass_fields__[name].default):
+            yield f".{name} would keep its base's value. Annotate it, in a frozen dataclass."
         if not hasattr(base, name) and _is_unused_hook(cls, name):
             hint = f"{suggest(name.strip('_'), HOOKS)} A helper's name may begin with _."
             yield f".{name} is not a hook, and nothing calls it. {hint}"
@@ -86,6 +94,11 @@ def _faults(cls: type[Strategy]) -> Iterator[str]:
     pair = ["compress_update", "decompress_update"]
     if (pair[0] in own) != (pair[1] in own):
         yield f" needs both `{pair[0]}` and `{pair[1]}`."
+
+
+def _hides(value: object, default: object) -> bool:
+    """Whether a class's attribute seems to set an option, whose default is in fact another."""
+    return value is not default and not inspect.isdatadescriptor(value) and value != default
 
 
 def _is_unused_hook(cls: type[Strategy], name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import dis
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
 from types import CodeType
@@ -65,3 +66,19 @@ def discarded_argument(function: Callable[..., Any]) -> str | None:
             discarded = step.opname == "STORE_FAST" and not in_place
         in_place = step.opname == "BINARY_OP" and step.argrepr.endswith("=")
     return name if discarded else None
+
+
+def discarded_calls(function: Callable[..., Any]) -> Iterator[tuple[int, str]]:
+    """Each statement that only calls a method of an argument: its place, and the method's name."""
+    code = inspect.unwrap(function).__code__
+    steps, arguments = [*dis.get_instructions(code)], code.co_varnames[: code.co_argcount]
+    for call, after in itertools.pairwise(steps):
+        if call.opname.startswith("CALL") and after.opname == "POP_TOP":
+            loads = (x for x in steps if x.opname.startswith("LOAD") and x.offset < call.offset)
+            callee = [x.argval for x in loads if _start(x) == _start(call)]
+            if len(callee) == 2 and callee[0] in arguments:
+                yield arguments.index(callee[0]), callee[1]
+
+
+def _start(step: dis.Instruction) -> object:
+    return step.positions and (step.positions.lineno, step.positions.col_offset)

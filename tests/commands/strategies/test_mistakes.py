@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 import pytest
 import torch
+from torch import nn
 
 import wardround
 from helpers import FLAT, flat, weights
 from wardround import InputError
 from wardround.models import MLP
-from wardround.strategy import Head, Pull, Strategy, expanded
+from wardround.strategy import Head, More, Pull, Revision, Strategy, expanded
 from wardround.testing import StrategyError, check_strategy
 
 TABLE = flat(sizes=(20, 30), inputs=3)
@@ -94,6 +95,28 @@ def replaces_a_view(self, site, weights, gradient):
     parts["output.bias"] = 0 * parts["output.bias"]
 
 
+def revises_a_view(self, server, summaries):
+    parts = server.layout.split(shrunk := 0.8 * server.weights)
+    for name in server.network.head_parameters:
+        parts[name] = torch.zeros_like(parts[name])
+    return Revision(shrunk)
+
+
+def decays_the_rounds_weights(self, site, *given):
+    return 0.5 * (given[-1].square().mean() + 0.1 * site.weights.square().sum())
+
+
+def softens_one_output(self, site, batch, outputs):
+    return -((outputs / 2).log_softmax(1) * site.teacher()(batch).softmax(1)).mean()
+
+
+DECOMPRESSES_WEIGHTS = {
+    "compress_update": lambda self, site, change: {"change": change},
+    "decompress_update": lambda self, server, sent: server.weights + sent["change"],
+}
+PARAMETER = {"scale": nn.Parameter(torch.ones(1))}
+
+
 def other_weights(self, site, batch, outputs):
     site.network.bind(site.weights)
     return site.network(batch).square().mean()
@@ -164,6 +187,19 @@ def sets(owner, name):
         ({"consolidate": sets("server", "weights")}, "assigns to `weights`"),
         ({"consolidate": lambda self, server, summaries: server.weights}, "`Revision`"),
         ({"extend": lambda self, server: 3}, "`More`"),
+        ({"consolidate": revises_a_view}, r"Mine.consolidate.*`split`"),
+        ({"loss": decays_the_rounds_weights}, r"Mine.loss.*made of `site.weights`"),
+        ({"penalty": decays_the_rounds_weights}, r"Mine.penalty.*made of `site.weights`"),
+        ({"loss": softens_one_output}, "softmax of one output"),
+        ({"loss": lambda self, site, batch, _: site.teacher()(batch.inputs)}, "takes a `Batch`"),
+        (DECOMPRESSES_WEIGHTS, "the change to the weights, not the weights"),
+        ({"update": lambda self, server, merged, _: merged - server.weights}, "not a change"),
+        ({"combine": lambda self, server, x, _: (server.weights - x).mean(0)}, "not a change"),
+        ({"prepare": lambda self, server: server.shared.update(PARAMETER)}, "`own_parameters`"),
+        ({"select": lambda self, server, sites: [sites[0]] * 2}, "each once"),
+        ({"held_weights": lambda self, site: site.network.mask(["output"])}, "'output.bias'"),
+        ({"extend": lambda self, server: More(0)}, r"1,000 times.*`server.attempt`"),
+        ({"consolidate": lambda self, server, _: Revision(server.weights, True)}, "1,000 times"),
     ],
 )
 def test_a_hook_that_could_not_act_is_refused_by_name(train, hooks, words):
@@ -171,7 +207,31 @@ def test_a_hook_that_could_not_act_is_refused_by_name(train, hooks, words):
         train(**hooks)
 
 
+def joins_other_parts(self, server, merged, reports):
+    parts = server.layout.split(merged)
+    parts["output.bias"] = parts["output.bias"].clone()
+    return server.layout.join(parts)
+
+
+def test_what_only_looks_like_a_mistake_runs(train):
+    def loss(self, site, batch, outputs):
+        known = site.teacher(site.weights)(batch).square().mean()
+        return 0 + site.network.objective.loss(outputs, batch).mean() - known
+
+    assert train(loss=loss, update=joins_other_parts) == pytest.approx(train(TWICE), abs=1e-5)
+
+
 def with_init(self, mu=0.1): ...
+
+
+def trains_a_copy(self, site):
+    site.train(
+        site.local["mine"], pull=Pull(0.1, site.weights) if site.round > 1 else None, steps=100_000
+    )
+
+
+def clips_a_copy(self, site, weights, gradient):
+    gradient.clamp(-1, 1)
 
 
 @pytest.mark.parametrize(
@@ -185,6 +245,8 @@ def with_init(self, mu=0.1): ...
         ({"stop": property(lambda self: True)}, "stop should be a method"),
         ({"needs_label": True}, "Did you mean 'needs_labels'"),
         ({"correct": rebinds}, "gives `gradient` a value that nothing sees"),
+        ({"correct": clips_a_copy}, "drops the result of `clamp`"),
+        ({"start": trains_a_copy}, "drops the result of `train`"),
         ({"compress_update": lambda self, site, change: {}}, "needs both"),
         ({"__init__": with_init}, "takes 'mu', which is no option"),
         ({"parts": lambda self, model: [Strategy()], "start": yields}, "leaves out `self`"),
@@ -212,6 +274,11 @@ def test_helpers_and_options_may_have_any_name_but_hold_no_state(run):
     assert expanded(Helped(), MLP()) == [Helped()]
     with pytest.raises(InputError, match=r"Helped.regularise.*changed an option"):
         run(TABLE, FLAT, strategies=[Helped()])
+
+
+def test_a_subclass_that_seems_to_set_an_option_is_refused():
+    with pytest.raises(InputError, match="skip_rounds would keep its base's value"):
+        expanded(type("Mine", (Helped,), {"skip_rounds": False})(), MLP())
 
 
 def test_a_mixin_must_come_first_and_may_hold_unused_helpers():

@@ -20,14 +20,11 @@ from wardround.payloads import under, within
 from wardround.strategy import Moment, Site, Store, Strategy, overrides
 from wardround.strategy.calling import call, learns, mistake, require_tensors
 from wardround.strategy.reflection import words_of
+from wardround.strategy.terms import term_fault
 
 Q = TypeVar("Q", bound=ModelRequest[Any])
 IN_A_ROUND = ("start", "held_weights", *LOSSES, "penalty", "correct", "report", "compress_update")
 SHARED = "a site wrote to `shared`, which only the server does. Use `local`, or `report` it."
-DETACHED = (
-    "its result does not depend on the weights that are training. Compute it from the hook's "
-    "arguments, and call other weights through `site.teacher`."
-)
 
 
 class Hooks:
@@ -144,18 +141,20 @@ class Hooks:
             if not learns(term):
                 continue
             if (part, hook) not in self.space.connected:
-                self._require_connected(part, hook, term, [whole, *network.leaves])
+                tapes = (layer.tape or () for layer in network.dense)
+                training = [whole, *network.leaves, *(x for tape in tapes for _, x in tape)]
+                self._require_effect(part, hook, (batch, outputs), term, training)
             if part in self._learned:
                 self._learned[part].add(term.mean())
         return terms
 
-    def _require_connected(self, part: int, hook: str, term: Tensor, ends: list[Tensor]) -> None:
-        tapes = (layer.tape or () for layer in self.space.network.dense)
-        ends += [output for tape in tapes for _, output in tape]
-        ends += (self.views[part]._step.parameters or {}).values()
-        found = torch.autograd.grad(term.sum(), ends, retain_graph=True, allow_unused=True)
-        if all(gradient is None for gradient in found):
-            raise self.mistake(part, hook, DETACHED)
+    def _require_effect(
+        self, part: int, hook: str, arguments: Sequence[Any], term: Tensor, training: list[Tensor]
+    ) -> None:
+        view, strategy = self.views[part], self.space.method[part]
+        training += (view._step.parameters or {}).values()
+        if fault := term_fault(strategy, hook, view, arguments, term, training):
+            raise self.mistake(part, hook, fault)
         self.space.connected.add((part, hook))
 
     def correct(self, weights: Tensor, gradient: Tensor) -> None:
@@ -176,13 +175,13 @@ class Hooks:
         penalty = call(self.space.method[part], "penalty", self.views[part], leaf)
         if not learns(penalty):
             return
+        if (part, "penalty") not in self.space.connected:
+            self._require_effect(part, "penalty", [leaf], penalty, [leaf])
         if part in self._learned:
             self._learned[part].add(penalty.sum())
         (slope,) = torch.autograd.grad(penalty.sum(), leaf, allow_unused=True)
         if slope is not None:
             gradient.add_(slope)
-        elif part not in self._learned:
-            raise self.mistake(part, "penalty", DETACHED)
 
     def reports(self, weights: Tensor) -> Store:
         found = self.each("report", weights, weights=weights).items()

@@ -100,7 +100,7 @@ def train_further(
     """A strategy's `Trainer`. Its batches are not those of the round."""
     if not isinstance(asked, msg.Training | msg.Summarise):
         raise HookError("`site.train` works in a round and in `summarise`. Ask `site.training`.")
-    if not isinstance(pull, Pull | None) or (held is not None and held.dtype != torch.bool):
+    if not isinstance(pull, Pull | None) or (held is not None and held.is_floating_point()):
         raise HookError("`site.train` takes one `Pull`, and a mask of True and False as `held`.")
     summarises = isinstance(asked, msg.Summarise)
     usual = asked.further if isinstance(asked, msg.Summarise) else asked.steps
@@ -110,9 +110,10 @@ def train_further(
     round_ = asked.round + 1 if summarises else -asked.round
     on_host = {name: x.cpu() for name, x in buffers.items()}
     request = msg.Training(plan, round=round_, weights=weights.detach(), buffers=on_host)
+    mask = None if held is None else held.bool()
     work = network, space.pack("train"), Regulariser([pull] if pull else [], network.layout)
     with network.aside(), torch.enable_grad():
-        ((update, _),) = train_sites(space, [context], request, *work, held=held)
+        ((update, _),) = train_sites(space, [context], request, *work, held=mask)
     network.set_buffers(buffers)
     return update.weights
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from wardround.errors import HookError
 from wardround.learning.devices import HUGE, fresh, sent
 from wardround.learning.inputs.gallery import Gallery
 from wardround.learning.inputs.timeline import Timeline
@@ -81,3 +82,13 @@ class Batch:
 
 def _sliced(part: Any, rows: slice) -> Any:
     return part[rows] if isinstance(part, Tensor) else part
+
+
+def whole_batch(given: object) -> Batch:
+    """Refuses a hook's tensor where the model needs a `Batch`."""
+    if not isinstance(given, Batch):
+        raise HookError(
+            f"the model takes a `Batch`, not a {type(given).__name__}. For other inputs, use "
+            "`dataclasses.replace(batch, inputs=...)`."
+        )
+    return given
