@@ -86,6 +86,25 @@ def test_the_test_of_two_aucs_is_delongs():
     assert found.high - found.mean == pytest.approx(1.96 * error, rel=0.01)
 
 
+@pytest.mark.parametrize("kind", ["class", "grade"])
+def test_with_three_labels_the_error_of_two_aucs_difference_is_the_jackknifes(kind):
+    first = predictions("grade", 150)
+    second = first.assign(p_1=first["p_1"] + predictions("grade", 150, seed=1)["p_1"])
+    second.iloc[:, :3] = second.iloc[:, :3].div(second.iloc[:, :3].sum(axis=1), axis=0)
+    truth, pair = first["observed"].astype(int).to_numpy(), (first, second)
+    sets = np.eye(3) if kind == "class" else np.tri(3)[:, 1:]
+    chances, hits = [x.filter(like="p_").to_numpy() @ sets for x in pair], sets[truth] > 0
+
+    def auc(chance, kept):
+        own = zip(chance[kept].T, hits[kept].T, strict=True)
+        return np.mean([np.heaviside(p[hit, None] - p[~hit], 0.5).mean() for p, hit in own])
+
+    gaps = [auc(chances[0], kept) - auc(chances[1], kept) for kept in ~np.eye(150, dtype=bool)]
+    (a, ours), (b, theirs) = (estimates(rows, kind)["auc"] for rows in pair)
+    assert a - b == pytest.approx(np.mean(gaps), abs=1e-4)
+    assert np.linalg.norm(ours - theirs) == pytest.approx(149**0.5 * np.std(gaps), rel=0.03)
+
+
 def test_visits_of_one_patient_count_as_a_cluster():
     rows, people = predictions("score"), np.arange(300) // 5
     errors = abs(rows["observed"] - rows["predicted"])

@@ -45,8 +45,8 @@ def test_alpha_matches_krippendorffs_published_example():
     coders = ["123321412...", "1233224125.3", ".3332342251.", "12332441251."]
     rows = [(u, g, int(x)) for g, own in enumerate(coders) for u, x in enumerate(own) if x != "."]
     labels = pd.DataFrame(rows, columns=["unit", "grader", "value"])
-    assert agreement(labels, False)["alpha"][0] == pytest.approx(0.743, abs=5e-4)
-    assert agreement(labels, True)["alpha"][0] == pytest.approx(0.849, abs=5e-4)
+    for level, alpha in ("nominal", 0.743), ("ordinal", 0.815), ("interval", 0.849):
+        assert agreement(labels, level)["alpha"][0] == pytest.approx(alpha, abs=5e-4)
 
 
 def test_thresholds_are_those_of_the_bayes_rule_whatever_the_origin_and_unit():

@@ -11,7 +11,7 @@ from wardround.examples.arrays import SCORED, Examples
 from wardround.federation.server.state import State
 from wardround.forecasting.predictor import Predictor
 from wardround.runs.folder import File
-from wardround.scoring.agreement import agreement
+from wardround.scoring.agreement import Level, agreement
 from wardround.scoring.rankings import bradley_terry, elo
 
 
@@ -22,10 +22,12 @@ def grading_tables(scenario: Scenario, state: State) -> dict[File, pd.DataFrame]
         return tables
     if len(given.grades):
         grades = given.grades.rename(columns={"item": "unit"})
-        agreed["classes"] = agreement(grades, scenario.study.outcome.ordered)
+        kind = scenario.study.outcome
+        ordered: Level = "ordinal" if kind.labelled else "interval"
+        agreed["classes"] = agreement(grades, ordered if kind.ordered else "nominal")
     if len(pairs := given.comparisons):
         units = pairs.assign(unit=pairs["first"] * len(given.items) + pairs["second"])
-        agreed["comparisons"] = agreement(units.rename(columns={"win": "value"}), True, 0.5)
+        agreed["comparisons"] = agreement(units.rename(columns={"win": "value"}), "interval", 0.5)
         tables[File.RANKINGS] = _rankings(scenario, state)
     if agreed:
         tables[File.AGREEMENT] = pd.concat(agreed, names=["kind"]).reset_index(0)
