@@ -86,7 +86,8 @@ class Data(Section):
     image_size: int | None = Field(default=None, ge=8, le=2048)
     """Pixels a side that a model sees. Default: 224, or an array's own size if that is less."""
     preprocess: str | None = None
-    """`module:name` of a torch module, or a function, that each image goes through once."""
+    """What each image goes through once: `vessels`, a filter for fundus photographs, or the
+    `module:name` of a torch module or a function."""
     heads: str | None = None
     """For classes: a column of tasks. Each has its own labels, and only those compete."""
     subgroups: Names | None = None

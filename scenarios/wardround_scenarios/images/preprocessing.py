@@ -1,4 +1,4 @@
-"""Passes images through a model of the user's, such as a segmenter of vessels."""
+"""Passes images through a filter for vessels, or a model of the user's."""
 
 import functools
 import hashlib
@@ -13,15 +13,16 @@ from wardround.errors import InputError, explained
 
 BATCH = 16
 FAILURES = TypeError, RuntimeError, ValueError
+BUILT_IN = {"vessels": "wardround_scenarios.images.vessels:vessels"}
 
 
 def preprocessor(name: str, pixels: np.ndarray) -> tuple[Callable[[int], np.ndarray], str]:
     """A way to get each processed image, and a digest of the model's weights and behaviour."""
-    fix = "Is it on the Python path?"
+    fix = 'Give "vessels", or a `module:name` that is on the Python path.'
     with explained(
         f"preprocess: cannot load '{name}'", fix, ImportError, AttributeError, ValueError
     ):
-        model: Any = pkgutil.resolve_name(name)
+        model: Any = pkgutil.resolve_name(BUILT_IN.get(name, name))
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         with explained(f"preprocess: '{name}' fails on making it without arguments", "", *FAILURES):
