@@ -106,7 +106,11 @@ def resume(
     if "comparison" not in record and ("purged" in record or path.versions()):
         return _resume_update(path, table, progress)
     given = {"data.table": table, "data.grades": grades, "data.comparisons": comparisons}
-    study = _load(file if file.exists() else runs.recorded_study(record), None, given)
+    recorded = runs.recorded_study(record)
+    if recorded.data.source and "path" in recorded.data.source.options:
+        # In study.toml a relative one would be taken to lie in the run's folder.
+        given["data.source.path"] = recorded.data.source.options["path"]
+    study = _load(file if file.exists() else recorded, None, given)
     study = runs.as_recorded(study, record)
     if study.data.table is None and not (study.data.store or study.data.provider()):
         raise InputError(f"{path} began from a DataFrame. In Python, resume it with table=...")

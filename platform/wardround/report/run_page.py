@@ -25,6 +25,7 @@ MOST_SITES = 60
 MOST_POINTS, MOST_LOGGED = 600, 20
 SCORES = ("summary", "at_risk", "internal")
 CONTINUAL = ("forgetting", "backward_transfer", "next_stage", "forward_transfer")
+INCREMENTAL = "incremental_accuracy"
 
 
 def run_page(
@@ -164,7 +165,8 @@ def _target(
         ],
         "matrix": [list(zip(row, _gain(row, baseline, metric), strict=True)) for row in matrix],
         "baseline": baseline,
-        "continual": {name: value(f"{name}_{metric}", last, "all") for name in CONTINUAL},
+        "continual": {name: value(f"{name}_{metric}", last, "all") for name in CONTINUAL}
+        | {name: value(name, last, "all") for name in {INCREMENTAL} & {*rows["metric"]}},
         "details": _details(scenario, rows[rows["site"] == site]),
         "sites": _sites(scenario, rows, metric, naive),
     }

@@ -95,7 +95,10 @@ def recorded_study(record: dict[str, Any]) -> Study:
 
 def as_recorded(study: Study, record: dict[str, Any]) -> Study:
     """Gives a study of format 1 the values that it had for keys that came later."""
-    if record["format"] > 1 or study.task.predict not in (None, "next-visit"):
+    if record["format"] > 1:
+        return study
+    study = study.changed(scaling=study.scaling.changed(intensities=False))
+    if study.task.predict not in (None, "next-visit"):
         return study
     return study.changed(task=study.task.changed(trajectories=False))
 

@@ -12,8 +12,8 @@ class ReadDatasets(ABC):
     """The items of torch `Dataset`s. They are read once, since a `Dataset` may not pickle."""
 
     @abstractmethod
-    def defaults(self, pictures: bool) -> dict[str, Any]:
-        """The keys of `[data]` that describe them; as images only if `pictures` allows it."""
+    def defaults(self, pictures: bool) -> dict[str, dict[str, Any]]:
+        """The study's keys that describe them; as images only if `pictures` allows it."""
 
     @abstractmethod
     def provider(self, flatten: bool) -> Any:

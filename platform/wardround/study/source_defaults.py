@@ -20,7 +20,7 @@ def with_source_defaults(given: dict[str, Any]) -> dict[str, Any]:
             raise InputError("give only one of data.table and data.source.")
         data = data | {"table": data["source"], "source": None}
     if are_datasets(data.get("table")):
-        return given | {"data": _of_datasets(data, given.get("model"))}
+        return _of_datasets(given, data)
     if "targets" in data or not data.get("source"):
         return given
     source = Choice.model_validate(data["source"]).create("scenarios", object)
@@ -28,15 +28,19 @@ def with_source_defaults(given: dict[str, Any]) -> dict[str, Any]:
     stream = given.get("stream", {})
     if not isinstance(stream, dict | Section) or dict(stream).get("by") not in (None, "batch"):
         defaults.pop("stream", None)  # A source's own stages are batches.
+    return _over(defaults, given)
+
+
+def _over(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     return given | {key: own | dict(given.get(key, {})) for key, own in defaults.items()}
 
 
-def _of_datasets(data: dict[str, Any], model: Any) -> dict[str, Any]:
-    data = data | {"table": (table := read_datasets(data["table"]))}
+def _of_datasets(given: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
+    given = given | {"data": data | {"table": (table := read_datasets(data["table"]))}}
     if not INPUTS & data.keys():
-        return table.defaults(_reads_images(model)) | data
-    others = {key: x for key, x in table.defaults(False).items() if key not in INPUTS}
-    return data if "targets" in data else others | data
+        return _over(table.defaults(_reads_images(given.get("model"))), given)
+    others = {key: x for key, x in table.defaults(False)["data"].items() if key not in INPUTS}
+    return given if "targets" in data else _over({"data": others}, given)
 
 
 def _reads_images(model: Any) -> bool:

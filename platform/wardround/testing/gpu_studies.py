@@ -29,6 +29,13 @@ def families(folder: Path, patients: int = 48) -> dict[str, Keys]:
     scans = {"scan": {"image_file": folder / "volumes.npy", "volumes": True}}
     convnet = {"name": "progressive", "channels": [8, 8], "flat": 16}
     densenet = {"name": "progressive", "encoder": "densenet", "depths": [1, 1], "growth_rate": 4}
+    labelling: dict[str, list[Any]] = {
+        "features": ["moon", "fedproto", "er-ace", "feddyn"],
+        "exemplars": ["icarl"],
+        "own heads": ["fedrep"],
+        "own models": ["ditto"],
+        "random features": [{"name": "ranpac", "units": 20}],
+    }
     return {
         "basis": _study(visits, "basis", strategies=["curvature"]),
         "basis, solved": _study(visits, "basis", strategies=["default"]),
@@ -39,6 +46,7 @@ def families(folder: Path, patients: int = 48) -> dict[str, Keys]:
         "node, trajectories": _study(visits, "node", strategies=["default"], task={}),
         "linear": _study(visits | grades, "linear"),
         "mlp": _study(visits, "mlp", strategies=["dmopwc"]),
+        **{f"mlp, {x}": _study(visits | grades, "mlp", strategies=labelling[x]) for x in labelling},
         "node": _study(visits, {"name": "node", "cell": "gru", "clock": True}),
         "node, byol": _study(visits, "node", pretraining={"method": "byol", "rounds": 1}),
         "node, simclr": _study(visits, "node", pretraining={"method": "simclr", "rounds": 1}),

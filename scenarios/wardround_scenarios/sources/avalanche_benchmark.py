@@ -39,7 +39,8 @@ class AvalancheBenchmark:
         data |= {"images": "item"} if self._pictures(x) else {"features": ["x*"]}
         data |= {"heads": "task"} if table["task"].nunique() > 1 and not numeric else {}
         stream = {"by": "batch", "batch": "experience", "stages": int(table["experience"].max())}
-        return {"data": data, "stream": stream}
+        scaling = {"intensities": self.flatten and x.ndim > 2}
+        return {"data": data, "stream": stream, "scaling": scaling}
 
     def table(self) -> Any:
         table, x = self._read()

@@ -24,14 +24,15 @@ class Items(ReadDatasets):
     inputs: np.ndarray
     flatten: bool = False
 
-    def defaults(self, pictures: bool) -> dict[str, Any]:
+    def defaults(self, pictures: bool) -> dict[str, dict[str, Any]]:
         kind = "score" if self.rows["label"].dtype.kind == "f" else "class"
         data: dict[str, Any] = {"item": "item", "targets": ["label"], "kind": kind}
         data |= {"split": "split"} if "split" in self.rows else {}
         sides = sorted(self.inputs.shape[1:])
         coloured = len(sides) == 2 or (len(sides) == 3 and sides[0] in (1, 3))
-        shown = pictures and coloured and sides[-2] >= SMALLEST_SIDE
-        return data | ({"images": "image"} if shown else {"features": ["x*"]})
+        if pictures and coloured and sides[-2] >= SMALLEST_SIDE:
+            return {"data": data | {"images": "image"}}
+        return {"data": data | {"features": ["x*"]}, "scaling": {"intensities": True}}
 
     def provider(self, flatten: bool) -> "Items":
         return replace(self, flatten=flatten)

@@ -17,7 +17,7 @@ def test_a_small_densenet_runs_the_batched_procedures(tmp_path):
     assert static < frozen == free and found.tables["costs"]["bapc"].notna().all()
 
 
-def test_cifar_comes_from_a_folder_and_is_never_fetched_unasked(tmp_path):
+def test_cifar_comes_from_a_folder_and_is_never_fetched_unasked(tmp_path, monkeypatch):
     from PIL import Image
 
     for number in range(12):
@@ -31,3 +31,8 @@ def test_cifar_comes_from_a_folder_and_is_never_fetched_unasked(tmp_path):
     assert table["label"].tolist() == ["ab"[number % 2] for number in numbers]
     with pytest.raises(wardround.InputError, match="download = true"):
         wardround.check("cifar10-small", set={"data.source.path": str(tmp_path / "none")})
+    monkeypatch.chdir(tmp_path)
+    data = {"source": source | {"path": "."}, "images": "image", "targets": ["label"]}
+    data |= {"kind": "class", "item": "item", "split": "split"}
+    first = wardround.run(wardround.Study(data=data), "run")
+    assert wardround.resume("run").metrics.equals(first.metrics)
