@@ -59,16 +59,13 @@ The strengths are those of the authors' scripts. Our EWC has a half in its penal
 theirs. Our MAS squares one logit for two labels where they average two, so it gets a quarter. LwF's
 weight there rises from 1 to 4 over the tasks.
 """
-THEIRS = {"model": {"name": "as_published:TorchMLP"}}
+RISING = {"strategies": [{"name": "as_published:RisingLwF", "joint": True}], "training.rounds": 21}
 CAUSES = {
-    "task": {"fine-tuning": THEIRS | {"strategies": []}},
-    "domain": {
-        "SI": THEIRS | {"strategies": [{"name": "as_published:GradientSI", "strength": 3000}]},
-        "MAS": THEIRS | {"strategies": [{"name": "as_published:GradientMAS", "strength": 2500}]},
-    },
-    "class": {"LwF": {"strategies": [{"name": "as_published:RisingLwF", "joint": True}]}},
+    "task": {"EWC": {"strategies": [{"name": "ewc", "strength": 200}]}},
+    "domain": {"MAS": {"strategies": [{"name": "as_published:GradientMAS", "strength": 2500}]}},
+    "class": {"LwF": RISING},
 }
-"""The cells that miss, with the authors' first weights and their way of taking a penalty."""
+"""The cells that miss, each with one convention of the published runs in place of ours."""
 ALPHAS = (0.1, 1.0)
 METHODS = {
     "fine-tune": [],
@@ -146,8 +143,16 @@ def published(found):
         rows.append([name])
         for setting, figure in zip(SETTINGS, theirs, strict=True):
             ours, spread = (x.get((name, setting), float("nan")) for x in (means, spreads))
-            far = abs(ours - figure) > (4 if setting == "domain" else 2)
+            far = bool(abs(ours - figure) > (4 if setting == "domain" else 2))
             rows[-1] += [f"{'**' * far}{ours:.1f}{'**' * far} ± {spread:.1f}", f"{figure:.1f}"]
+    return markdown(rows)
+
+
+def causes(found):
+    rows = [["method", "setting", "accuracy", "published"]]
+    for (name, setting), own in found.groupby(["row", "column"])["accuracy"]:
+        theirs = HSU[name][0][SETTINGS.index(setting)]
+        rows.append([name, setting, f"{own.mean():.1f} ± {own.std():.1f}", f"{theirs:.1f}"])
     return markdown(rows)
 
 
@@ -175,7 +180,7 @@ def main():
     torch.set_num_threads(1)  # Before the fork, which OpenMP's threads would not survive.
     with tempfile.TemporaryDirectory() as scratch:
         found = pd.DataFrame(results(given, given.out or Path(scratch, "cells.jsonl")))
-    print((sites if given.table == "sites" else published)(found))
+    print({"published": published, "causes": causes, "sites": sites}[given.table](found))
 
 
 if __name__ == "__main__":
