@@ -10,6 +10,7 @@ import api_reference
 from wardround import plugins
 from wardround.plugins.catalogue import entries
 from wardround.study import (
+    compare_keys,
     data_keys,
     form_keys,
     label_keys,
@@ -41,6 +42,7 @@ SECTIONS = [
     "faults",
     "engine",
     "compare",
+    "compare.contrasts.NAME",
 ]
 GROUPS = {
     "models": "[model]",
@@ -78,7 +80,8 @@ def key(name, field, choices):
 
 
 def page():
-    parts, modules = [HEAD], (data_keys, form_keys, label_keys, report_keys, run_keys, site_keys)
+    parts = [HEAD]
+    modules = compare_keys, data_keys, form_keys, label_keys, report_keys, run_keys, site_keys
     classes = {name: x for module in modules for name, x in vars(module).items()}
     for name in SECTIONS:
         last = name.removesuffix("s.NAME").rpartition(".")[2]

@@ -17,8 +17,8 @@ from wardround.data.scenario import Cases, Items, Scenario
 from wardround.data.unit_checks import against_training
 from wardround.examples.arrays import SPLITS, Examples
 from wardround.study import Study
+from wardround.study.compare_keys import Compare
 from wardround.study.idle_settings import idle_notes
-from wardround.study.run_keys import Compare
 
 
 class DataSource(Protocol):

@@ -12,7 +12,7 @@ from wardround.outcomes import ERRORS
 from wardround.report.accuracy import AT_RISK
 from wardround.report.charts import Chart, Series
 from wardround.report.pages import render
-from wardround.report.verdicts import ranked, verdicts
+from wardround.report.verdicts import planned, ranked, verdicts
 from wardround.study import Study, study_text
 from wardround.study.overrides import flatten
 from wardround.text import in_prose, natural, title
@@ -38,6 +38,8 @@ def comparison_page(name: str, study: Study, scenario: Description, tables: Tabl
         curves=_curves(
             tables["curve"], "".join(flatten(study.compare.curve)), scenario.columns.forecasts
         ),
+        planned=planned(tables["contrasts"]),
+        contrasts=tables["contrasts"].to_dict("records"),
         welch=tables["welch"].to_dict("records"),
         anova=tables["anova"].to_dict("records"),
         cost_charts=[

@@ -1,11 +1,13 @@
 """Says in words what the paired tests found."""
 
+import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
 from wardround.outcomes import ERRORS
-from wardround.text import figure, title
+from wardround.text import figure, in_prose, title
 
 OPPOSITE = {"better": "worse", "worse": "better", "undecided": "undecided"}
 PHRASES = {
@@ -43,6 +45,30 @@ def verdicts(
         if sentences:
             found.append((title(metric), sentences))
     return found
+
+
+def planned(contrasts: pd.DataFrame) -> list[str]:
+    """A sentence or two for each planned contrast and target."""
+    return [
+        f"{row['contrast']}, in {in_prose(title(row['metric']))} of {row['target']}: {_found(row)}"
+        for row in contrasts.to_dict("records")
+    ]
+
+
+def _found(row: Mapping[Any, Any]) -> str:
+    verdict, splits, times = row["verdict"], row["splits_needed"], row["times_the_patients"]
+    if math.isnan(row["difference"]):
+        return f"{verdict}."
+    verdict += f" within {figure(row['margin'])}" * (verdict == "equivalent")
+    ends = f" (95% interval {figure(row['ci_low'])} to {figure(row['ci_high'])})"
+    said = f"{verdict}. The difference is {figure(row['difference'])}"
+    said += ends * math.isfinite(row["ci_low"]) + "."
+    ways = [f"{splits:,.0f} splits in all"] * math.isfinite(splits)
+    ways += [f"{max(times, 1.1):,.1f} times the patients"] * math.isfinite(times)
+    if not ways:
+        return said
+    said += f" About {', or '.join(ways)}{',' * len(ways[1:])} would settle it"
+    return said + ("." if math.isfinite(splits) else "; more splits would not.")
 
 
 def _listed(names: Sequence[str], everyone: int) -> str:

@@ -37,6 +37,15 @@ class Sample:
         summed = np.bincount(patient, np.concatenate(shares)) / len(shares)
         return cls(values, pd.Series(summed, keys))
 
+    @classmethod
+    def mean_of(cls, samples: Sequence["Sample"]) -> "Sample":
+        """The mean of several methods on the same splits."""
+        values = pd.concat([x.values for x in samples], axis=1).mean(axis=1, skipna=False)
+        shares = [x.shares for x in samples if x.shares is not None]
+        if len(shares) < len(samples):
+            return cls(values.dropna())
+        return cls(values.dropna(), pd.concat(shares, axis=1).sum(axis=1) / len(shares))
+
     def __sub__(self, other: "Sample") -> "Sample":
         values = (self.values - other.values).dropna()
         if self.shares is None or other.shares is None:
@@ -58,23 +67,35 @@ def infer(sample: Sample, overlap: float | None) -> Inference:
 
     `overlap` is test patients over training patients, or None if all splits are the same.
     """
+    mean, (errors, freedoms) = float(sample.values.mean()), standard_errors(sample, overlap)
+    if not len(errors):
+        return Inference(mean, np.nan, np.nan, np.nan)
+    half = float((stdtrit(freedoms, (1 + CONFIDENCE) / 2) * errors).max())
+    p = float((2 * stdtr(freedoms, -abs(mean) / errors)).max())
+    return Inference(mean, mean - half, mean + half, p)
+
+
+def standard_errors(
+    sample: Sample, overlap: float | None, splits: int | None = None
+) -> tuple[Floats, Floats]:
+    """Each estimate of the mean's standard error, and its degrees of freedom.
+
+    With `splits`, they are those to expect of that many.
+    """
     values, options = sample.values.to_numpy(), list[tuple[float, float]]()
-    splits, mean = len(values), float(values.mean()) if len(values) else np.nan
-    between = float(values.var(ddof=1)) if splits > 1 else 0.0
-    if splits > 1 and overlap is not None:
+    had, splits = max(len(values), 1), splits or max(len(values), 1)
+    between = float(values.var(ddof=1)) if had > 1 else 0.0
+    if had > 1 and overlap is not None:
         options.append(((1 / splits + overlap) * between, splits - 1))
     if sample.shares is not None and (patients := len(sample.shares)) > 1:
         within = float((sample.shares**2).sum()) * patients / (patients - 1)
+        if overlap is not None:  # More splits test all patients more nearly equally often.
+            within *= (1 / splits + overlap) / (1 / had + overlap)
         seeds = between / splits if overlap is None else 0.0
         spread = within**2 / (patients - 1) + seeds**2 / max(splits - 1, 1)  # Satterthwaite
         options.append((within + seeds, (within + seeds) ** 2 / spread if spread else 1))
-    if not options:
-        return Inference(mean, np.nan, np.nan, np.nan)
-    variances, freedoms = np.transpose(options)
-    errors = np.sqrt(variances)
-    half = float((stdtrit(freedoms, (1 + CONFIDENCE) / 2) * errors).max())
-    p = float((2 * stdtr(freedoms, -abs(mean) / np.maximum(errors, 1e-100))).max())
-    return Inference(mean, mean - half, mean + half, p)
+    variances, freedoms = np.reshape(options, (-1, 2)).T
+    return np.maximum(np.sqrt(variances), 1e-100), freedoms
 
 
 def interval(

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from wardround.errors import InputError
-from wardround.study.sections import Count, Names, Section
+from wardround.study.sections import Count, Section
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
 
@@ -132,21 +132,3 @@ class Engine(Section):
     def _ray_for_an_address(cls, given: Any) -> Any:
         addressed = isinstance(given, dict) and given.get("address")
         return {"name": "ray"} | given if addressed else given
-
-
-class Compare(Section):
-    """What `wardround compare` does. `run` ignores it."""
-
-    methods: Names = []
-    """Unless `--methods` names them."""
-    seeds: int = Field(default=10, ge=1, le=10_000)
-    """How many splits, from the study's seed on."""
-    grid: dict[str, Any] = {}
-    """Dotted study keys, each with a list of values for validation patients to choose among."""
-    budget: int | None = Field(default=None, ge=1, le=10_000)
-    """The most trials for each method and seed. Without a grid, each method's usual one is used."""
-    curve: dict[str, Any] = {}
-    """One dotted key with a list of numbers, such as `"labels.items" = [8, 16, 24]`. Each method
-    runs at each, for a curve, Welch's test at each point and a two-way ANOVA."""
-    leave_site_out: bool = False
-    """Also run each method without each site, and score it there."""

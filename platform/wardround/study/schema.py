@@ -13,12 +13,13 @@ from wardround.outcomes import KINDS, Outcome
 from wardround.plugins import MOVED, load_file
 from wardround.references import Arrangement
 from wardround.strategy import Solver, Strategy, expanded, needs_rounds, watches
+from wardround.study.compare_keys import Compare
 from wardround.study.data_keys import TABLES, Data, Scaling, Sites, Split, Stream, Task
 from wardround.study.default_model import with_default_model
 from wardround.study.form_keys import Form
 from wardround.study.label_keys import Graders, Labels
 from wardround.study.report_keys import Report
-from wardround.study.run_keys import Compare, Curriculum, Engine, Pretraining, Training
+from wardround.study.run_keys import Curriculum, Engine, Pretraining, Training
 from wardround.study.sections import Choice, Section
 from wardround.study.site_keys import Faults, Privacy, Quorum
 from wardround.study.source_defaults import with_source_defaults

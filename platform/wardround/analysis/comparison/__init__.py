@@ -33,12 +33,14 @@ def run_comparison(study: Study, name: str, out: RunFolder | None, progress: boo
     methods = plan_methods(study)
     for method in methods:
         _require_runnable(method, study, out)
+    from wardround.analysis.comparison.contrasts import require_testable
     from wardround.analysis.comparison.pools import start_pool
     from wardround.analysis.comparison.result import write_comparison
     from wardround.analysis.comparison.tables import analyse
     from wardround.data.source import build_scenario
     from wardround.runs.simulation.run import try_own_metrics
 
+    require_testable(study, methods)
     scenario = build_scenario(study)
     if not scenario.counts["test"].any():
         raise InputError("A comparison needs test patients. Raise split.test, or mark some.")
@@ -72,7 +74,7 @@ def run_comparison(study: Study, name: str, out: RunFolder | None, progress: boo
             main = _main_runs(study, methods, root.path, run_all)
             sites = _left_out(scenario, study, methods) if study.compare.leave_site_out else []
             left_out = run_all(sites, "Sites") if sites else []
-        analysis = analyse(scenario, methods, main, left_out)
+        analysis = analyse(study, scenario, methods, main, left_out)
         return write_comparison(root.path, name, study, scenario, analysis)
 
 

@@ -7,6 +7,9 @@ from statsmodels.stats.multitest import multipletests
 
 from wardround.examples.arrays import Floats
 
+ROUNDING = 1e-5
+"""Two methods closer than this share of their values are the same, whatever a test says."""
+
 
 def holm(p: Floats) -> Floats:
     """Holm's adjusted p-values. An undefined one counts as 1."""

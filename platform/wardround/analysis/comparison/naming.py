@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from wardround import plugins
-from wardround.analysis.comparison.plan import overrides_of
+from wardround.analysis.comparison.plan import overrides_of, tidy, without_point
 from wardround.errors import InputError
 from wardround.plugins import addresses
 from wardround.strategy import Strategy
@@ -20,7 +20,10 @@ Arms = dict[str, dict[str, Any]]
 def with_methods(load: Callable[[list[str] | None], Study], methods: Methods | None) -> Study:
     """The study that compares these methods. `load` gives it with some names as its methods."""
     if methods is None:
-        return load(None)
+        study = load(None)
+        sides = (x for own in study.compare.contrasts.values() for x in (*own.of, *own.against))
+        planned = [*dict.fromkeys(map(without_point, sides))]
+        return study if study.compare.methods or not planned else load(planned)
     if isinstance(methods, str):
         return load(methods.split(","))
     given = [
@@ -31,21 +34,17 @@ def with_methods(load: Callable[[list[str] | None], Study], methods: Methods | N
     arms = dict(study.arms)
     names = ["+".join(_name(part, arms) for part in parts) or "fedavg" for parts in given]
     if isinstance(methods, Mapping):
-        pairs = zip(map(_tidy, methods), names, strict=True)
-        named = {key: overrides_of(_tidy(name), arms) for key, name in pairs if key != name}
+        pairs = zip(map(tidy, methods), names, strict=True)
+        named = {key: overrides_of(tidy(name), arms) for key, name in pairs if key != name}
         for key in named.keys() & study.arms.keys():
             raise InputError(f"The study has an arm '{key}' already. Give the method another name.")
-        arms, names = study.arms | named, [*map(_tidy, methods)]
+        arms, names = study.arms | named, [*map(tidy, methods)]
     return load_study(study, {"arms": arms, "compare.methods": names})
 
 
 def _listed(given: Any) -> list[Any]:
     many = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
     return [*given] if many else [given]
-
-
-def _tidy(name: object) -> str:
-    return "+".join(part.strip() for part in str(name).split("+"))
 
 
 def _name(part: Any, arms: Arms) -> str:

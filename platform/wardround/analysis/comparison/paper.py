@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from wardround.analysis.comparison.signs import metric_signs
 from wardround.data.scenario import Description
-from wardround.runs.results.own_metrics import own_signs
 from wardround.study import Study
 from wardround.text import figure, title
 
@@ -92,7 +92,11 @@ class Paper:
 
 def paper_table(study: Study, data: Description, tables: Mapping[str, pd.DataFrame]) -> Paper:
     summary, costs = tables["summary"], tables["costs"].set_index("method")
-    signs = {name: x for name, x in _signs(study).items() if name in set(summary["metric"])}
+    signs = {
+        name: x
+        for name, x in metric_signs(study, study.outcome.metrics.leading).items()
+        if name in set(summary["metric"])
+    }
     paid = {name: x for name, x in COSTS.items() if costs[name].notna().any()}
     targets = [target for target in data.columns.targets if target in set(summary["target"])]
     reference, blocks, several = data.columns.reference, [], len(targets) > 1
@@ -111,14 +115,6 @@ def paper_table(study: Study, data: Description, tables: Mapping[str, pd.DataFra
     shown = [x for name in signs for x in (name, f"{reference}_{name}")]
     shown = [name for name in shown if name in set(summary["metric"])]
     return Paper([*["Target"] * several, "Method"], headings, blocks, _caption(study), shown)
-
-
-def _signs(study: Study) -> dict[str, int]:
-    metrics = study.outcome.metrics
-    signs = {name: -1 if name in metrics.errors else 1 for name in metrics.leading}
-    return (
-        signs | own_signs(study) | {"incremental_accuracy": 1, f"forgetting_{metrics.headline}": -1}
-    )
 
 
 def _heading(metric: str) -> str:

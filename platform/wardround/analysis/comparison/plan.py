@@ -91,7 +91,7 @@ class Method:
 def plan_methods(study: Study) -> list[Method]:
     """Lists the methods to compare, validating each and every grid point before anything runs."""
     compare = study.compare
-    names = ["+".join(part.strip() for part in name.split("+")) for name in compare.methods]
+    names = [*map(tidy, compare.methods)]
     if not names or not all(names) or len(set(map(str.casefold, names))) < len(names):
         raise InputError("Name each method once, as in: --methods default,dmopwc,fine-tune,ridge")
     base = load_study(study, {"engine.name": "local", "arms": {}, "compare": {}})
@@ -127,6 +127,16 @@ def _points(curve: Mapping[str, Any]) -> list[dict[str, Any]]:
             )
         return [{key: value} for value in sorted(set(values))]
     return [{}]
+
+
+def tidy(name: object) -> str:
+    """A method's name without spaces around its parts."""
+    return "+".join(part.strip() for part in str(name).split("+"))
+
+
+def without_point(name: str) -> str:
+    """A method's name without its place on a curve."""
+    return re.sub(r" at [-+.e\d]+$", "", tidy(name))
 
 
 def slug(name: str) -> str:

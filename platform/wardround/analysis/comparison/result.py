@@ -10,13 +10,14 @@ from wardround.analysis.comparison.tables import Analysis
 from wardround.data.scenario import Scenario
 from wardround.disk import write_text
 from wardround.report.comparison_page import comparison_page
-from wardround.report.verdicts import verdicts
+from wardround.report.verdicts import planned, verdicts
 from wardround.runs.folder import File
 from wardround.runs.results.tables import write_table
 from wardround.study import Study
 from wardround.text import figure
 
-IN_LATEX = ("summary", "internal", "differences", "sites", "subgroups", "left_out", "costs")
+IN_LATEX = ["summary", "internal", "contrasts", "differences", "sites", "subgroups", "left_out"]
+IN_LATEX += ["costs"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,6 +35,11 @@ class Comparison:
     def summary(self) -> pd.DataFrame:
         """Each method's results: `method, target, metric, mean, ci_low, ci_high, seeds`."""
         return self.tables["summary"]
+
+    @property
+    def contrasts(self) -> pd.DataFrame:
+        """The test of each difference that the study has planned."""
+        return self.tables["contrasts"]
 
     @property
     def differences(self) -> pd.DataFrame:
@@ -73,7 +79,7 @@ def write_comparison(
         for target in tables["summary"]["target"].unique()
         for heading, sentences in verdicts(tables, target, study.outcome.metrics.leading)[:1]
     ]
-    return Comparison(root, study, tables, said)
+    return Comparison(root, study, tables, planned(tables["contrasts"]) or said)
 
 
 def _latex(table: pd.DataFrame) -> str:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from wardround.analysis.comparison.contrasts import contrast_table
 from wardround.analysis.comparison.curves import curve_tables
 from wardround.analysis.comparison.held_out import internal, leading
 from wardround.analysis.comparison.jobs import Finished
-from wardround.analysis.comparison.multiplicity import holm
+from wardround.analysis.comparison.multiplicity import ROUNDING, holm
 from wardround.analysis.comparison.plan import Job, Method
 from wardround.data.scenario import SUBGROUP, Scenario
 from wardround.outcomes import ERRORS, KINDS
@@ -20,11 +21,10 @@ from wardround.report.accuracy import Accuracy, limits_of, plain_name
 from wardround.report.comparison_page import INTERVAL
 from wardround.scoring.inference import CONFIDENCE, Sample, infer
 from wardround.scoring.reliability import in_groups
+from wardround.study import Study
 
 Runs = Sequence[tuple[Job, Finished]]
 TESTED = {name for kind in KINDS.values() for name in kind.metrics.tested}
-ROUNDING = 1e-5
-"""Two methods closer than this share of their values are the same, whatever a test says."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,9 @@ class Analysis:
     """Mean forecast and outcome in tenths of the forecasts."""
 
 
-def analyse(scenario: Scenario, methods: Sequence[Method], runs: Runs, left_out: Runs) -> Analysis:
-    study = scenario.study
+def analyse(
+    study: Study, scenario: Scenario, methods: Sequence[Method], runs: Runs, left_out: Runs
+) -> Analysis:
     test, validation = study.split.test, study.split.validation or 0
     drawn = None if study.data.split else test / (1 - test - validation)
     overlap = drawn if study.split.hold_out is None else None
@@ -58,11 +59,12 @@ def analyse(scenario: Scenario, methods: Sequence[Method], runs: Runs, left_out:
                 samples[method, target, f"{metric}_at_{horizon:g}"] = x
     order = {name: place for place, name in enumerate([*study.data.targets, *own])}
     samples = dict(sorted(samples.items(), key=lambda x: (order[x[0][0]], order.get(x[0][1], 0))))
-    keys = ["method", "target", "metric"]
+    keys, examples = ["method", "target", "metric"], {k: _tested(x) for k, x in own.items()}
     tables = {
         "summary": _intervals(samples, keys, overlap, scenario.columns.reference),
         "internal": _internal(whole, drawn),
-        "differences": _differences(samples, overlap, {k: _tested(x) for k, x in own.items()}),
+        "contrasts": contrast_table(study, methods, samples, overlap, examples),
+        "differences": _differences(samples, overlap, examples),
         "sites": _by_group(whole, "site", overlap),
         "subgroups": _subgroups(own, overlap),
         "left_out": _left_out(left_out),
