@@ -7,7 +7,7 @@ import sys
 import pandas as pd
 import pytest
 
-from helpers import ROOT, cli
+from helpers import ROOT, cli, visits, write_study
 
 
 def test_a_built_wheel_runs_the_demo_outside_the_checkout(tmp_path):
@@ -43,6 +43,7 @@ def test_a_package_made_by_new_installs_and_is_compared_on_both_engines(tmp_path
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
     subprocess.run([sys.executable, "-m", "pytest", "big-anchor"], check=True, **options)
     assert "big-anchor" in cli("list", **options).stdout
+    study = write_study(tmp_path, visits(), training={"rounds": 2}, engine={"workers": 1})
     for engine in "local", "ray":
         arguments = (
             "--methods",
@@ -54,7 +55,7 @@ def test_a_package_made_by_new_installs_and_is_compared_on_both_engines(tmp_path
             "--out",
             engine,
         )
-        assert cli("compare", "opt", *arguments, **options).returncode == 0
+        assert cli("compare", study, *arguments, **options).returncode == 0
     local, ray = (pd.read_csv(tmp_path / x / "summary.csv") for x in ("local", "ray"))
     assert ray["mean"].tolist() == pytest.approx(local["mean"].tolist(), abs=1e-4)
     assert local.query("metric == 'rmse'")["mean"].nunique() == 2

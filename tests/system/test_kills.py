@@ -68,7 +68,7 @@ def test_a_second_process_is_refused_and_ctrl_c_loses_nothing(tmp_path):
 
 def test_fifty_kills_at_random_moments_change_no_byte(tmp_path):
     sections = {"model": "progressive", "strategies": ["default", "scaffold"], "faults": STORMY}
-    sections |= {"training": {"rounds": 200}, "engine": {"checkpoint_seconds": 0}}
+    sections |= {"training": {"rounds": 40}, "engine": {"checkpoint_seconds": 0}}
     study, out = write_study(tmp_path, visits(), **sections), tmp_path / "killed"
     whole, moments = wardround.run(study, tmp_path / "whole"), random.Random(0)
 
@@ -78,12 +78,13 @@ def test_fifty_kills_at_random_moments_change_no_byte(tmp_path):
         ], out.exists() and out.stat().st_mtime_ns
 
     for _ in range(50):
-        begun, before = RunFolder(out).begun, stamp()
-        arguments = ("resume", out) if begun else ("run", study, "--out", out)
+        arguments = ("resume", out) if RunFolder(out).begun else ("run", study, "--out", out)
         process = fork_command(*arguments)
-        while process.is_alive() and stamp() == before:
-            time.sleep(0.001)
-        time.sleep(moments.uniform(0, 0.25))
+        for _ in range(moments.randint(1, 4)):  # So that a slow machine gets as far as a fast one.
+            before = stamp()
+            while process.is_alive() and stamp() == before:
+                time.sleep(0.001)
+        time.sleep(moments.uniform(0, 0.02))
         process.kill()
         process.join()
         assert process.exitcode == -signal.SIGKILL

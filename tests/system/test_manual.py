@@ -13,10 +13,11 @@ from PIL import Image
 
 import wardround
 from helpers import ROOT, SHARED, graded_items, judgments, visits, write_study
+from wardround.analysis.comparison.naming import with_methods
+from wardround.analysis.comparison.plan import plan_methods
 from wardround.cli import main
 
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
-LARGE = ("claims.md", "continuous-time.md", "progressive.md")
 ELSEWHERE = {
     "make ": "the Makefile's own targets",
     "wardround check-gpu": "test_gpu",
@@ -41,10 +42,21 @@ SMALLER = {
         *(f"data.source.{x}" for x in ("batches=2", "train=64", "test=20", "validation=40")),
     ],
     "examples/retinamnist.toml": [*NARROW, "stream.stages=2"],
+    "examples/unlike-sites.toml": ["data.source.share=0.005"],
 }
-ONE_METHOD = {"continuous-time.md": "node+byol", "progressive.md": "paper+pruned"}
-"""For the pages whose comparisons claims.md runs with all methods."""
+FEW_METHODS = {
+    "synthetic-adni-small": "dmopwc,batch,cfsgl,dictionary",
+    "examples/paquid.toml": "no-time-order,single-lasso,l21",
+    "synthetic-fundus": "node+byol,gru+simclr",
+    "pbc-stage": "lstm+byol,rnn+simclr",
+    "cifar10-small": "paper+pruned",
+    "examples/retinamnist.toml": "default",
+    "examples/comparisons.toml": "both",
+    "examples/unlike-sites.toml": "fedavg,top-k",
+}
+"""These are run. The settings of the others are only checked."""
 PUBLIC = {
+    "data.source.path=mnist": "mnist",
     "data.table=paquid.csv": "paquid/paquid.csv",
     "data.source.path=retinamnist.npz": "retinamnist/retinamnist.npz",
 }
@@ -59,15 +71,14 @@ def commands(page):
     return [shlex.split(x, comments=True) for x in lines if not x.startswith(tuple(ELSEWHERE))]
 
 
-def shorter(page, step, study):
+def shorter(step, study):
     """The options that make a command quick."""
-    options, keys = [], ["training.rounds=1"] * (step in ("run", "compare"))
+    options, keys = [], ["training.rounds=1", "engine.workers=1"] * (step in ("run", "compare"))
     if step == "compare":
-        options, keys = ["--seeds", "2"], [*keys, "engine.workers=1"]
-    if step == "compare" and page in LARGE:  # Their full size is what the page reports.
         options = ["--seeds", "1"]
+    if step == "compare" and study in FEW_METHODS:  # Their full size is what the page reports.
+        options += ["--methods", FEW_METHODS[study]]
         keys += ["training.local_steps=1", "compare.budget=1", *SMALLER.get(study, ())]
-        options += ["--methods", ONE_METHOD[page]] if page in ONE_METHOD else []
     return [*options, *(word for key in keys for word in ("--set", key))]
 
 
@@ -117,6 +128,16 @@ def public(word):
     return f"{word.partition('=')[0]}={SHARED / 'data' / PUBLIC[word]}"
 
 
+@pytest.mark.parametrize("name", FEW_METHODS)
+def test_every_method_of_a_large_comparison_is_valid(name):
+    def load(names):
+        keys = {"compare.methods": names} if names else {}
+        return wardround.load_study(ROOT / name if "/" in name else name, keys)
+
+    study = with_methods(load, None)
+    assert len(plan_methods(study)) >= len(study.compare.methods) > 2
+
+
 @pytest.mark.parametrize("page", [page for page in sorted(PAGES) if commands(page)])
 def test_a_pages_commands_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -125,7 +146,7 @@ def test_a_pages_commands_run(page, tmp_path, monkeypatch):
     prepare(page, tmp_path)
     for program, step, *words in commands(page):
         assert program == "wardround"
-        words = [*map(public, words), *shorter(page, step, words[0] if words else "")]
+        words = [*map(public, words), *shorter(step, words[0] if words else "")]
         with (
             mock.patch.object(sys, "argv", [program, step, *words]),
             pytest.raises(SystemExit) as end,
@@ -134,6 +155,8 @@ def test_a_pages_commands_run(page, tmp_path, monkeypatch):
         assert not end.value.code, words
         if step == "init":
             (tmp_path / "visits.toml").write_text(blocks(page, "toml")[0])
+    if page == "plugins.md":
+        exec(blocks(page, "python")[1], {})  # The guide's strategy checks itself.
     if page in ("tutorial.md", "README.md"):
         exec(blocks(page, "python")[0], names := {})
         assert isinstance(names["result"].summary, pd.DataFrame)

@@ -13,6 +13,7 @@ import pandas as pd
 from torch import nn
 
 from wardround import plugins
+from wardround.data.scenario import Scenario
 from wardround.data.source import build_scenario
 from wardround.errors import DivergedError, HookError, InputError
 from wardround.models import Model, Shape
@@ -50,6 +51,8 @@ IDLE = (
     "it changes nothing, for every result is plain FedAvg's. Does each hook return its result, and "
     "does something read what it stores?"
 )
+NOT_REPEATED = "two equal runs differ. Draw from the hook's `random`; keep state in the stores."
+NOT_RESUMED = "a resumed run differs. Keep all state in `shared`, `private` or `local`."
 _PLAIN: dict[str, list[np.ndarray]] = {}
 CASES: dict[str, dict[str, Any]] = {
     "regression": {"model.name": "linear"},
@@ -69,27 +72,27 @@ def check_strategy(strategy: Strategy | type[Strategy] | str) -> dict[str, str]:
     chosen, found, faults = strategy() if isinstance(strategy, type) else strategy, {}, []
     with tempfile.TemporaryDirectory() as scratch:
         folders = (Path(scratch, str(number)) for number in itertools.count())
-        passed: list[tuple[Study, list[np.ndarray]]] = []
+        passed: list[tuple[Study, Scenario, list[np.ndarray]]] = []
 
         def first_run(keys: dict[str, Any]) -> None:
             try:
-                study = _study(chosen, keys)
-                passed.append((study, _run(study, next(folders))))
+                scenario = build_scenario(study := _study(chosen, keys))
+                passed.append((study, scenario, _run(scenario, next(folders))))
             except InputError as error:
                 if keys["model.name"] != "linear" or type(error) is not InputError:
                     raise
                 first_run(keys | {"model.name": "mlp"})  # It may need features that learn.
 
         def acts() -> None:
-            if not all(_alike(first, _plain(study)) for study, first in passed):
+            if not all(_alike(first, _plain(study)) for study, _, first in passed):
                 return
             longer = _study(chosen, LONGER)
-            if _alike(_run(longer, next(folders)), _plain(longer)):
+            if _alike(_run(build_scenario(longer), next(folders)), _plain(longer)):
                 raise StrategyError(IDLE)
 
         def again(stops: bool, fault: str) -> None:
-            for study, first in passed:
-                if not _alike(_run(study, next(folders), stops), first, 0):
+            for _, scenario, first in passed[:3]:
+                if not _alike(_run(scenario, next(folders), stops), first, 0):
                     raise StrategyError(fault)
 
         def attempt(name: str, work: Callable[..., None], *arguments: Any) -> None:
@@ -107,12 +110,11 @@ def check_strategy(strategy: Strategy | type[Strategy] | str) -> dict[str, str]:
             attempt(name, first_run, keys)
         if passed and not (faults or _class_of(chosen).is_fedavg):
             attempt("effect", acts)
-        del passed[3:]
-        fault = "two equal runs differ. Draw from the hook's `random`; keep state in the stores."
-        attempt("repeatability", again, False, fault)
-        if "repeatability" in found:
-            fault = "a resumed run differs. Keep all state in `shared`, `private` or `local`."
-            attempt("resume", again, True, fault)
+        attempt("resume", again, True, NOT_RESUMED)
+        if "resume" in found:  # A run that resumes to the same result has also repeated it.
+            found["repeatability"] = found["resume"]
+        else:
+            attempt("repeatability", again, False, NOT_REPEATED)
     if not passed and not faults:
         faults = [f"{name}: {outcome}" for name, outcome in found.items() if outcome != "ok"]
     if faults:
@@ -153,7 +155,7 @@ def _plain(study: Study) -> list[np.ndarray]:
     plain = study.changed(strategies=study.strategies[1:])
     if (key := plain.without_tables().model_dump_json()) not in _PLAIN:
         with tempfile.TemporaryDirectory() as scratch:
-            _PLAIN[key] = _run(plain, Path(scratch, "run"))
+            _PLAIN[key] = _run(build_scenario(plain), Path(scratch, "run"))
     return _PLAIN[key]
 
 
@@ -161,9 +163,9 @@ class _Interrupted(BaseException):
     pass
 
 
-def _run(study: Study, folder: Path, stops: bool = False) -> list[np.ndarray]:
+def _run(scenario: Scenario, folder: Path, stops: bool = False) -> list[np.ndarray]:
     """Trains and checks a study. Returns forecasts, a zero for each logged number, and tensors."""
-    scenario, calls = build_scenario(study), itertools.count(1)
+    calls = itertools.count(1)
     folder.mkdir()
 
     def progress(*_: object) -> None:

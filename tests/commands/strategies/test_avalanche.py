@@ -1,6 +1,8 @@
 """Avalanche's benchmarks in our studies, and our cohorts under Avalanche's strategies."""
 
 import importlib
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -95,6 +97,19 @@ def test_one_test_experience_for_all_is_scored_in_the_stages_that_it_is_about(ki
 def test_test_items_whose_task_cannot_be_told_are_refused():
     with pytest.raises(ValueError, match="Give each item its task label"):
         with_one_test_set("ambiguous")
+
+
+LATER = """
+import sys, wardround
+benchmark = wardround.check("opt").benchmark("all")
+assert not {"avalanche", "torchvision"} & sys.modules.keys()
+import avalanche
+assert avalanche.training.Naive and isinstance(benchmark, avalanche.benchmarks.CLScenario)
+"""
+
+
+def test_streams_need_little_of_avalanche_and_leave_it_whole_for_later():
+    subprocess.run([sys.executable, "-c", LATER], check=True)
 
 
 def test_avalanches_own_strategy_learns_our_cohorts_score():

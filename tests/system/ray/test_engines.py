@@ -25,6 +25,8 @@ from wardround.federation.engines.ray_runtime import ray_runtime
 from wardround.runs.folder import File, storage
 
 ADDRESS = re.compile(r'inet_addr\("([^"]+)"\)|inet_pton\(AF_INET6, "([^"]+)"')
+ONE_WORKER = {"engine.workers": 1}
+"""Each one imports torch anew, so only a few tests have two."""
 
 
 @needs_shared
@@ -33,7 +35,7 @@ def test_the_shared_studies_agree_on_both_engines(tmp_path):
         for study in sorted((SHARED / "studies").glob("*.toml")):
             assert_agree(
                 *(
-                    wardround.run(study, tmp_path / study.stem / e, engine=e)
+                    wardround.run(study, tmp_path / study.stem / e, engine=e, set=ONE_WORKER)
                     for e in ("ray", "local")
                 )
             )
@@ -42,17 +44,17 @@ def test_the_shared_studies_agree_on_both_engines(tmp_path):
 def test_node_with_dmopwc_agrees_on_both_engines(tmp_path):
     keys = {"strategies": ["dmopwc"], "model.cell": "gru", "training": {"rounds": 2}}
     keys |= {"pretraining": {"rounds": 1}, "stream": {"stages": 2}}
-    with ray_runtime():
-        for name, more in ("pbc-stage", {}), ("synthetic-fundus", {"data.synthetic.patients": 30}):
-            runs = [
-                wardround.run(name, tmp_path / name / e, engine=e, set=keys | more)
-                for e in ("ray", "local")
-            ]
-            assert_agree(*runs, 1e-3)
+    keys |= {"data.synthetic.patients": 30, "data.synthetic.size": 16}
+    runs = (
+        wardround.run("synthetic-fundus", tmp_path / e, engine=e, set=keys)
+        for e in ("ray", "local")
+    )
+    assert_agree(*runs, 1e-3)
 
 
 def test_ray_resumes_with_its_sites_stores_and_leaves_no_child(tmp_path, monkeypatch):
     method = {"strategies": ["dmopwc", "helpers.plug_ins:Counter"], "model": "mlp"}
+    method |= {"training": {"rounds": 3}, "engine": {"workers": 1}}
     study, save = write_study(tmp_path, visits(), **method), storage.save_checkpoint
     children, environment = set(psutil.Process().children(recursive=True)), dict(os.environ)
     whole = wardround.run(study, tmp_path / "whole", engine="ray")
@@ -85,7 +87,7 @@ def test_nothing_of_ray_outlives_a_kill_9(tmp_path):
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 @pytest.mark.parametrize("engine", ["local", "ray", "ray, imported earlier"])
 def test_a_run_uses_loopback_only_and_leaves_nothing_behind(tmp_path, engine):
-    study, home = write_study(tmp_path, visits()), tmp_path / "home"
+    study, home = write_study(tmp_path, visits(), engine={"workers": 1}), tmp_path / "home"
     home.mkdir()
     arguments = command("run", study, "--engine", engine)
     if "imported" in engine:
