@@ -1,11 +1,11 @@
 """Task-incremental fine-tuning on Split MNIST in plain torch, as a peer for split_mnist.py.
 
-    python benchmarks/split_mnist_plain.py MNIST [SEEDS]
+    python benchmarks/split_mnist_plain.py MNIST [--seeds N] [--zero-heads]
 
 It follows Hsu et al.'s description, and shares no code with the platform but the reading of images.
 """
 
-import sys
+import argparse
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +21,12 @@ def tasks(part):
     return [(x[y // 2 == task], y[y // 2 == task] % 2) for task in range(5)]
 
 
-def accuracy(seed, train, test):
+def accuracy(seed, zero_heads, train, test):
     torch.manual_seed(seed)
     body = nn.Sequential(nn.Linear(1024, 400), nn.ReLU(), nn.Linear(400, 400), nn.ReLU())
     heads = nn.ModuleList(nn.Linear(400, 2) for _ in train)
+    for weights in heads.parameters() if zero_heads else ():
+        nn.init.zeros_(weights)
     optimiser = torch.optim.Adam([*body.parameters(), *heads.parameters()], 0.001, fused=True)
     for head, (x, y) in zip(heads, train, strict=True):
         for _ in range(4):
@@ -37,9 +39,14 @@ def accuracy(seed, train, test):
 
 
 if __name__ == "__main__":
-    parts = torchvision_parts("MNIST", Path(sys.argv[1]), download=False)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--zero-heads", action="store_true", help="Start them as ours start.")
+    given = parser.parse_args()
+    parts = torchvision_parts("MNIST", given.data, download=False)
     data, found = [tasks(parts[split]) for split in ("train", "test")], []
-    for seed in range(int(sys.argv[2]) if sys.argv[2:] else 10):
-        found.append(accuracy(seed, *data))
+    for seed in range(given.seeds):
+        found.append(accuracy(seed, given.zero_heads, *data))
         print(f"seed {seed}: {found[-1]:.1f}")
     print(f"{np.mean(found):.1f} ± {np.std(found, ddof=1):.1f}")
