@@ -13,8 +13,6 @@ from PIL import Image
 
 import wardround
 from helpers import ROOT, SHARED, graded_items, judgments, visits, write_study
-from wardround.analysis.comparison.naming import with_methods
-from wardround.analysis.comparison.plan import plan_methods
 from wardround.cli import main
 
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
@@ -54,7 +52,7 @@ FEW_METHODS = {
     "examples/comparisons.toml": "both",
     "examples/unlike-sites.toml": "fedavg,top-k",
 }
-"""These are run. The settings of the others are only checked."""
+"""These are run. test_comparison_plan checks the settings of the others."""
 PUBLIC = {
     "data.source.path=mnist": "mnist",
     "data.table=paquid.csv": "paquid/paquid.csv",
@@ -126,16 +124,6 @@ def public(word):
     if not SHARED.exists():
         pytest.skip("the shared data is absent")
     return f"{word.partition('=')[0]}={SHARED / 'data' / PUBLIC[word]}"
-
-
-@pytest.mark.parametrize("name", FEW_METHODS)
-def test_every_method_of_a_large_comparison_is_valid(name):
-    def load(names):
-        keys = {"compare.methods": names} if names else {}
-        return wardround.load_study(ROOT / name if "/" in name else name, keys)
-
-    study = with_methods(load, None)
-    assert len(plan_methods(study)) >= len(study.compare.methods) > 2
 
 
 @pytest.mark.parametrize("page", [page for page in sorted(PAGES) if commands(page)])

@@ -3,7 +3,7 @@
 import copy
 import json
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
@@ -137,9 +137,10 @@ class Network:
         """A flat mask that is True for the weights of frozen blocks."""
         return self.mask(self.layout.shapes.keys() & self.frozen)
 
-    def mask(self, names: Collection[str]) -> Tensor:
+    def mask(self, names: Iterable[str]) -> Tensor:
         """A flat mask that is True for the weights of these parameters."""
-        for name in ({names} if isinstance(names, str) else {*names}) - self.layout.shapes.keys():
+        names = {names} if isinstance(names, str) else {*names}
+        for name in names - self.layout.shapes.keys():
             raise HookError(f"the model has no '{name}'. {suggest(name, self.layout.shapes)}")
         mask = torch.zeros(self.layout.size, dtype=torch.bool, device=self.device)
         for name, part in self.layout.split(mask).items():

@@ -1,11 +1,13 @@
 """Notices a tensor that was put in place of a view of flat weights, and then never read."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from torch import Tensor
+from torch.utils._pytree import register_pytree_node
 
 _LOST: ContextVar[list[str] | None] = ContextVar("lost", default=None)
 
@@ -51,5 +53,16 @@ class _Watched(dict[str, Tensor]):
     def values(self) -> Any:
         return self._read(super().values())
 
+    def __reduce__(self) -> Any:
+        return OrderedDict, (), None, None, iter(self.items())
+
     def __del__(self) -> None:
         self._lost += [name for name, x in super().items() if id(x) not in self._seen]
+
+
+# So that `torch.func` takes it for the dict that it stands for.
+register_pytree_node(
+    _Watched,
+    lambda named: ([*named.values()], [*named]),
+    lambda values, names: dict(zip(names, values, strict=True)),
+)

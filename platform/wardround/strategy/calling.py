@@ -88,6 +88,8 @@ def _require_usable(strategy: Strategy, hook: str, moment: Moment, result: Any) 
             "its result has no gradient, so it would change nothing. Compute it from the hook's "
             "own arguments, `site.features` or `site.forward`, without `detach` or `item`."
         )
+    if hook == "regularise" and any(_is_swapped(x, moment) for x in result if isinstance(x, Pull)):
+        raise HookError("a `Pull` takes its strength first, and then the weights that it pulls to.")
     # Under the privacy rule they are logged or withheld, which is how a user tries that rule.
     readers = () if moment.fewest else READERS.get(hook, ())
     if readers and result and not any(overrides(strategy, reader) for reader in readers):
@@ -117,6 +119,14 @@ def _require_sound(hook: str, server: Server, result: Any, arguments: tuple[Any,
             raise HookError("it should return the change to the weights, not the weights.")
         if hook in ("update", "combine") and _is_change(result, first, arguments[0]):
             raise HookError("it should return the weights, not a change to `server.weights`.")
+
+
+def _is_swapped(pull: Pull, moment: Moment) -> bool:
+    """Whether a pull's centre is a number or, in a first round, only its strength has signs."""
+    strength, centre = pull.strength, pull.centre
+    if not (moment.round == 1 and isinstance(strength, Tensor) and isinstance(centre, Tensor)):
+        return not isinstance(centre, Tensor)
+    return bool(centre.min() >= 0 and (strength < 0).sum() > strength.count_nonzero() / 4)
 
 
 def _is_change(result: Tensor, before: Tensor, after: Tensor) -> bool:

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from wardround.errors import HookError, suggest
 from wardround.strategy.contract import HOOKS, Solver, Strategy, overrides
-from wardround.strategy.reflection import discarded_argument, discarded_calls, words_of
+from wardround.strategy.reflection import words_of
+from wardround.strategy.slips import slips
 
 if TYPE_CHECKING:
     from wardround.models import Model
@@ -22,8 +23,6 @@ SOLE_HOOKS = {
     "compress_update": "compress what sites send",
 }
 FLAGS = ("needs_labels", "needs_matrices", "is_fedavg", "remembers", "validates", "search", "jobs")
-TENSORS = {"correct": (2, 3), **dict.fromkeys(("update", "combine", "compress_update"), (2,))}
-"""The places of the arguments that a hook may mean to change, after `self` and its view."""
 
 
 def expanded(strategy: Strategy, model: Model) -> list[Strategy]:
@@ -77,13 +76,8 @@ def _faults(cls: type[Strategy]) -> Iterator[str]:
             yield f".{name} means nothing. Did you mean '{near[0]}'?"
         if name in HOOKS and not (callable(getattr(cls, name)) or name in options):
             yield f".{name} should be a method."
-        changes = name in ("own", "correct") and inspect.isfunction(value)
-        if changes and (argument := discarded_argument(value)):
-            yield f".{name} gives `{argument}` a value that nothing sees. Change it in place."
-        for place, method in discarded_calls(value) if inspect.isfunction(value) else ():
-            copies = place in TENSORS.get(name, ()) and not method.endswith("_")
-            if copies or (name in HOOKS and (place, method) == (1, "train")):
-                yield f".{name} drops the result of `{method}`, which changes nothing in place."
+        if name in HOOKS and inspect.isfunction(value):
+            yield from (f".{name} {slip}" for slip in slips(name, value))
         if name in options and _hides(value, cls.__dataclass_fields__[name].default):
             yield f".{name} would keep its base's value. Annotate it, in a frozen dataclass."
         if not hasattr(base, name) and _is_unused_hook(cls, name):

@@ -1,9 +1,9 @@
-"""Reads a plug-in's compiled code, to find what it uses and what it throws away."""
+"""Reads a plug-in's compiled code, to find what it uses."""
 
 import dis
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from types import CodeType
 from typing import Any
@@ -13,21 +13,40 @@ _CACHED: Any = type(cache(len))
 
 def words_of(cls: type, base: type) -> frozenset[str]:
     """The names and strings in a class's code below `base`, and in the functions that it names."""
-    return _words_of(tuple(own for own in cls.__mro__ if own not in base.__mro__))
+    return _words_of(_below(cls, base))
+
+
+def only_read(cls: type, base: type, store: str) -> bool:
+    """Whether that code looks things up in a store of this name, and does nothing else with it."""
+    codes, reads = [x.__code__ for x in _reached(_below(cls, base))], []
+    for code in codes:
+        codes += [x for x in code.co_consts if isinstance(x, CodeType)]
+        for step, after in itertools.pairwise(dis.get_instructions(code)):
+            if (step.opname, step.argval) == ("LOAD_ATTR", store):
+                method = after.argval if after.opname in ("LOAD_ATTR", "LOAD_METHOD") else None
+                reads.append(method == "get" or after.opname == "CONTAINS_OP")
+    return bool(reads) and all(reads)
+
+
+def _below(cls: type, base: type) -> tuple[type, ...]:
+    return tuple(own for own in cls.__mro__ if own not in base.__mro__)
 
 
 @cache
 def _words_of(classes: tuple[type, ...]) -> frozenset[str]:
+    return frozenset(word for x in _reached(classes) for word in _words(x.__code__))
+
+
+def _reached(classes: tuple[type, ...]) -> set[Any]:
     waiting = [function for own in classes for function in _functions(vars(own).values())]
-    words, seen = set[str](), set(waiting)
+    seen = set(waiting)
     while waiting:
         function = waiting.pop()
-        own = set(_words(function.__code__))
-        named = [function.__globals__.get(word) for word in own]
+        named = [function.__globals__.get(word) for word in _words(function.__code__)]
         found = set(_functions(named + _closure(function))) - seen
-        waiting += [x for x in found if not x.__module__.startswith(("torch", "numpy"))]
-        words, seen = words | own, seen | found
-    return frozenset(words)
+        found = {x for x in found if not x.__module__.startswith(("torch", "numpy"))}
+        waiting, seen = [*waiting, *found], seen | found
+    return seen
 
 
 def _functions(values: Iterable[Any]) -> Iterator[Any]:
@@ -53,32 +72,3 @@ def _words(code: CodeType) -> Iterator[str]:
         else:
             own = constant if isinstance(constant, tuple | frozenset) else [constant]
             yield from (x for x in own if isinstance(x, str))
-
-
-def discarded_argument(function: Callable[..., Any]) -> str | None:
-    """The last argument's name, if the last thing done with it is to give it a new value."""
-    code = inspect.unwrap(function).__code__
-    name, discarded, in_place = code.co_varnames[code.co_argcount - 1], False, False
-    for step in dis.get_instructions(code):
-        if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval.endswith("_"):
-            return None  # The new value may be the old one, changed in place.
-        if name in (step.argval if isinstance(step.argval, tuple) else [step.argval]):
-            discarded = step.opname == "STORE_FAST" and not in_place
-        in_place = step.opname == "BINARY_OP" and step.argrepr.endswith("=")
-    return name if discarded else None
-
-
-def discarded_calls(function: Callable[..., Any]) -> Iterator[tuple[int, str]]:
-    """Each statement that only calls a method of an argument: its place, and the method's name."""
-    code = inspect.unwrap(function).__code__
-    steps, arguments = [*dis.get_instructions(code)], code.co_varnames[: code.co_argcount]
-    for call, after in itertools.pairwise(steps):
-        if call.opname.startswith("CALL") and after.opname == "POP_TOP":
-            loads = (x for x in steps if x.opname.startswith("LOAD") and x.offset < call.offset)
-            callee = [x.argval for x in loads if _start(x) == _start(call)]
-            if len(callee) == 2 and callee[0] in arguments:
-                yield arguments.index(callee[0]), callee[1]
-
-
-def _start(step: dis.Instruction) -> object:
-    return step.positions and (step.positions.lineno, step.positions.col_offset)

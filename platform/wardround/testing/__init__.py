@@ -22,6 +22,7 @@ from wardround.runs.results.forecasts import Forecasts
 from wardround.runs.simulation import trained
 from wardround.scoring.tallies import Scores
 from wardround.strategy import Strategy
+from wardround.strategy.reflection import only_read
 from wardround.study import Study, load_study
 
 BLOWN_UP = 5
@@ -53,6 +54,7 @@ IDLE = (
 )
 NOT_REPEATED = "two equal runs differ. Draw from the hook's `random`; keep state in the stores."
 NOT_RESUMED = "a resumed run differs. Keep all state in `shared`, `private` or `local`."
+STORES = ("shared", "private", "local", "scratch")
 _PLAIN: dict[str, list[np.ndarray]] = {}
 CASES: dict[str, dict[str, Any]] = {
     "regression": {"model.name": "linear"},
@@ -106,6 +108,10 @@ def check_strategy(strategy: Strategy | type[Strategy] | str) -> dict[str, str]:
             except Exception:
                 faults.append(f"{name}: it raised an exception.\n{traceback.format_exc(-3)}")
 
+        unwritten = (x for x in STORES if only_read(_class_of(chosen), Strategy, x))
+        faults += [
+            f"it looks things up in `{store}`, and never writes to it." for store in unwritten
+        ]
         for name, keys in CASES.items():
             attempt(name, first_run, keys)
         if passed and not (faults or _class_of(chosen).is_fedavg):

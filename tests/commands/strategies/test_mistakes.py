@@ -1,6 +1,7 @@
 """Mistakes in a plug-in. Each works as it was meant, or is refused by name."""
 
 import copy
+import io
 from dataclasses import dataclass, field
 
 import pytest
@@ -187,6 +188,9 @@ def sets(owner, name):
         ({"consolidate": sets("server", "weights")}, "assigns to `weights`"),
         ({"consolidate": lambda self, server, summaries: server.weights}, "`Revision`"),
         ({"extend": lambda self, server: 3}, "`More`"),
+        ({"task_loss": lambda self, site, b, x: (x[:, 0] - b.truth).abs().mean()}, "every other"),
+        ({"regularise": lambda self, moment: [Pull(moment.weights, 0.1)]}, "its strength first"),
+        ({"regularise": lambda self, m: [Pull(m.weights, m.weights.abs())]}, "its strength first"),
         ({"consolidate": revises_a_view}, r"Mine.consolidate.*`split`"),
         ({"loss": decays_the_rounds_weights}, r"Mine.loss.*made of `site.weights`"),
         ({"penalty": decays_the_rounds_weights}, r"Mine.penalty.*made of `site.weights`"),
@@ -221,6 +225,46 @@ def test_what_only_looks_like_a_mistake_runs(train):
     assert train(loss=loss, update=joins_other_parts) == pytest.approx(train(TWICE), abs=1e-5)
 
 
+def drift(site, weights):
+    now, old = site.layout.split(weights), site.layout.split(site.weights)
+    return sum((now[name] - old[name]).square().sum() for name in now)
+
+
+def fades(self, site, weights):
+    site.scratch.setdefault("strengths", (0.9**k for k in range(99)))
+    return next(site.scratch["strengths"]) * drift(site, weights)
+
+
+def drops_a_site(self, server, weights, examples):
+    weights = list(weights)
+    weights.pop()
+    return torch.stack(weights).mean(0)
+
+
+def saves_slopes(self, site, weights, gradient):
+    parts = site.layout.split(weights)
+    torch.save(parts, file := io.BytesIO())
+    slopes = torch.func.grad(lambda named: sum(x.square().sum() for x in named.values()))(parts)
+    assert torch.load(io.BytesIO(file.getvalue())).keys() == slopes.keys()
+    gradient += site.layout.join(slopes)
+
+
+@pytest.mark.parametrize(
+    "hooks",
+    [
+        {"penalty": lambda self, site, x: drift(site, x) * (99 / site.weights.square().sum())},
+        {"penalty": fades},
+        {"combine": drops_a_site},
+        {"correct": saves_slopes},
+        {"loss": lambda self, site, batch, x: -(batch.truth.softmax(0) * x.log_softmax(0)).sum()},
+        {"loss": lambda self, site, batch, x: (x - x[:, 0]).square().mean()},
+        {"held_weights": lambda self, site: site.network.mask(iter(["output.bias"]))},
+    ],
+)
+def test_an_unusual_hook_is_not_taken_for_a_mistake(train, hooks):
+    assert abs(train(**hooks) - train()).max() > 1e-5
+
+
 def with_init(self, mu=0.1): ...
 
 
@@ -228,6 +272,10 @@ def trains_a_copy(self, site):
     site.train(
         site.local["mine"], pull=Pull(0.1, site.weights) if site.round > 1 else None, steps=100_000
     )
+
+
+def zeroes_a_copy(self, site, weights, gradient):
+    gradient[site.head].zero_()
 
 
 def clips_a_copy(self, site, weights, gradient):
@@ -245,6 +293,8 @@ def clips_a_copy(self, site, weights, gradient):
         ({"stop": property(lambda self: True)}, "stop should be a method"),
         ({"needs_label": True}, "Did you mean 'needs_labels'"),
         ({"correct": rebinds}, "gives `gradient` a value that nothing sees"),
+        ({"correct": zeroes_a_copy}, "`zero_` on the copy that a mask selects"),
+        ({"stop": lambda self, server: server.stage == 0}, "count from 1"),
         ({"correct": clips_a_copy}, "drops the result of `clamp`"),
         ({"start": trains_a_copy}, "drops the result of `train`"),
         ({"compress_update": lambda self, site, change: {}}, "needs both"),
@@ -321,6 +371,15 @@ def test_the_check_notices_a_strategy_that_changes_nothing():
     idle = made(loss=lambda self, site, batch, outputs: 0.0)
     with pytest.raises(StrategyError, match="effect: it changes nothing"):
         check_strategy(idle)
+
+
+def test_the_check_notices_a_store_that_is_only_read():
+    def update(self, server, merged, reports):
+        speed = server.private.get("speed", torch.zeros_like(merged))
+        return server.weights + 0.5 * speed.add_(merged - server.weights)
+
+    with pytest.raises(StrategyError, match="`private`, and never writes"):
+        check_strategy(made(update=update))
 
 
 @pytest.mark.parametrize(

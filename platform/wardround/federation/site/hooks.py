@@ -1,6 +1,7 @@
 """Calls the strategies' hooks at a site."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial, reduce
 from typing import Any, TypeVar
@@ -20,7 +21,7 @@ from wardround.payloads import under, within
 from wardround.strategy import Moment, Site, Store, Strategy, overrides
 from wardround.strategy.calling import call, learns, mistake, require_tensors
 from wardround.strategy.reflection import words_of
-from wardround.strategy.terms import term_fault
+from wardround.strategy.terms import Pairing, term_fault
 
 Q = TypeVar("Q", bound=ModelRequest[Any])
 IN_A_ROUND = ("start", "held_weights", *LOSSES, "penalty", "correct", "report", "compress_update")
@@ -134,13 +135,15 @@ class Hooks:
     def _terms(self, hook: str, batch: Batch, outputs: Tensor, whole: Tensor) -> dict[int, Any]:
         network, terms = self.space.network, {}
         for part, strategy in self.space.having(hook):
-            with network.aside():
+            tried = (part, hook) in self.space.connected
+            pairing = nullcontext() if tried else Pairing(outputs, batch.truth, batch.measured)
+            with network.aside(), pairing:
                 term = terms[part] = call(strategy, hook, self.views[part], batch, outputs)
             if hook == "task_loss" and term.numel() not in (1, len(batch)):
                 raise self.mistake(part, hook, "it should return one loss, or one an example.")
             if not learns(term):
                 continue
-            if (part, hook) not in self.space.connected:
+            if not tried:
                 tapes = (layer.tape or () for layer in network.dense)
                 training = [whole, *network.leaves, *(x for tape in tapes for _, x in tape)]
                 self._require_effect(part, hook, (batch, outputs), term, training)
