@@ -43,8 +43,8 @@ SMALLER = {
     "examples/unlike-sites.toml": ["data.source.share=0.005"],
 }
 FEW_METHODS = {
-    "synthetic-adni-small": "dmopwc,batch,cfsgl,dictionary",
-    "examples/paquid.toml": "no-time-order,single-lasso,l21",
+    "synthetic-adni-small": "dmopwc,ewc,batch,cfsgl,dictionary",
+    "examples/paquid.toml": "no-time-order,ewc,batch,single-lasso",
     "synthetic-fundus": "node+byol,gru+simclr",
     "pbc-stage": "lstm+byol,rnn+simclr",
     "cifar10-small": "paper+pruned",

@@ -11,6 +11,8 @@ from sklearn.datasets import load_digits
 import wardround
 from helpers import COLUMNS, ROOT, final, visits
 
+EPOCHS = 5
+
 
 def split_digits(tasks):
     from avalanche.benchmarks import nc_benchmark
@@ -136,7 +138,7 @@ def continual():
 
 @pytest.fixture(scope="module")
 def forgetful(continual):
-    return continual.ours("fine-tune", 0)
+    return continual.ours("fine-tune", 0, EPOCHS)
 
 
 @pytest.mark.parametrize(
@@ -146,8 +148,8 @@ def forgetful(continual):
 )
 def test_on_one_site_we_land_beside_avalanche(name, distance, continual, forgetful):
     """From the same first weights and batches, the forecasts agree, and not only the accuracy."""
-    ours = continual.ours(name, 0)
-    theirs = continual.theirs(name, 0, rows=ours.rows, matched=True)
+    ours = continual.ours(name, 0, EPOCHS)
+    theirs = continual.theirs(name, 0, EPOCHS, rows=ours.rows, matched=True)
     assert ours.accuracy == pytest.approx(theirs.accuracy, abs=0.02)
     assert ours.distance(theirs) < distance < ours.distance(forgetful)
     assert ours.accuracy > forgetful.accuracy + 0.03

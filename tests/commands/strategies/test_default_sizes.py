@@ -109,7 +109,10 @@ def test_neither_the_order_of_classes_nor_the_sites_change_the_labels(run, tmp_p
     )
     found = [
         run(
-            digits(order), data, stream=BATCHES, sites={"count": count, "partition": "label-skewed"}
+            digits(order).query("y < 4" if pictured else "y < 10"),
+            data,
+            stream=BATCHES,
+            sites={"count": count, "partition": "label-skewed"},
         )
         for order, count in ((range(10), 5), (range(9, -1, -1), 2))
     ]
