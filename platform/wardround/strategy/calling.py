@@ -23,15 +23,21 @@ MOST_ATTEMPTS = 1000
 def call(strategy: Strategy, hook: str, moment: Moment, *arguments: Any) -> Any:
     """Calls a hook. An exception keeps its own traceback, and gets a note of where it happened."""
     version, options = moment.weights._version, _changeable(strategy)
+    merged = arguments[0]._version if hook == "combine" else None
     try:
         with watching() as lost:
             result = getattr(strategy, hook)(moment, *arguments)
         if lost:
             raise HookError("assigning to the dict from `split` changes nothing. Use `copy_`.")
         if hook in ("regularise", "select") and isinstance(result, Iterable):
-            result = result if isinstance(result, Tensor | str) else list(result)
+            result = result if isinstance(result, Tensor | str) else list(_drained(result))
+        if merged is not None and result is None and arguments[0]._version != merged:
+            raise HookError("it changed the sites' weights and returned None. Return their merge.")
         if moment.weights._version != version:
-            raise HookError("it changed the shared weights in place. Change a copy.")
+            raise HookError(
+                "it changed the shared weights in place. Change a copy, and return that from "
+                "`update` or in a `Revision` from `consolidate`."
+            )
         if options and _changeable(strategy) != options:
             raise HookError("it changed an option. Keep state in `shared`, `private` or `local`.")
         _require_usable(strategy, hook, moment, result)
@@ -63,6 +69,12 @@ def _where(strategy: Strategy, hook: str, moment: Moment) -> str:
     name = ".".join(filter(None, [type(strategy).__name__, hook]))
     place = f" at site '{moment.name}'" if isinstance(moment, Site) else ""
     return f"{name}{place}, stage {moment.stage}, round {moment.round}"
+
+
+def _drained(items: Any) -> Iterator[Any]:
+    """Yields the items, and then what a generator of them returns."""
+    if (last := (yield from items)) is not None:
+        yield from last if isinstance(last, list | tuple) else [last]
 
 
 def _changeable(strategy: Strategy) -> list[str]:

@@ -30,6 +30,8 @@ def slips(hook: str, function: Callable[..., Any]) -> Iterator[str]:
             yield f"drops the result of `{method}`, which changes nothing in place."
         if owner.opname == "BINARY_SUBSCR" and method[-1] == "_" and _is_mask(index):
             yield f"calls `{method}` on the copy that a mask selects. Assign to `x[mask]`."
+    if hook == "start" and _first_asks_scratch(steps):
+        yield "looks into `scratch`, which is empty when a round starts. Use `local`."
     counts = {"stage", "round"} if hook in FROM_ROUND_ONE else {"stage"}
     for a, b, c, d in zip(*(steps[i:] for i in range(4)), strict=False):
         zero = c.opname == "LOAD_CONST" and repr(c.argval) == "0" and d.opname == "COMPARE_OP"
@@ -47,6 +49,16 @@ def _discards_last_argument(code: CodeType, steps: Steps) -> bool:
             discarded = step.opname == "STORE_FAST" and not in_place
         in_place = step.opname == "BINARY_OP" and step.argrepr.endswith("=")
     return discarded
+
+
+def _first_asks_scratch(steps: Steps) -> bool:
+    """Whether it looks something up there before any write, or call that might write."""
+    for step, after in itertools.pairwise(steps):
+        if step.opname.startswith("CALL"):
+            break
+        if (step.opname, step.argval) == ("LOAD_ATTR", "scratch"):
+            return after.opname == "CONTAINS_OP" or after.argval == "get"
+    return False
 
 
 def _methods_called_alone(steps: Steps) -> Iterator[int]:

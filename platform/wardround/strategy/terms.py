@@ -56,14 +56,17 @@ def term_fault(
     return None
 
 
-class Pairing(TorchFunctionMode):
-    """Refuses to broadcast one of these `[n, 1]` tensors against a loss's `[n]`, or the reverse."""
+class FirstCall(TorchFunctionMode):
+    """Refuses to copy a gradient away, or to broadcast one of these `[n, 1]` against an `[n]`."""
 
     def __init__(self, *columns: Tensor) -> None:
         super().__init__()
         self._columns = [x for x in columns if x.shape[1:] == (1,) and len(x) > 1]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        listed = args[0] if func is torch.tensor and args and isinstance(args[0], list) else ()
+        if any(getattr(x, "requires_grad", False) for x in listed):
+            raise HookError("`torch.tensor` drops gradients. Use `torch.stack`, or detach first.")
         result, pair = func(*args, **(kwargs or {})), [x for x in args if isinstance(x, Tensor)]
         for column in (x for x in self._columns if any(x is own for own in pair)):
             unlike = [x for x in pair if x.requires_grad != column.requires_grad]

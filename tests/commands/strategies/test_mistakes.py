@@ -66,6 +66,15 @@ def test_a_slip_works_as_it_was_meant(train, hooks, same):
     assert train(**hooks) == pytest.approx(train(same), abs=1e-5)
 
 
+def test_a_generator_may_return_its_last_term(train):
+    def regularise(self, moment):
+        yield Pull(1.0, moment.weights)
+        return Pull(2.0, moment.weights)
+
+    whole = train(regularise=lambda self, moment: [Pull(3.0, moment.weights)])
+    assert train(regularise=regularise) == pytest.approx(whole, abs=1e-6)
+
+
 def test_own_may_change_assign_or_return(train):
     def changes(self, site, model):
         for x in model.values():
@@ -94,6 +103,10 @@ def rebinds(self, site, weights, gradient):
 def replaces_a_view(self, site, weights, gradient):
     parts = site.layout.split(gradient)
     parts["output.bias"] = 0 * parts["output.bias"]
+
+
+def clips_in_place(self, server, weights, examples):
+    weights.clamp_(-0.1, 0.1)
 
 
 def revises_a_view(self, server, summaries):
@@ -191,6 +204,8 @@ def sets(owner, name):
         ({"task_loss": lambda self, site, b, x: (x[:, 0] - b.truth).abs().mean()}, "every other"),
         ({"regularise": lambda self, moment: [Pull(moment.weights, 0.1)]}, "its strength first"),
         ({"regularise": lambda self, m: [Pull(m.weights, m.weights.abs())]}, "its strength first"),
+        ({"penalty": lambda self, site, x: x.sum() + torch.tensor([x.norm()])}, "`torch.stack`"),
+        ({"combine": clips_in_place}, "Return their merge"),
         ({"consolidate": revises_a_view}, r"Mine.consolidate.*`split`"),
         ({"loss": decays_the_rounds_weights}, r"Mine.loss.*made of `site.weights`"),
         ({"penalty": decays_the_rounds_weights}, r"Mine.penalty.*made of `site.weights`"),
@@ -295,6 +310,7 @@ def clips_a_copy(self, site, weights, gradient):
         ({"correct": rebinds}, "gives `gradient` a value that nothing sees"),
         ({"correct": zeroes_a_copy}, "`zero_` on the copy that a mask selects"),
         ({"stop": lambda self, server: server.stage == 0}, "count from 1"),
+        ({"start": lambda self, site: site.scratch.get("last")}, "empty when a round starts"),
         ({"correct": clips_a_copy}, "drops the result of `clamp`"),
         ({"start": trains_a_copy}, "drops the result of `train`"),
         ({"compress_update": lambda self, site, change: {}}, "needs both"),

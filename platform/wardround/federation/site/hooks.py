@@ -21,7 +21,7 @@ from wardround.payloads import under, within
 from wardround.strategy import Moment, Site, Store, Strategy, overrides
 from wardround.strategy.calling import call, learns, mistake, require_tensors
 from wardround.strategy.reflection import words_of
-from wardround.strategy.terms import Pairing, term_fault
+from wardround.strategy.terms import FirstCall, term_fault
 
 Q = TypeVar("Q", bound=ModelRequest[Any])
 IN_A_ROUND = ("start", "held_weights", *LOSSES, "penalty", "correct", "report", "compress_update")
@@ -136,8 +136,8 @@ class Hooks:
         network, terms = self.space.network, {}
         for part, strategy in self.space.having(hook):
             tried = (part, hook) in self.space.connected
-            pairing = nullcontext() if tried else Pairing(outputs, batch.truth, batch.measured)
-            with network.aside(), pairing:
+            watch = nullcontext() if tried else FirstCall(outputs, batch.truth, batch.measured)
+            with network.aside(), watch:
                 term = terms[part] = call(strategy, hook, self.views[part], batch, outputs)
             if hook == "task_loss" and term.numel() not in (1, len(batch)):
                 raise self.mistake(part, hook, "it should return one loss, or one an example.")
@@ -174,11 +174,12 @@ class Hooks:
             learned.step()
 
     def _add_penalty(self, part: int, weights: Tensor, gradient: Tensor) -> None:
-        leaf = weights.detach().requires_grad_()
-        penalty = call(self.space.method[part], "penalty", self.views[part], leaf)
+        leaf, tried = weights.detach().requires_grad_(), (part, "penalty") in self.space.connected
+        with nullcontext() if tried else FirstCall():
+            penalty = call(self.space.method[part], "penalty", self.views[part], leaf)
         if not learns(penalty):
             return
-        if (part, "penalty") not in self.space.connected:
+        if not tried:
             self._require_effect(part, "penalty", [leaf], penalty, [leaf])
         if part in self._learned:
             self._learned[part].add(penalty.sum())
