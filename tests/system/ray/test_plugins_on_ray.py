@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import wardround
-from helpers import ROOT, visits, write_study
+from helpers import ROOT, cli, visits, write_study
 from helpers.forks import exit_status
 from helpers.plug_ins import Faulty
 
@@ -16,6 +16,9 @@ GUIDE = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/plugins.md").read_text()
 def test_the_guides_strategy_works_from_a_file_beside_the_study(tmp_path):
     (tmp_path / "mine.py").write_text(GUIDE[0][1])
     study = write_study(tmp_path, visits(), engine={"workers": 1})
+    done = cli(*GUIDE[1][1].split()[1:], "--seeds", 1, "--out", "compared", cwd=tmp_path)
+    assert done.returncode == 0 and "mine:Anchor" in done.stdout, done.stderr
+
     result = wardround.run(
         study, tmp_path / "ray", engine="ray", set={"strategies": ["mine.py:Anchor"]}
     )
